@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+project(Troupe VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TROUPE_CUDA "Build the CUDA back end where the toolkit is installed" ON)
+option(TROUPE_TESTS "Build the tests" ON)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Targets.cmake)
+
+troupe_add_folders(kernels runtime schema actors cluster examples bench)
+if(TROUPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,45 @@
+# Adds those of the folders that have a CMakeLists.txt; with no arguments, every subfolder.
+function(troupe_add_folders)
+  set(folders ${ARGN})
+  if(NOT folders)
+    set(folders "*")
+  endif()
+  foreach(folder IN LISTS folders)
+    file(GLOB lists CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+    foreach(list IN LISTS lists)
+      cmake_path(GET list PARENT_PATH found)
+      add_subdirectory(${found})
+    endforeach()
+  endforeach()
+endfunction()
+
+# Lets a target's users include this folder, and only this one, by its path from the root.
+# The root is on nobody's include path, so an include that crosses the layers fails to build.
+function(troupe_expose_folder target)
+  cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE folder)
+  set(root ${PROJECT_BINARY_DIR}/include/${target})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${root}/${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
+endfunction()
+
+# troupe_library(NAME [PUBLIC libraries] [PRIVATE libraries]): troupe_NAME, from this folder's sources.
+function(troupe_library name)
+  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(troupe_${name} STATIC ${sources})
+  troupe_expose_folder(troupe_${name})
+  target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# troupe_test(NAME libraries...): test_NAME, a Catch2 program from this folder's sources.
+# Tests are not optimised, which halves their build time. Exit status 77 shows as skipped.
+function(troupe_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_compile_options(test_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  target_link_libraries(test_${name} PRIVATE troupe_test_support ${ARGN})
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()

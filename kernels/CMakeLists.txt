@@ -1,0 +1,2 @@
+troupe_library(kernels PUBLIC Threads::Threads)
+troupe_add_folders()

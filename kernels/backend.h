@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/layers.h"
+#include "kernels/step.h"
+
+namespace troupe::kernels {
+
+// An adapter's vocabulary may exceed the base's by this many tokens.
+inline constexpr int kMaxAddedTokens = 32768;
+
+// hidden, intermediate, head_size are multiples of 32; head_size is at most 256.
+struct ModelShape {
+  int layers = 0;
+  int hidden = 0;
+  int intermediate = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int vocab = 0;
+  int sites = 0;
+};
+
+// The most that a plan may hold.
+struct StepLimits {
+  int tokens = 0;
+  int slices = 0;
+  int samples = 0;
+};
+
+struct BackendOptions {
+  ModelShape shape;
+  StepLimits limits;
+  int device = 0;   // which GPU
+  int threads = 0;  // of the CPU back end; 0: one for each core that the process may use
+};
+
+struct MemoryInfo {
+  size_t total_bytes = 0;
+  size_t free_bytes = 0;
+};
+
+// Fills `rows`, row-major, with the matrix's rows from `first_row` on.
+using RowReader = std::function<void(int first_row, std::span<Bf16> rows)>;
+
+// Host memory, aligned to 64 bytes, that a device copies from at full speed. It may outlive its back end.
+using HostBytes = std::shared_ptr<std::byte[]>;
+
+// One device. A single thread at a time calls it, but for allocate_host. Failures are std::runtime_error.
+// The same plan on the same pool gives the same bits. Resources must not outlive the back end.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Setting up: weights and activations first, then the pool, once.
+
+  virtual std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) = 0;
+  virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
+  virtual std::unique_ptr<Activations> make_activations(int width) = 0;
+  virtual MemoryInfo memory() const = 0;
+  // kPageTokens of KV in all layers; a multiple of kTileBytes.
+  virtual size_t page_bytes() const = 0;
+  // Pages are reused without clearing: past a slice's end they may hold anything, NaN included.
+  virtual void create_pool(int pages) = 0;
+
+  // Bringing packs into the pool, beside the running step.
+
+  virtual HostBytes allocate_host(size_t bytes) = 0;
+  // Copies finish in the order of their start. `source` stays valid until then.
+  virtual void start_copy(std::span<const std::byte> source, std::span<const PageId> pages) = 0;
+  // How many have finished since the back end was made.
+  virtual uint64_t finished_copies() = 0;
+
+  // Running steps. Two may be submitted and not yet collected; they run and are collected in order.
+
+  // False if submit() does the work itself, so that nothing is gained by launching ahead.
+  virtual bool asynchronous() const = 0;
+  // `forward` calls the operations below, the same ones with the same operands each time, and sample()
+  // last. A back end may therefore replay a recording in place of calling it.
+  virtual void submit(const StepPlan& plan, const std::function<void()>& forward) = 0;
+  // Waits for the oldest step. One result for each of its samples.
+  virtual std::vector<SampleResult> collect() = 0;
+
+  // Operations on the step's tokens. Each applies the changes of each token's adapter (pack_layout.h).
+
+  virtual void embed(const Embedding& tokens, Activations& out) = 0;
+  virtual void add_positions(const Embedding& positions, Activations& rows) = 0;
+  // `out` may be `in`.
+  virtual void norm(const Norm& norm, Activations& in, Activations& out) = 0;
+  // residual += branch; out = norm(residual)
+  virtual void add_norm(const Norm& norm, Activations& branch, Activations& residual, Activations& out) = 0;
+  // The next operation is the only one to read `out`, so it may be left to finish the sum.
+  virtual void linear(const Linear& linear, Activations& in, Activations& out) = 0;
+  // A row of `qkv` is the query heads, the key heads, the value heads. It may be overwritten.
+  virtual void attend(const Attention& attention, Activations& qkv, Activations& out) = 0;
+  // If `in` is twice as wide as `out`, a row is [gate, up] and out = f(gate) * up. Otherwise out = f(in).
+  virtual void activate(Activation function, Activations& in, Activations& out) = 0;
+  // Computes the logits of the plan's samples from the normed `hidden`, and chooses or scores.
+  virtual void sample(const Head& head, Activations& hidden) = 0;
+};
+
+}  // namespace troupe::kernels

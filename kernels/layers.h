@@ -1,0 +1,78 @@
+#pragma once
+
+// The operands of a back end's operations. Resources are opaque: each back end chooses their type and layout.
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace troupe::kernels {
+
+struct Resource {
+  Resource() = default;
+  virtual ~Resource() = default;
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+};
+
+struct Matrix : Resource {};       // bf16 [outputs, inputs]
+struct Vector : Resource {};       // fp32
+struct Activations : Resource {};  // a row for each token of a step
+
+// A site is a module that an adapter can change: an index into PackDirectory::sites.
+
+struct Embedding {
+  std::shared_ptr<const Matrix> table;  // shared with a tied head
+  int site = 0;
+  float scale = 1;  // applied last
+};
+
+enum class NormKind { rms, layer };
+
+struct Norm {
+  NormKind kind = NormKind::rms;
+  std::shared_ptr<const Vector> weight;
+  std::shared_ptr<const Vector> bias;  // may be null
+  float epsilon = 0;
+  int site = 0;
+};
+
+// Some outputs of a fused matrix, such as k among q, k and v.
+struct LinearPart {
+  int site = 0;
+  int first_output = 0;
+  int outputs = 0;
+};
+
+struct Linear {
+  std::shared_ptr<const Matrix> weight;
+  std::shared_ptr<const Vector> bias;  // may be null
+  std::vector<LinearPart> parts;       // one to three, covering the outputs in order
+};
+
+// Rotates elements i and i + size / 2 of a head by position * frequency i, and multiplies both by `scale`.
+struct Rope {
+  int size = 0;  // the head's elements from here on pass unchanged
+  std::shared_ptr<const Vector> frequencies;
+  std::shared_ptr<const Vector> long_frequencies;  // for slices with long_rope; never null
+  float scale = 1;
+};
+
+struct Attention {
+  int layer = 0;
+  std::optional<Norm> query_norm;  // RMS over each head, before the rotation
+  std::optional<Norm> key_norm;
+  std::optional<Rope> rope;
+  float scale = 1;     // of the scores
+  float soft_cap = 0;  // if not 0, a scaled score s becomes cap * tanh(s / cap)
+  int window = 0;      // if not 0, a token sees this many, itself included
+};
+
+enum class Activation { silu, gelu, gelu_tanh };
+
+struct Head {
+  Linear linear;  // of one part
+  float soft_cap = 0;
+};
+
+}  // namespace troupe::kernels

@@ -1,0 +1,102 @@
+#pragma once
+
+// One step's work and its result, as plain data. Making a plan touches no device.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/pack_layout.h"
+
+namespace troupe::kernels {
+
+using TokenId = int32_t;
+using PageId = int32_t;
+
+inline constexpr int kPageTokens = 16;
+inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kNoSegment = -1;
+
+// A step is launched before the one before it is read, so an input may still be on the device.
+// A negative token stands for the one chosen by that row of the previous step's `samples`.
+constexpr TokenId pending_token(int sample_row) { return -1 - sample_row; }
+constexpr int pending_row(TokenId token) { return -1 - token; }
+
+// Consecutive tokens of one request. Their KV is written, and they attend to all before them.
+struct SequenceSlice {
+  int first_token = 0;  // in StepPlan::tokens
+  int token_count = 0;
+  int first_position = 0;
+  int first_page = 0;  // in StepPlan::pages; they cover positions [0, first_position + token_count)
+  int page_count = 0;
+  bool long_rope = false;
+};
+
+// Consecutive tokens, of one or more whole slices, that use one adapter.
+struct AdapterSegment {
+  int first_token = 0;
+  int token_count = 0;
+  int first_page = 0;  // in StepPlan::pages; they hold the pack
+  int page_count = 0;
+  const PackDirectory* directory = nullptr;  // valid during Backend::submit
+};
+
+// What a request's history and its logit_bias say of one token.
+struct TokenAdjustment {
+  TokenId token = 0;
+  int32_t seen = 0;       // 1 if it is in the prompt or the output
+  int32_t generated = 0;  // times in the output
+  float bias = 0;
+};
+
+// Applied in this order: bias, repetition, frequency and presence, temperature, top-k, top-p, min-p.
+// Each filter sees the distribution that the one before left, and keeps ties with its last token.
+struct Sampling {
+  float temperature = 1;  // 0: the most likely token, the lowest id among equals
+  int32_t top_k = 0;      // 0: all
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;  // divides a seen token's positive logit, multiplies a negative one
+  float frequency_penalty = 0;   // times `generated`
+  float presence_penalty = 0;    // if `generated` > 0
+  uint64_t seed = 0;
+};
+
+// A token whose logits are wanted, to choose the next token or to score a known one.
+struct SampleRow {
+  int token = 0;  // in StepPlan::tokens
+  int segment = kNoSegment;
+  int vocab = 0;        // only ids below this exist for the row
+  int position = 0;     // of the token to be chosen
+  TokenId forced = -1;  // if not negative, the token to score in place of choosing
+  int top_logprobs = 0;
+  Sampling sampling;
+  int first_adjustment = 0;  // in StepPlan::adjustments; a token appears once
+  int adjustment_count = 0;
+  // The row's input was pending when the adjustments were listed: count it as generated once more.
+  bool count_input = false;
+};
+
+// Slices, segments and samples are each in the order of their tokens. Tokens in no segment use the base.
+struct StepPlan {
+  std::vector<TokenId> tokens;
+  std::vector<SequenceSlice> slices;
+  std::vector<AdapterSegment> segments;
+  std::vector<PageId> pages;
+  std::vector<SampleRow> samples;  // may be empty
+  std::vector<TokenAdjustment> adjustments;
+};
+
+struct TokenLogprob {
+  TokenId token = 0;
+  float logprob = 0;
+};
+
+// Log-probabilities are the model's own, before any adjustment or temperature. If a row's logits hold NaN
+// or +infinity, chosen.logprob is not finite, chosen.token is still below `vocab`, and no other row suffers.
+struct SampleResult {
+  TokenLogprob chosen;
+  std::array<TokenLogprob, kMaxTopLogprobs> top;  // the first `top_logprobs`, most likely first
+};
+
+}  // namespace troupe::kernels

@@ -1,0 +1,72 @@
+#include "runtime/common/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "runtime/common/error.h"
+
+namespace troupe {
+namespace {
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path) {
+  const int cause = errno;
+  fail(cause == ENOENT ? ErrorKind::not_found : ErrorKind::invalid, "cannot read {}: {}", path.string(),
+       std::strerror(cause));
+}
+
+struct OpenFile {
+  // O_NONBLOCK: opening a named pipe must not wait for a writer.
+  explicit OpenFile(const std::filesystem::path& path)
+      : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (descriptor < 0) fail_to_read(path);
+    struct stat status {};
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+      close(descriptor);
+      refuse("cannot read {}: it is not a regular file", path.string());
+    }
+    size = status.st_size;
+  }
+  ~OpenFile() { close(descriptor); }
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+
+  int descriptor;
+  size_t size = 0;
+};
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
+  const OpenFile file(path);
+  if (file.size > max_bytes) refuse("{} has {} bytes; the limit is {}", path.string(), file.size, max_bytes);
+  std::string content(file.size, '\0');
+  for (size_t done = 0; done < content.size();) {
+    const ssize_t count = read(file.descriptor, content.data() + done, content.size() - done);
+    if (count < 0) fail_to_read(path);
+    if (count == 0) content.resize(done);
+    done += count;
+  }
+  return content;
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  const OpenFile file(path);
+  if (file.size == 0) return;
+  void* address = mmap(nullptr, file.size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
+  if (address == MAP_FAILED) fail_to_read(path);
+  bytes_ = {static_cast<const char*>(address), file.size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::release_memory() const {
+  madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+}
+
+}  // namespace troupe

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+// Both throw an Error that names the file: not_found if it is missing, invalid if it is unreadable.
+
+// Refuses a file longer than `max_bytes`.
+std::string read_file(const std::filesystem::path& path, size_t max_bytes);
+
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return bytes_; }
+  // Takes what has been read out of this process's resident memory. It stays readable.
+  void release_memory() const;
+
+ private:
+  std::string_view bytes_;
+};
+
+}  // namespace troupe

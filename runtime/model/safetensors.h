@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/bf16.h"
+
+namespace troupe {
+
+enum class DType { f32, f16, bf16 };
+
+size_t dtype_bytes(DType type);
+
+// A row-major tensor in memory that someone else owns. `bytes` need not be aligned.
+struct TensorView {
+  DType type = DType::f32;
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+
+  size_t elements() const { return bytes.size() / dtype_bytes(type); }
+  // Converts out.size() elements, from element `first` on.
+  void read(size_t first, std::span<float> out) const;
+  void read(size_t first, std::span<kernels::Bf16> out) const;
+  std::vector<float> floats() const;
+};
+
+// Such as "[64, 8]".
+std::string describe_shape(std::span<const int64_t> shape);
+
+struct Safetensors {
+  std::map<std::string, TensorView> tensors;
+  std::map<std::string, std::string> other_types;  // name → dtype, of tensors that are no DType
+  std::map<std::string, std::string> metadata;
+};
+
+// The views point into `file`. Refuses a damaged file with an Error that begins with `what`.
+Safetensors parse_safetensors(std::string_view file, std::string_view what);
+
+// Equal tensors and metadata give equal bytes.
+std::string write_safetensors(const Safetensors& content);
+
+}  // namespace troupe
