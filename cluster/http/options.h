@@ -1,0 +1,46 @@
+#pragma once
+
+// The settings of an HTTP front.
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace troupe::http {
+
+// The holder of an API key.
+struct Tenant {
+  std::string name;  // in logs and metrics. Tenants share no cached prompts.
+  std::string key;
+  std::vector<std::string> adapters = {"*"};  // names it may use; `*` matches any text
+  double requests_per_minute = 0;             // on each front; 0: no limit
+  double weight = 1;                          // its share of a contended batch
+  bool admin = false;                         // may change adapters
+};
+
+struct Limits {
+  size_t body_bytes = size_t{16} << 20;
+  size_t upload_bytes = size_t{8} << 30;  // an uploaded adapter, which goes to disk
+  int connections = 8192;
+  // How long a client may take to send a request, or leave a reply unread.
+  std::chrono::seconds client_timeout{60};
+};
+
+struct Options {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;         // 0: any free one
+  std::vector<Tenant> tenants;  // none: no key is needed
+  // PEM files; both or neither. With them the front speaks only HTTPS.
+  std::filesystem::path certificate;
+  std::filesystem::path private_key;
+  std::vector<std::string> allowed_origins;  // of web pages that may call this front; "*": any
+  std::filesystem::path scratch_dir;         // holds uploads until the store has them
+  Limits limits;
+};
+
+// Refuses empty or repeated keys and names, numbers out of range and half a certificate.
+void check_options(const Options& options);
+
+}  // namespace troupe::http
