@@ -1,0 +1,1 @@
+troupe_library(source PUBLIC troupe_common)

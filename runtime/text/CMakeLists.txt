@@ -1,0 +1,1 @@
+troupe_library(text PUBLIC troupe_common)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/text/model_text.h"
+
+namespace troupe {
+
+// Turns a stream of tokens into text. Each piece is valid UTF-8: part of a character waits for the rest.
+class Detokenizer {
+ public:
+  // The text continues `prompt`, so a leading space is kept, unless the prompt holds no text.
+  explicit Detokenizer(ModelText text, std::span<const int32_t> prompt = {}, bool skip_special_tokens = true);
+
+  std::string push(int32_t token);
+  // What is left at the end: U+FFFD for an unfinished character.
+  std::string finish();
+
+ private:
+  ModelText text_;
+  bool skip_special_tokens_;
+  bool at_start_ = true;
+  std::string unfinished_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+// File name → bytes.
+using TextFiles = std::map<std::string, std::string>;
+
+// The files of a model or an adapter that bear on its text.
+inline constexpr std::string_view kTextFileNames[] = {
+    "tokenizer.json",    "tokenizer.model",         "qwen.tiktoken",       "tokenizer_config.json",
+    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "config.json",       "generation_config.json"};
+inline constexpr size_t kMaxTextFileBytes = 64 << 20;
+
+// Reads those of kTextFileNames that the folder has.
+TextFiles read_text_files(const std::filesystem::path& folder);
+
+// What generation_config.json sets.
+struct SamplingDefaults {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<int> max_new_tokens;
+};
+
+// The input of a chat template, as JSON text.
+struct Chat {
+  std::string messages;  // an array
+  std::string tools;     // an array, or empty
+  std::string kwargs;    // an object of further variables, or empty
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
+// A model's tokenizer, chat template and stop tokens. Immutable, cheap to copy and safe to share between
+// threads. Everything here throws Error(invalid), with the cause, on input that it can't honour.
+class ModelText {
+ public:
+  explicit ModelText(TextFiles files);
+  // An adapter's text: its own files, and this one's for what it lacks. An equal tokenizer is shared.
+  ModelText overlaid_with(TextFiles adapter_files) const;
+
+  std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
+  // Always valid UTF-8. Ids that the tokenizer lacks decode to nothing.
+  std::string decode(std::span<const int32_t> tokens, bool skip_special_tokens = false) const;
+  // What the token adds in the middle of a text. May be part of a character.
+  std::string_view token_bytes(int32_t token) const;
+  bool is_special(int32_t token) const;
+  // One more than the largest id.
+  int32_t vocabulary_size() const;
+
+  bool has_chat_template() const;
+  std::string render_chat(const Chat& chat) const;
+  // Adds no special tokens beyond those that the template wrote.
+  std::vector<int32_t> encode_chat(const Chat& chat) const { return encode(render_chat(chat), false); }
+
+  // Every id that ends an answer, in ascending order.
+  const std::vector<int32_t>& eos_tokens() const;
+  const SamplingDefaults& sampling_defaults() const;
+
+ private:
+  friend class Detokenizer;
+  struct Parts;
+  explicit ModelText(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace troupe
