@@ -1,0 +1,53 @@
+#pragma once
+
+// Turns a source (a folder, hf://owner/name[/subfolder][@revision] or s3://bucket/prefix) into content.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/model/architecture.h"
+
+namespace troupe {
+
+// Which local folders a caller may name.
+enum class PathAccess {
+  anywhere,      // the operator: nodes.yaml, the command, the client library
+  adapter_dirs,  // HTTP
+};
+
+struct ImporterOptions {
+  std::vector<std::filesystem::path> adapter_dirs;
+  std::filesystem::path scratch;                      // for downloads and uploads
+  std::string adapter_dirs_setting = "adapter_dirs";  // what a refusal tells the user to set
+};
+
+struct Imported {
+  std::string content;  // the bytes for Store::put
+  std::string source;   // for the catalogue: an absolute path, a URL or "upload"
+  std::vector<std::string> warnings;
+};
+
+// Any thread may call it. Imports block on the disk and the network.
+class Importer {
+ public:
+  Importer(Architecture base, ImporterOptions options);
+
+  // Throws forbidden for a path that `access` doesn't allow, not_found if there is nothing at the source,
+  // and invalid for an adapter that can't be served.
+  Imported import_source(const std::string& source, PathAccess access) const;
+  // An adapter's files, by name.
+  Imported import_files(const std::map<std::string, std::string>& files) const;
+
+  // The source, to import with PathAccess::adapter_dirs, of an unregistered name that is a subfolder of
+  // one of adapter_dirs.
+  std::optional<std::string> find_by_name(const std::string& name) const;
+
+ private:
+  Architecture base_;
+  ImporterOptions options_;
+};
+
+}  // namespace troupe
