@@ -17,6 +17,7 @@ struct Pack {
   kernels::PackDirectory directory;
   // aLoRA: the adapter applies from the start of the last occurrence of these in the prompt. Empty: always.
   std::vector<kernels::TokenId> invocation;
+  std::span<const std::byte> bytes;  // all of `storage`, which open_pack turns into this pack again
 };
 
 }  // namespace troupe
