@@ -1,0 +1,88 @@
+#pragma once
+
+// Naming, adding and describing models. The order of each struct's fields is that of schema/client.capnp.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace troupe::client {
+
+// The base model or an adapter.
+struct Model {
+  std::string name;  // empty, or the base's name: the base model
+  // If nothing has that name yet: where to get the adapter that then takes it. A path must lie within
+  // adapter_dirs.
+  std::string source;
+};
+
+struct BlendPart {
+  Model model;
+  float weight = 1;
+};
+
+// A weighted combination of adapters, as PEFT's add_weighted_adapter makes it.
+struct Blend {
+  std::vector<BlendPart> parts;
+  std::string method = "linear";        // or ties, dare_linear, dare_ties
+  float density = 1;                    // the share of values that TIES and DARE keep
+  std::string majority_sign = "total";  // or frequency; for TIES
+};
+
+struct File {
+  std::string name;  // such as adapter_config.json
+  std::string bytes;
+};
+
+// Registers an adapter from exactly one of `source`, `files` and `blend`.
+struct NewAdapter {
+  std::string name;
+  std::string source;       // a folder on the head's machine, hf://... or s3://...
+  std::vector<File> files;  // an upload; see read_adapter_folder
+  std::optional<Blend> blend;
+  bool replace = false;   // without it, a taken name is a conflict
+  bool confined = false;  // for a source from an untrusted caller: a path must lie within adapter_dirs
+};
+
+// One version of a name.
+struct Adapter {
+  std::string name;
+  int version = 0;          // counts from 1
+  std::string fingerprint;  // the hash of its content
+  std::string source;
+  uint64_t bytes = 0;
+  int64_t created = 0;                // Unix time
+  std::vector<std::string> warnings;  // only in the answer to add_adapter
+};
+
+struct AdapterQuery {
+  std::string after;  // only names that sort after this one
+  int limit = 1000;   // at most 10,000
+};
+
+struct AdapterPage {
+  std::vector<Adapter> adapters;  // the current version of each name, sorted by name
+  std::string next;               // the `after` of the next page; empty on the last
+};
+
+struct AdapterHistory {
+  std::vector<Adapter> versions;  // oldest first
+  int current = 0;
+};
+
+struct ModelInfo {
+  std::string name;
+  std::string base;                // the base model's name
+  std::string family;              // config.json's model_type
+  std::string fingerprint;         // as in Start
+  std::optional<Adapter> adapter;  // absent for the base model
+  int max_context = 0;
+  int vocab = 0;
+  std::vector<int32_t> stop_token_ids;
+  bool has_chat_template = false;
+  // generation_config.json as JSON text, or "{}". Requests never take their defaults from it.
+  std::string generation_config;
+};
+
+}  // namespace troupe::client

@@ -1,0 +1,132 @@
+#pragma once
+
+// A request and its answer. The order of each struct's fields is that of schema/client.capnp.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "troupe/adapters.h"
+#include "troupe/error.h"
+
+namespace troupe::client {
+
+using TokenId = int32_t;
+
+// What the model's chat template renders. The strings hold JSON.
+struct Chat {
+  std::string messages;         // [{"role": "user", "content": "..."}, ...]
+  std::string tools;            // a list, or empty
+  std::string template_kwargs;  // an object, or empty
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
+// One of `chat`, `token_ids` and `text`.
+struct Prompt {
+  std::string text;
+  std::vector<TokenId> token_ids;
+  std::optional<Chat> chat;
+  std::optional<bool> add_special_tokens;  // such as BOS; unset: for text, but not for chat
+  int truncate = 0;                        // keep only the last so many tokens; 0: all
+};
+
+struct LogitBias {
+  TokenId token = 0;
+  float bias = 0;
+};
+
+struct Sampling {
+  float temperature = 1;  // 0: always the most likely token
+  int top_k = 0;          // 0: all
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  std::optional<uint64_t> seed;  // unset: a random one, given in Start
+  std::vector<LogitBias> logit_bias;
+};
+
+struct Request {
+  Model model;
+  std::optional<Blend> blend;  // in place of `model`
+  Prompt prompt;
+  Sampling sampling;
+  // Unset: until the context is full. 0 only scores the prompt. More than fits the context is refused.
+  std::optional<int> max_tokens;
+  std::vector<std::string> stop;
+  std::vector<TokenId> stop_token_ids;  // beside the model's own
+  bool ignore_eos = false;              // the model's own stop tokens don't stop it
+  bool include_stop = false;            // the text ends with the stop string or token, not before it
+  bool skip_special_tokens = true;
+  int top_logprobs = 0;  // at most 20
+  bool score_prompt = false;
+  std::string tenant;  // tenants with work share each batch in proportion to their weights
+  float tenant_weight = 1;
+  std::string cache_salt;  // only requests with the same salt share cached prefixes
+  std::string id;          // names the request in the logs
+};
+
+// A token by itself.
+struct Piece {
+  TokenId id = 0;
+  std::string bytes;  // may be part of a character; empty if the tokenizer lacks the id
+  std::string text;   // the same as valid UTF-8, with U+FFFD for a broken character
+  bool special = false;
+  float logprob = 0;  // the model's own, before temperature and penalties
+};
+
+struct Token {
+  Piece piece;
+  // What it adds to the answer: whole characters, and nothing that may yet become a stop string.
+  std::string delta;
+  std::vector<Piece> top;  // most likely first
+};
+
+struct Start {
+  std::string fingerprint;  // the content of the adapter that answers, or "base"
+  std::vector<TokenId> prompt_token_ids;
+  uint64_t seed = 0;
+};
+
+enum class FinishReason { length, stop_token, stop_string };
+
+struct Finish {
+  FinishReason reason = FinishReason::length;
+  std::string stop_string;  // the one that matched
+  int prompt_tokens = 0;
+  int cached_tokens = 0;     // of the prompt
+  int generated_tokens = 0;  // with the stop token
+};
+
+// A request's news. The first update has `start`, once the request is found valid and before it queues, or
+// `failure`. The last has `finish`, together with the last token, or `failure`.
+struct Update {
+  std::optional<Start> start;
+  // With score_prompt: the whole prompt, once, no later than the first token. Its first token has no score.
+  std::vector<Token> prompt;
+  std::vector<Token> tokens;
+  std::optional<Finish> finish;
+  std::optional<Failure> failure;
+
+  bool last() const { return finish || failure; }
+};
+
+// A whole answer.
+struct Completion {
+  Start start;
+  std::vector<Token> prompt;
+  std::vector<Token> tokens;
+  std::string text;
+  Finish finish;
+};
+
+struct Tokenized {
+  std::vector<TokenId> token_ids;
+  std::vector<Piece> pieces;  // if asked for
+  int max_context = 0;
+};
+
+}  // namespace troupe::client

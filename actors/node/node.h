@@ -1,0 +1,87 @@
+#pragma once
+
+// One node's actors, as the process that runs them sees them.
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/engine.h"
+#include "runtime/policy/scaling.h"
+#include "troupe/client.h"
+
+namespace troupe {
+
+// How the head changes the number of workers. The calls come one at a time, on a thread that may block.
+struct Autoscaling {
+  ScalingOptions options;
+  // Starts one more standby node. False: there is none left.
+  std::function<bool()> start_node;
+  // Releases the machine of a standby node that has been drained and told to stop.
+  std::function<void(const std::string& name)> stop_node;
+};
+
+struct HeadSettings {
+  std::filesystem::path store_folder;
+  std::vector<std::filesystem::path> adapter_dirs;
+  std::optional<Autoscaling> autoscaling;
+};
+
+struct NodeSettings {
+  std::string name;
+  std::string host = "127.0.0.1";  // the only interface it listens on, and where other nodes reach it
+  int port = 0;                    // for actors; 0: any. A head must keep its port across restarts.
+  int transfer_port = 0;           // for UCX; 0: any
+  client::Credentials credentials;
+
+  std::optional<HeadSettings> head;  // if this node runs the scheduler and the store
+  client::Address head_address;      // otherwise
+  bool front = false;                // takes clients' requests; the head always does
+  bool standby = false;              // autoscaling may stop it
+
+  std::filesystem::path model_folder;
+  std::string model_name;              // in requests
+  std::string model_source;            // the hub id or folder, to compare with what an adapter was trained on
+  std::vector<EngineOptions> workers;  // one for each device
+  size_t host_cache_bytes = 0;         // 0: a quarter of the machine's RAM
+
+  std::chrono::milliseconds peer_timeout{2000};    // a peer that is silent this long counts as dead
+  std::chrono::milliseconds step_timeout{300000};  // a step that runs this long counts as hung
+
+  // Each is called at most once, on another thread, and must not block.
+  // The node was drained or the cluster shut down: destroy the node, exit 0 and don't restart.
+  std::function<void()> on_stop;
+  // A device failed or hung: end the process without destroying the node, and restart it.
+  std::function<void(const std::string& cause)> on_failure;
+};
+
+class Node {
+ public:
+  // Listens, opens the store and loads the weights, which takes a while; then joins in the background, and
+  // again whenever the head has been away. Throws an Error that names the cause, such as a port in use.
+  explicit Node(NodeSettings settings);
+  // Requests that still run here go on elsewhere; those that came in here fail.
+  ~Node();
+
+  int port() const;
+
+  // True once the head has admitted the node and its workers serve. Throws an Error if the head refused it.
+  bool wait_until_ready(std::chrono::milliseconds timeout) const;
+
+  // Of a front: a client that needs no socket. Its calls fail as unavailable once the node is gone.
+  client::Client client() const;
+
+  // Before a stop on a signal: takes no new work, hands its workers' requests to other nodes if there are
+  // any, and waits until nothing runs here or `grace` has passed.
+  void finish_requests(std::chrono::milliseconds grace);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace troupe
