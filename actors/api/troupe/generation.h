@@ -67,6 +67,8 @@ struct Request {
   float tenant_weight = 1;
   std::string cache_salt;  // only requests with the same salt share cached prefixes
   std::string id;          // names the request in the logs
+  // Answers from one version of the adapter, with seeds seed, seed + 1, ... At most 128.
+  int n = 1;
 };
 
 // A token by itself.
@@ -101,20 +103,21 @@ struct Finish {
   int generated_tokens = 0;  // with the stop token
 };
 
-// A request's news. The first update has `start`, once the request is found valid and before it queues, or
-// `failure`. The last has `finish`, together with the last token, or `failure`.
+// News of one of a request's n answers. Its first update has `start`, once the request is found valid and
+// before it queues. Its last has `finish`, together with the last token. A `failure` may come at any point,
+// and ends all n.
 struct Update {
+  int choice = 0;  // which answer
   std::optional<Start> start;
   // With score_prompt: the whole prompt, once, no later than the first token. Its first token has no score.
   std::vector<Token> prompt;
   std::vector<Token> tokens;
   std::optional<Finish> finish;
   std::optional<Failure> failure;
-
-  bool last() const { return finish || failure; }
+  bool last = false;  // of the whole request
 };
 
-// A whole answer.
+// A whole answer, of a request with n = 1.
 struct Completion {
   Start start;
   std::vector<Token> prompt;
