@@ -1,0 +1,257 @@
+#include "cluster/config/config.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cluster/config/setting.h"
+#include "runtime/source/source.h"
+#include "runtime/store/store.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+using Value = const Setting&;
+
+constexpr int kMaxNodes = 4096;
+constexpr int kMaxCount = 1 << 30;
+constexpr char kDefaultStateDir[] = ".troupe";
+
+// Readers that store a value in a field.
+Setting::Reader into(std::string& field) {
+  return [&field](Value value) { field = value.text(); };
+}
+Setting::Reader into(bool& field) {
+  return [&field](Value value) { field = value.flag(); };
+}
+Setting::Reader into(int& count) {
+  return [&count](Value value) { count = value.integer(1, kMaxCount); };
+}
+Setting::Reader into(uint16_t& port) {
+  return [&port](Value value) { port = value.integer(0, UINT16_MAX); };
+}
+Setting::Reader into(std::vector<std::string>& field) {
+  return [&field](Value value) { field = value.texts(); };
+}
+Setting::Reader size_into(uint64_t& bytes) {
+  return [&bytes](Value value) { bytes = value.parsed(parse_size); };
+}
+Setting::Reader duration_into(double& seconds) {
+  return [&seconds](Value value) { seconds = value.parsed(parse_duration); };
+}
+
+std::string one_of(Value value, const std::vector<std::string>& choices) {
+  std::string choice = lower_case(value.text());
+  if (std::ranges::count(choices, choice)) return choice;
+  std::string all;
+  for (const std::string& known : choices) all += (all.empty() ? "" : ", ") + known;
+  value.reject(fmt::format("'{}' is not one of {}", value.text(), all));
+}
+
+std::string from_environment(Value value) {
+  const char* found = std::getenv(value.text().c_str());
+  if (!found || !*found) value.reject(fmt::format("the environment variable {} is not set", value.text()));
+  return found;
+}
+
+std::optional<Address> read_http(Value value) {
+  const std::string text = lower_case(value.text());
+  if (text == "off" || text == "false") return std::nullopt;
+  return value.parsed(parse_address);
+}
+
+NodeConfig read_node(Value entry) {
+  NodeConfig node;
+  entry.read({
+      {"name", [&](Value v) { v.parsed(check_node_name), node.name = v.text(); }},
+      {"host", [&](Value v) { v.parsed(check_host), node.host = lower_case(v.text()); }},
+      {"ssh", into(node.ssh)},
+      {"state_dir", into(node.state_dir)},
+      {"devices", [&](Value v) { node.devices = v.located([given = v.texts()] { return parse_devices(given); }); }},
+      {"pool", size_into(node.pool_bytes)},
+      {"memory_fraction", [&](Value v) { node.memory_fraction = v.number(0.01, 1); }},
+      {"host_cache", size_into(node.host_cache_bytes)},
+      {"threads", [&](Value v) { node.threads = v.integer(1, 4096); }},
+      {"port", into(node.port)},
+      {"transfer_port", into(node.transfer_port)},
+      {"http", [&](Value v) { node.http = read_http(v); }},
+      {"standby", into(node.standby)},
+  });
+  if (node.name.empty()) entry.reject("a node needs a name");
+  if (node.pool_bytes && node.memory_fraction > 0) entry.reject("give pool or memory_fraction, not both");
+  if (node.standby && node.devices.empty()) entry.reject("a standby node needs devices");
+  return node;
+}
+
+std::vector<NodeConfig> read_nodes(Value list) {
+  const std::vector<Setting> entries = list.items();
+  if (entries.empty() || entries.size() > kMaxNodes) list.reject(fmt::format("list 1 to {} nodes", kMaxNodes));
+  std::vector<NodeConfig> nodes;
+  for (Value entry : entries) {
+    const NodeConfig node = read_node(entry);
+    if (nodes.empty() && node.standby) entry.reject("the first node is the head, and can't be on standby");
+    for (const NodeConfig& other : nodes) {
+      if (other.name == node.name) entry.reject(fmt::format("two nodes are named '{}'", node.name));
+      if (other.host == node.host && (other.ssh != node.ssh || other.state_dir != node.state_dir)) {
+        entry.reject(fmt::format("'{}' and '{}' share a host, so their ssh and state_dir must be the same",
+                                 other.name, node.name));
+      }
+    }
+    nodes.push_back(node);
+  }
+  return nodes;
+}
+
+http::Tenant read_tenant(Value entry) {
+  http::Tenant tenant{.name = entry.key()};
+  entry.read({
+      {"key", into(tenant.key)},
+      {"key_env", [&](Value v) { tenant.key = from_environment(v); }},
+      {"adapters", into(tenant.adapters)},
+      {"requests_per_minute", [&](Value v) { tenant.requests_per_minute = v.number(0, 1e9); }},
+      {"weight", [&](Value v) { tenant.weight = v.number(0.001, 1000); }},
+      {"admin", into(tenant.admin)},
+  });
+  if (tenant.key.empty()) entry.reject("a tenant needs key or key_env");
+  return tenant;
+}
+
+void read_limits(Value entry, http::Limits& limits) {
+  entry.read({
+      {"body", size_into(limits.body_bytes)},
+      {"upload", size_into(limits.upload_bytes)},
+      {"connections", into(limits.connections)},
+      {"client_timeout",
+       [&](Value v) {
+         limits.client_timeout =
+             std::chrono::ceil<std::chrono::seconds>(std::chrono::duration<double>(v.parsed(parse_duration)));
+       }},
+  });
+}
+
+AutoscaleConfig read_autoscale(Value entry) {
+  AutoscaleConfig autoscale{.max_workers = 0};
+  const auto command_into = [](std::vector<std::string>& words) {
+    return [&words](Value value) {
+      for (Value word : value.items()) words.push_back(word.text());
+    };
+  };
+  entry.read({
+      {"min", into(autoscale.min_workers)},
+      {"max", into(autoscale.max_workers)},
+      {"queue_delay", duration_into(autoscale.queue_delay_seconds)},
+      {"up_after", duration_into(autoscale.up_after_seconds)},
+      {"down_after", duration_into(autoscale.down_after_seconds)},
+      {"start", command_into(autoscale.start)},
+      {"stop", command_into(autoscale.stop)},
+  });
+  if (autoscale.max_workers < autoscale.min_workers) entry.reject("max must be given, and be at least min");
+  if (autoscale.start.empty() != autoscale.stop.empty()) entry.reject("give both start and stop, or neither");
+  return autoscale;
+}
+
+void read_adapters(Value entries, ClusterConfig& config) {
+  for (Value entry : entries.entries()) {
+    entry.located([&] { check_adapter_name(entry.key()); });
+    config.adapters[entry.key()] = locate_source(entry.text(), config.folder);
+  }
+}
+
+// What no single key can show.
+void check_whole(const ClusterConfig& config) {
+  if (config.shared.model.empty()) refuse("the key 'model' is required");
+  if (config.adapters.contains(config.shared.name)) {
+    refuse("'{}' names both the base model and an adapter", config.shared.name);
+  }
+  const bool standby = std::ranges::any_of(config.nodes, &NodeConfig::standby);
+  if (standby && !config.autoscale) refuse("standby nodes need the key 'autoscale'");
+  if (config.autoscale && !standby && config.autoscale->start.empty()) {
+    refuse("autoscale needs nodes with 'standby: true', or start and stop commands");
+  }
+  http::check_options(config.front);
+}
+
+fs::path folder_of(const fs::path& file) { return fs::absolute(file).lexically_normal().parent_path(); }
+
+}  // namespace
+
+ClusterConfig read_config(const fs::path& file) {
+  ClusterConfig config{.folder = folder_of(file), .nodes = {{.name = "head"}}};
+  config.state_dir = config.folder / kDefaultStateDir;
+  SharedConfig& shared = config.shared;
+  std::optional<Address> http = Address{"127.0.0.1", 8000};
+  const auto path_into = [&](fs::path& path) {
+    return [&](Value value) { path = absolute_from(config.folder, value.text()); };
+  };
+  const auto add_admin = [&](const std::string& key) {
+    config.front.tenants.push_back({.name = "default", .key = key, .admin = true});
+  };
+
+  Setting::load(file).read({
+      {"model", into(shared.model)},
+      {"name", [&](Value v) { v.parsed(check_adapter_name), shared.name = v.text(); }},
+      {"http", [&](Value v) { http = read_http(v); }},
+      {"state_dir", path_into(config.state_dir)},
+      {"tensor_parallel", [](Value v) { v.located([n = v.integer(1, kMaxCount)] { check_tensor_parallel(n); }); }},
+      {"quantization", [](Value v) { v.parsed(check_quantization); }},
+      {"quantize", [](Value v) { v.parsed(check_quantization); }},
+      {"max_context", into(shared.max_context)},
+      {"step_tokens", into(shared.step_tokens)},
+      {"max_running", into(shared.max_running)},
+      {"prefix_cache", into(shared.prefix_cache)},
+      {"grace", duration_into(shared.grace_seconds)},
+      {"log_format", [&](Value v) { shared.json_logs = one_of(v, {"text", "json"}) == "json"; }},
+      {"log_level", [&](Value v) { shared.log_level = one_of(v, {"debug", "info", "warning", "error"}); }},
+      {"adapters", [&](Value v) { read_adapters(v, config); }},
+      {"adapter_dirs",
+       [&](Value v) {
+         for (const std::string& dir : v.texts()) config.adapter_dirs.push_back(absolute_from(config.folder, dir));
+       }},
+      {"api_key", [&](Value v) { add_admin(v.text()); }},
+      {"api_key_env", [&](Value v) { add_admin(from_environment(v)); }},
+      {"tenants",
+       [&](Value v) {
+         for (Value entry : v.entries()) config.front.tenants.push_back(read_tenant(entry));
+       }},
+      {"https",
+       [&](Value v) {
+         v.read({{"certificate", path_into(config.front.certificate)}, {"key", path_into(config.front.private_key)}});
+       }},
+      {"allowed_origins", into(config.front.allowed_origins)},
+      {"limits", [&](Value v) { read_limits(v, config.front.limits); }},
+      {"ssh_options", into(config.ssh_options)},
+      {"join_port", into(config.join_port)},
+      {"autoscale", [&](Value v) { config.autoscale = read_autoscale(v); }},
+      {"nodes", [&](Value v) { config.nodes = read_nodes(v); }},
+  });
+
+  if (shared.name.empty()) shared.name = shared.model;
+  if (!config.nodes[0].http) config.nodes[0].http = http;
+  try {
+    check_whole(config);
+  } catch (const Error& error) {
+    refuse("{}: {}", file.string(), error.what());
+  }
+  shared.model = locate_model(shared.model, config.folder);
+  return config;
+}
+
+fs::path read_state_dir(const fs::path& file) {
+  for (Value entry : Setting::load(file).entries()) {
+    if (entry.key() == "state_dir" && !entry.is_null()) return absolute_from(folder_of(file), entry.text());
+  }
+  return folder_of(file) / kDefaultStateDir;
+}
+
+std::string locate_source(const std::string& source, const fs::path& folder) {
+  return is_remote_source(source) ? source : absolute_from(folder, source).string();
+}
+
+std::string locate_model(const std::string& model, const fs::path& folder) {
+  const std::string located = locate_source(model, folder);
+  std::error_code ignored;
+  const bool is_path = model.starts_with('.') || model.starts_with('~') || fs::exists(located, ignored);
+  return is_path ? located : model;
+}
+
+}  // namespace troupe

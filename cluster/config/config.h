@@ -1,0 +1,82 @@
+#pragma once
+
+// nodes.yaml as plain values. docs/configuration.md describes each key. Paths are absolute.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/config/values.h"
+#include "cluster/http/options.h"
+
+namespace troupe {
+
+struct NodeConfig {
+  std::string name;
+  std::string host = "127.0.0.1";
+  std::string ssh;                              // the destination for ssh; empty: `host`
+  std::string state_dir;                        // on another machine; empty: under ~/.troupe
+  std::vector<std::string> devices = {"auto"};  // or "cpu" and "cuda:N", one for each worker
+  uint64_t pool_bytes = 0;                      // 0, here and below: chosen when the node starts
+  double memory_fraction = 0;
+  uint64_t host_cache_bytes = 0;
+  int threads = 0;
+  uint16_t port = 0;
+  uint16_t transfer_port = 0;
+  std::optional<Address> http;
+  bool standby = false;  // started by autoscaling only
+};
+
+// What all nodes have in common.
+struct SharedConfig {
+  std::string model;    // a folder or a hub id
+  std::string name;     // in requests
+  int max_context = 0;  // 0, here and below: the engine's choice
+  int step_tokens = 0;
+  int max_running = 0;
+  bool prefix_cache = true;
+  double grace_seconds = 30;
+  bool json_logs = false;
+  std::string log_level = "info";
+};
+
+struct AutoscaleConfig {
+  int min_workers = 1;
+  int max_workers = 1;
+  double queue_delay_seconds = 1;  // more than this asks for another worker
+  double up_after_seconds = 10;
+  double down_after_seconds = 300;
+  // Programs with their arguments, for machines that the file doesn't list.
+  std::vector<std::string> start;
+  std::vector<std::string> stop;
+};
+
+struct ClusterConfig {
+  SharedConfig shared;
+  std::filesystem::path folder;  // the file's
+  std::filesystem::path state_dir;
+  std::map<std::string, std::string> adapters;  // name → source
+  std::vector<std::filesystem::path> adapter_dirs;
+  std::string adapter_dirs_setting = "adapter_dirs";  // what the user knows them as
+  http::Options front;                                // but for the address, which is each node's own
+  std::vector<std::string> ssh_options;
+  uint16_t join_port = 0;
+  std::optional<AutoscaleConfig> autoscale;
+  std::vector<NodeConfig> nodes;  // the head first; never empty
+};
+
+// Refuses a mistake with the file's name, the line and the cause.
+ClusterConfig read_config(const std::filesystem::path& file);
+
+// Reads this key alone, so that a mistake elsewhere in the file doesn't put a running cluster out of reach.
+std::filesystem::path read_state_dir(const std::filesystem::path& file);
+
+// A source as the user gave it, with a relative path made absolute from `folder`.
+std::string locate_source(const std::string& source, const std::filesystem::path& folder);
+// The same for a model, where a name that is no folder may be a hub id.
+std::string locate_model(const std::string& model, const std::filesystem::path& folder);
+
+}  // namespace troupe

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <yaml-cpp/yaml.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/common/error.h"
+
+namespace troupe {
+
+// A value in a YAML file. Whatever it refuses, it refuses with the file, the line and the key.
+class Setting {
+ public:
+  using Reader = std::function<void(const Setting&)>;
+
+  // The whole of a file.
+  static Setting load(const std::filesystem::path& file);
+
+  const std::string& key() const { return key_; }
+  bool is_null() const { return node_.IsNull(); }
+
+  std::string text() const;
+  bool flag() const;
+  int64_t integer(int64_t min, int64_t max) const;
+  double number(double min, double max) const;
+  // A list of texts, or one text.
+  std::vector<std::string> texts() const;
+  std::vector<Setting> items() const;
+  // Of a mapping. Refuses a repeated key.
+  std::vector<Setting> entries() const;
+  // Hands each entry that has a value to its key's reader. Refuses other keys, and suggests the nearest.
+  void read(const std::vector<std::pair<std::string, Reader>>& readers) const;
+
+  [[noreturn]] void reject(const std::string& cause) const;
+
+  // Calls `function`, and gives any refusal this value's place.
+  template <class Function>
+  auto located(Function function) const {
+    try {
+      return function();
+    } catch (const Error& error) {
+      reject(error.what());
+    }
+  }
+  template <class Parser>
+  auto parsed(Parser parser) const {
+    return located([&parser, given = text()] { return parser(given); });
+  }
+
+ private:
+  Setting(const YAML::Node& node, std::string file, int line, std::string key)
+      : node_(node), file_(std::move(file)), line_(line), key_(std::move(key)) {}
+
+  const YAML::Node node_;  // assigning to a Node would change the document
+  std::string file_;
+  int line_;
+  std::string key_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,139 @@
+#include "cluster/config/values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <optional>
+
+#include "runtime/common/error.h"
+
+namespace troupe {
+namespace {
+
+// A number that is not negative, times the unit that follows it.
+std::optional<double> parse_quantity(std::string_view text, const std::map<std::string, double>& units) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
+  std::string name = lower_case({end, text.end()});
+  std::erase(name, ' ');
+  const auto unit = units.find(name);
+  if (unit == units.end()) return std::nullopt;
+  return number * unit->second;
+}
+
+bool is_uint16(std::string_view text, uint16_t& value) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end();
+}
+
+// Begins with a letter or a digit, or a colon where those are allowed, so that it is never an option.
+bool is_word(std::string_view text, std::string_view punctuation, size_t max_length) {
+  const auto allowed = [&](unsigned char c) {
+    return std::isalnum(c) || punctuation.find(c) != std::string_view::npos;
+  };
+  return !text.empty() && text.size() <= max_length && text[0] != '-' && text[0] != '.' &&
+         std::ranges::all_of(text, allowed);
+}
+
+}  // namespace
+
+std::string Address::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
+}
+
+Address parse_address(std::string_view text) {
+  Address address{"127.0.0.1"};
+  const size_t colon = text.rfind(':');
+  if (!is_uint16(text.substr(colon + 1), address.port) || text.find('/') != std::string_view::npos) {
+    refuse("'{}' is not an address such as 127.0.0.1:8000", text);
+  }
+  if (colon == std::string_view::npos) return address;
+  std::string_view host = text.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  check_host(host);
+  address.host = host;
+  return address;
+}
+
+uint64_t parse_size(std::string_view text) {
+  static const std::map<std::string, double> units = {
+      {"", 1},        {"b", 1},       {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},     {"tb", 1e12},
+      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30},  {"ti", 0x1p40},  {"kib", 0x1p10}, {"mib", 0x1p20},
+      {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20},   {"g", 0x1p30},   {"t", 0x1p40}};
+  const auto bytes = parse_quantity(text, units);
+  if (!bytes || *bytes < 1 || *bytes > 0x1p60) refuse("'{}' is not a size such as 512MiB or 60GiB", text);
+  return static_cast<uint64_t>(*bytes);
+}
+
+std::string describe_size(uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  double amount = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGT";
+  for (; amount >= 1024 && prefix[1]; ++prefix) amount /= 1024;
+  return fmt::format("{:.1f} {}iB", amount, *prefix);
+}
+
+double parse_duration(std::string_view text) {
+  static const std::map<std::string, double> units = {{"", 1},     {"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                                      {"min", 60}, {"h", 3600},  {"d", 86400}};
+  const auto seconds = parse_quantity(text, units);
+  if (!seconds || *seconds > 365 * 86400) refuse("'{}' is not a time such as 30s or 5m, up to a year", text);
+  return *seconds;
+}
+
+std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
+  std::vector<std::string> parsed;
+  for (const std::string& given : devices) {
+    std::string device = lower_case(given);
+    if (device == "cuda") device = "cuda:0";
+    uint16_t index = 0;
+    const bool gpu = device.starts_with("cuda:") && is_uint16(std::string_view(device).substr(5), index);
+    if (!gpu && device != "cpu" && device != "auto") {
+      refuse("'{}' is not a device; use cpu, cuda:N or auto", given);
+    }
+    if (device == "auto" && devices.size() > 1) refuse("auto can't be combined with other devices");
+    parsed.push_back(device);
+  }
+  return parsed;
+}
+
+void check_node_name(std::string_view name) {
+  if (!is_word(name, "-_.", 63)) {
+    refuse("'{}' can't name a node; use up to 63 letters, digits, '-', '_' and '.'", name);
+  }
+}
+
+void check_host(std::string_view host) {
+  if (!is_word(host, "-_.:", 253)) refuse("'{}' is not a host name or an IP address", host);
+}
+
+void check_tensor_parallel(int64_t shards) {
+  if (shards != 1) {
+    refuse("tensor parallelism over {} devices is not supported; each worker holds the whole model", shards);
+  }
+}
+
+void check_quantization(std::string_view method) {
+  if (lower_case(method) != "none") {
+    refuse("quantization ({}) is not supported; the base model is served in bf16", method);
+  }
+}
+
+std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path) {
+  const char* home = std::getenv("HOME");
+  const auto joined = path.starts_with("~/") && home ? std::filesystem::path(home) / path.substr(2) : folder / path;
+  const auto normal = std::filesystem::absolute(joined).lexically_normal();
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+}  // namespace troupe

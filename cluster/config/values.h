@@ -1,0 +1,48 @@
+#pragma once
+
+// The small notations that nodes.yaml and the command's flags share. Each parser refuses with the cause.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+struct Address {
+  std::string host;
+  uint16_t port = 0;
+
+  // "host:port", with brackets around an IPv6 address.
+  std::string text() const;
+};
+
+// "host:port", "[v6]:port", or a port alone, which is on loopback.
+Address parse_address(std::string_view text);
+
+// Such as "64GiB", "1.5 GB" or "4096".
+uint64_t parse_size(std::string_view text);
+// Such as "1.5 GiB".
+std::string describe_size(uint64_t bytes);
+
+// Seconds, from such as "30", "500ms", "30s", "5m" or "1h".
+double parse_duration(std::string_view text);
+
+// "auto" alone, or "cpu" and "cuda:N" in any letter case. Returns them in lower case.
+std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
+
+// A node's name is also a folder's, and a host's goes to ssh.
+void check_node_name(std::string_view name);
+void check_host(std::string_view host);
+
+// Both refuse what this version of Troupe can't do.
+void check_tensor_parallel(int64_t shards);
+void check_quantization(std::string_view method);
+
+// Absolute and normal. A leading "~/" is the home folder.
+std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path);
+
+std::string lower_case(std::string_view text);
+
+}  // namespace troupe

@@ -1,0 +1,69 @@
+#include "runtime/store/disk.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "runtime/common/error.h"
+
+namespace troupe {
+namespace {
+
+[[noreturn]] void fail_to_write(const std::filesystem::path& path, int cause = errno) {
+  fail(ErrorKind::unavailable, "cannot write {}: {}", path.string(), std::strerror(cause));
+}
+
+bool write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    if (count < 0) return false;
+    bytes.remove_prefix(count);
+  }
+  return true;
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+void write_durably(const std::filesystem::path& file, std::string_view bytes,
+                   const std::filesystem::path& scratch) {
+  create_folders_durably(file.parent_path());
+  std::string partial = (scratch.empty() ? file.parent_path() : scratch) / "partial-XXXXXX";
+  const Descriptor out(mkostemp(partial.data(), O_CLOEXEC));
+  if (!out) fail_to_write(file);
+  if (!write_all(out, bytes) || fsync(out.get()) != 0 || rename(partial.c_str(), file.c_str()) != 0) {
+    const int cause = errno;
+    unlink(partial.c_str());
+    fail_to_write(file, cause);
+  }
+  sync_folder(file.parent_path());
+}
+
+void create_folders_durably(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
+  create_folders_durably(folder.parent_path());
+  if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) fail_to_write(folder);
+  sync_folder(folder.parent_path());
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const Descriptor entries(open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!entries || fsync(entries.get()) != 0) fail_to_write(folder);
+}
+
+Descriptor try_lock_file(const std::filesystem::path& file) {
+  Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!lock) fail_to_write(file);
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) fail_to_write(file);
+  return Descriptor();
+}
+
+}  // namespace troupe

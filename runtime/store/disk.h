@@ -1,0 +1,41 @@
+#pragma once
+
+// Files that survive a crash, and locks that don't.
+
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+namespace troupe {
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+// These throw Error(unavailable) with the path and the system's reason.
+
+// Afterwards the file is whole and on disk; after a failure or a crash it is as it was. Only its owner may
+// read it. The bytes pass through a file in `scratch`, by default the file's own folder.
+void write_durably(const std::filesystem::path& file, std::string_view bytes,
+                   const std::filesystem::path& scratch = {});
+void create_folders_durably(const std::filesystem::path& folder);
+void sync_folder(const std::filesystem::path& folder);
+
+// An exclusive lock that lasts as long as the result, which is empty if another holds the lock.
+Descriptor try_lock_file(const std::filesystem::path& file);
+
+}  // namespace troupe

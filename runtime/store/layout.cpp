@@ -1,0 +1,80 @@
+#include "runtime/store/layout.h"
+
+#include "runtime/common/error.h"
+#include "runtime/common/files.h"
+#include "runtime/common/sha256.h"
+
+namespace troupe {
+namespace {
+
+constexpr int kApplicationId = 0x54727065;  // "Trpe"
+
+// The triggers keep the counts, so that nothing scans a table at start-up or to find what is unused.
+constexpr char kSchema[] = R"(
+CREATE TABLE contents (hash TEXT PRIMARY KEY, bytes INTEGER NOT NULL, uses INTEGER NOT NULL DEFAULT 0)
+  WITHOUT ROWID;
+CREATE INDEX unused_contents ON contents (hash) WHERE uses = 0;
+CREATE TABLE versions (name TEXT, version INTEGER, content TEXT NOT NULL, source TEXT NOT NULL,
+  created INTEGER NOT NULL, PRIMARY KEY (name, version)) WITHOUT ROWID;
+CREATE INDEX versions_by_content ON versions (content);
+CREATE TABLE names (name TEXT PRIMARY KEY, version INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE totals (names INTEGER NOT NULL, contents INTEGER NOT NULL, bytes INTEGER NOT NULL);
+INSERT INTO totals VALUES (0, 0, 0);
+
+CREATE TRIGGER version_added AFTER INSERT ON versions
+  BEGIN UPDATE contents SET uses = uses + 1 WHERE hash = new.content; END;
+CREATE TRIGGER version_removed AFTER DELETE ON versions
+  BEGIN UPDATE contents SET uses = uses - 1 WHERE hash = old.content; END;
+CREATE TRIGGER name_added AFTER INSERT ON names BEGIN UPDATE totals SET names = names + 1; END;
+CREATE TRIGGER name_removed AFTER DELETE ON names BEGIN UPDATE totals SET names = names - 1; END;
+CREATE TRIGGER content_added AFTER INSERT ON contents
+  BEGIN UPDATE totals SET contents = contents + 1, bytes = bytes + new.bytes; END;
+CREATE TRIGGER content_removed AFTER DELETE ON contents
+  BEGIN UPDATE totals SET contents = contents - 1, bytes = bytes - old.bytes; END;
+)";
+
+}  // namespace
+
+std::filesystem::path StoreLayout::file_of(const std::string& content) const {
+  if (content.size() != 64 || content.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    fail(ErrorKind::not_found, "'{}' is not the hash of an adapter's content", content);
+  }
+  return folder_ / "content" / content.substr(0, 2) / content;
+}
+
+Database StoreLayout::open_catalogue() const {
+  Database database(catalogue());
+  if (database.integer("SELECT count(*) FROM sqlite_schema") == 0) {
+    Transaction transaction(database);
+    database.run_script(fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}", kSchema,
+                                    kApplicationId, kStoreFormat));
+    transaction.commit();
+  }
+  if (database.integer("PRAGMA application_id") != kApplicationId) {
+    refuse("{} is not the catalogue of an adapter store", catalogue().string());
+  }
+  if (const int64_t format = database.integer("PRAGMA user_version"); format != kStoreFormat) {
+    refuse("the adapter store in {} has format {}, and this Troupe reads format {}; use a newer release",
+           folder_.string(), format, kStoreFormat);
+  }
+  return database;
+}
+
+std::string StoreLayout::read_content(const std::string& content) const {
+  const std::filesystem::path file = file_of(content);
+  std::string bytes = read_file(file, SIZE_MAX);
+  if (sha256_hex(bytes) != content) {
+    fail(ErrorKind::internal, "{} is corrupt: it does not match its hash; add the adapter again to repair it",
+         file.string());
+  }
+  return bytes;
+}
+
+StoreTotals read_totals(Database& catalogue) {
+  Statement row = catalogue.query("SELECT names, contents, bytes FROM totals");
+  row.next();
+  const auto count = [&](int column) { return static_cast<uint64_t>(row.integer(column)); };
+  return {count(0), count(1), count(2)};
+}
+
+}  // namespace troupe
