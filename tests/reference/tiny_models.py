@@ -1,0 +1,178 @@
+"""A tiny model with seeded random weights for each family."""
+
+import json
+from dataclasses import dataclass, field
+
+import torch
+from converted_families import INTERNLM2, QWEN1, Conversion
+from tiny_tokenizer import SIZE, is_readable
+from transformers import AutoConfig, AutoModelForCausalLM
+
+LOGIT_SPREAD = 2.0
+
+
+@dataclass
+class Model:
+    name: str
+    model_type: str
+    config: dict
+    # Each of these changes to the config must move the answers, or the tests would not see that setting.
+    contrasts: list = field(default_factory=list)
+    dtype: torch.dtype = torch.bfloat16
+    shard_size: str = "1GB"
+    conversion: Conversion | None = None
+    prompt_lengths: tuple = (53, 7)
+
+
+def shape(heads, kv_heads, head_dim, **settings):
+    return {
+        "hidden_size": 64,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": head_dim,
+        "max_position_embeddings": 2048,
+        "tie_word_embeddings": False,
+    } | settings
+
+
+def rope(rope_type="default", theta=10000.0, **settings):
+    return {"rope_type": rope_type, "rope_theta": theta} | settings
+
+
+LLAMA3_ROPE = rope(
+    "llama3", 500000.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0,
+    original_max_position_embeddings=64,
+)  # fmt: skip
+LONG_ROPE = rope(
+    "longrope",
+    short_factor=[1 + i / 32 for i in range(36)],
+    long_factor=[1.5 + i / 2 for i in range(36)],
+    original_max_position_embeddings=48,
+    partial_rotary_factor=0.75,
+)
+LOCAL_THEN_GLOBAL = ["sliding_attention", "full_attention"]
+GEMMA = {"tie_word_embeddings": True}
+
+MODELS = [
+    Model(
+        "llama", "llama", shape(4, 2, 64, intermediate_size=128, rope_parameters=LLAMA3_ROPE),
+        contrasts=[{"rope_parameters": rope(theta=500000.0)}],
+    ),
+    Model(
+        "qwen2", "qwen2",
+        shape(2, 1, 64, hidden_size=128, intermediate_size=128, vocab_size=400, tie_word_embeddings=True,
+              rope_parameters=rope(theta=1e6)),
+        contrasts=[{"rope_parameters": rope()}],
+    ),
+    Model(
+        "llama2", "llama", shape(2, 2, 64, rope_parameters=rope("linear", factor=2.0)),
+        contrasts=[{"rope_parameters": rope()}], dtype=torch.float16, shard_size="120KB",
+    ),
+    Model("mistral", "mistral", shape(2, 1, 64, sliding_window=20), contrasts=[{"sliding_window": 21}]),
+    Model(
+        "qwen3", "qwen3",
+        shape(2, 1, 128, vocab_size=400, tie_word_embeddings=True,
+              rope_parameters=rope("yarn", factor=4.0, original_max_position_embeddings=512)),
+        contrasts=[{"rope_parameters": rope()}],
+    ),
+    Model("gemma", "gemma", shape(1, 1, 256, **GEMMA)),
+    Model(
+        "gemma2", "gemma2",
+        shape(2, 1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=32,
+              attn_logit_softcapping=2.0, final_logit_softcapping=8.0, **GEMMA),
+        contrasts=[{"sliding_window": 13}, {"query_pre_attn_scalar": 64}, {"attn_logit_softcapping": None},
+                   {"final_logit_softcapping": None}],
+    ),
+    Model(
+        "gemma3", "gemma3_text",
+        shape(2, 1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=48,
+              rope_parameters={"sliding_attention": rope(),
+                               "full_attention": rope("linear", 1e6, factor=8.0)}, **GEMMA),
+        contrasts=[{"sliding_window": 13},
+                   {"rope_parameters": {"sliding_attention": rope(), "full_attention": rope(theta=1e6)}}],
+    ),
+    # The prompts lie above LongRoPE's switch at 48 tokens, cross it while generating, and stay below it.
+    Model(
+        "phi3", "phi3",
+        shape(2, 1, 96, original_max_position_embeddings=48, rope_parameters=LONG_ROPE),
+        contrasts=[{"rope_parameters": LONG_ROPE | {"long_factor": LONG_ROPE["short_factor"]}}],
+        prompt_lengths=(53, 45, 7),
+    ),
+    Model(
+        "gpt2", "gpt2",
+        {"n_embd": 64, "n_inner": 96, "n_layer": 2, "n_head": 1, "n_positions": 512, "vocab_size": 389},
+        dtype=torch.float32,
+    ),
+    # transformers has no class for these two: the answers come from an equivalent model.
+    Model("qwen", "qwen2", shape(2, 2, 64, hidden_size=128, num_hidden_layers=1), conversion=QWEN1),
+    Model("internlm2", "llama", shape(4, 2, 64, hidden_size=256, num_hidden_layers=1), conversion=INTERNLM2),
+]  # fmt: skip
+
+
+def make_config(spec, changes=None):
+    tokens = {"vocab_size": SIZE, "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+    settings = json.loads(json.dumps(tokens | spec.config | (changes or {})))  # a config edits its arguments
+    return AutoConfig.for_model(spec.model_type, **settings)
+
+
+@torch.no_grad()
+def randomise(model, tokenizer):
+    """Gives every tensor a visible part in the answer, and keeps activations near 1."""
+    gemma = model.config.model_type.startswith("gemma")
+    tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+    quiet = [token for token in range(model.config.vocab_size) if not is_readable(tokenizer, token)]
+    for name, tensor in model.named_parameters():
+        if tensor in tables:
+            tensor.normal_(0, LOGIT_SPREAD / tensor.shape[1] ** 0.5)
+            tensor[quiet] *= 0.3  # so that greedy answers are printable
+        elif tensor.dim() == 2:
+            inputs = tensor.shape[0 if ".c_" in name else 1]  # GPT-2 stores its linear layers transposed
+            tensor.normal_(0, inputs**-0.5)
+        elif name.endswith("bias"):
+            tensor.normal_(0, 0.2)
+        else:
+            tensor.normal_(1, 0.2)
+            if name.endswith(("model.norm.weight", "ln_f.weight")):
+                tensor *= torch.randn_like(tensor).sign()  # or a tied head would repeat its input
+            tensor -= float(gemma)
+        # Equal in every file type: fp16 has fewer small values than bf16.
+        tensor.copy_(tensor.half().bfloat16())
+
+
+def save_model(spec, tokenizer, folder):
+    model = AutoModelForCausalLM.from_config(make_config(spec), dtype=torch.float32)
+    randomise(model, tokenizer)
+    for tensor in model.parameters():
+        tensor.data = tensor.data.to(spec.dtype)
+    model.save_pretrained(folder, max_shard_size=spec.shard_size)
+    tokenizer.save_pretrained(folder)
+
+
+def load_model(folder, config=None):
+    return AutoModelForCausalLM.from_pretrained(
+        folder, config=config, dtype=torch.float32, attn_implementation="eager"
+    ).eval()
+
+
+def as_transformers_4(config):
+    """The same config.json in the spelling of transformers 4."""
+    old = {key: value for key, value in config.items() if key not in ("layer_types", "rope_parameters")}
+    old["torch_dtype"] = old.pop("dtype")
+    del old["transformers_version"]
+    parameters = dict(config.get("rope_parameters") or {})
+    if "full_attention" in parameters:
+        old["rope_local_base_freq"] = parameters["sliding_attention"]["rope_theta"]
+        old.pop("_sliding_window_pattern", None)
+        old["sliding_window_pattern"] = config["layer_types"].index("full_attention") + 1
+        parameters = dict(parameters["full_attention"])
+    if parameters:
+        old["rope_theta"] = parameters.pop("rope_theta")
+        if "partial_rotary_factor" in parameters:
+            old["partial_rotary_factor"] = parameters.pop("partial_rotary_factor")
+        if config["model_type"] == "phi3":
+            parameters["type"] = parameters.pop("rope_type")
+            del parameters["original_max_position_embeddings"]
+        old["rope_scaling"] = None if parameters.get("rope_type") == "default" else parameters
+    return old
