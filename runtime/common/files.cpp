@@ -53,6 +53,12 @@ std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
   return content;
 }
 
+void refuse_lfs_pointer(std::string_view content, std::string_view what) {
+  if (content.starts_with("version https://git-lfs")) {
+    refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", what);
+  }
+}
+
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const OpenFile file(path);
   if (file.size == 0) return;

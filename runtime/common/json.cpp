@@ -45,9 +45,7 @@ class LimitedParser : public nlohmann::detail::json_sax_dom_parser<Document> {
 
 template <class Document>
 Document parse_limited(std::string_view text, std::string_view what, size_t max_keys) {
-  if (text.starts_with("version https://git-lfs")) {
-    refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", what);
-  }
+  refuse_lfs_pointer(text, what);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     refuse("{} is saved as UTF-16; save it as UTF-8", what);
   }

@@ -1,0 +1,1 @@
+troupe_library(model PUBLIC troupe_kernels troupe_common)

@@ -1,0 +1,183 @@
+#include "runtime/model/safetensors.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "runtime/common/error.h"
+#include "runtime/common/files.h"
+#include "runtime/common/json.h"
+
+namespace troupe {
+namespace {
+
+using kernels::Bf16;
+
+constexpr size_t kLengthBytes = 8;
+constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr std::array<std::string_view, 3> kTypeNames = {"F32", "F16", "BF16"};
+
+float half_to_float(uint16_t half) {
+  const uint32_t magnitude = uint32_t{half & 0x7FFFU} << 13;
+  // The product moves the exponent's bias, and normalises subnormals.
+  const float value = (half & 0x7C00) == 0x7C00 ? std::bit_cast<float>(magnitude | 0x7F800000)
+                                                : std::bit_cast<float>(magnitude) * 0x1p112F;
+  return (half & 0x8000) != 0 ? -value : value;
+}
+
+template <class Stored, class Out, class Convert>
+void convert_elements(const char* bytes, std::span<Out> out, Convert convert) {
+  for (size_t i = 0; i < out.size(); ++i) {
+    Stored stored;
+    std::memcpy(&stored, bytes + i * sizeof(Stored), sizeof(Stored));
+    out[i] = convert(stored);
+  }
+}
+
+const char* element_address(const TensorView& tensor, size_t first, size_t count) {
+  if (first + count > tensor.elements()) fail(ErrorKind::internal, "read past the end of a tensor");
+  return tensor.bytes.data() + first * dtype_bytes(tensor.type);
+}
+
+struct HeaderEntry {
+  std::string type;
+  std::vector<int64_t> shape;
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+HeaderEntry read_entry(const SortedJson& entry, std::string_view name, std::string_view what) {
+  const auto counts = [&](const char* key) {
+    return entry.contains(key) && entry[key].is_array() &&
+           std::ranges::all_of(entry[key],
+                               [](const SortedJson& n) { return n.is_number_unsigned() && n < 1LL << 62; });
+  };
+  if (!counts("shape") || !counts("data_offsets") || entry["data_offsets"].size() != 2 ||
+      !entry.contains("dtype") || !entry["dtype"].is_string()) {
+    refuse("{} is damaged: tensor {} lacks a valid dtype, shape or data_offsets", what, name);
+  }
+  return {entry["dtype"], entry["shape"], entry["data_offsets"][0], entry["data_offsets"][1]};
+}
+
+bool fills(const TensorView& tensor) {
+  size_t bytes = dtype_bytes(tensor.type);
+  for (const int64_t extent : tensor.shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) return false;
+  }
+  return bytes == tensor.bytes.size();
+}
+
+std::string_view header_of(std::string_view file, std::string_view what) {
+  refuse_lfs_pointer(file, what);
+  uint64_t length = 0;
+  if (file.size() < kLengthBytes) refuse("{} is truncated: it has only {} bytes", what, file.size());
+  std::memcpy(&length, file.data(), kLengthBytes);
+  if (length > kMaxHeaderBytes) refuse("{} is not a safetensors file: its header is impossibly long", what);
+  if (length > file.size() - kLengthBytes) refuse("{} is truncated within its header; copy it again", what);
+  return file.substr(kLengthBytes, length);
+}
+
+}  // namespace
+
+size_t dtype_bytes(DType type) { return type == DType::f32 ? 4 : 2; }
+
+void TensorView::read(size_t first, std::span<float> out) const {
+  const char* from = element_address(*this, first, out.size());
+  switch (type) {
+    case DType::f32:
+      return convert_elements<float>(from, out, std::identity());
+    case DType::f16:
+      return convert_elements<uint16_t>(from, out, [](uint16_t half) { return half_to_float(half); });
+    case DType::bf16:
+      return convert_elements<Bf16>(from, out, [](Bf16 value) { return to_float(value); });
+  }
+}
+
+void TensorView::read(size_t first, std::span<Bf16> out) const {
+  const char* from = element_address(*this, first, out.size());
+  switch (type) {
+    case DType::f32:
+      return convert_elements<float>(from, out, [](float value) { return kernels::to_bf16(value); });
+    case DType::f16:
+      return convert_elements<uint16_t>(from, out,
+                                        [](uint16_t half) { return kernels::to_bf16(half_to_float(half)); });
+    case DType::bf16:
+      std::copy_n(from, out.size_bytes(), reinterpret_cast<char*>(out.data()));
+  }
+}
+
+std::vector<float> TensorView::floats() const {
+  std::vector<float> values(elements());
+  read(0, values);
+  return values;
+}
+
+std::string describe_shape(std::span<const int64_t> shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+Safetensors parse_safetensors(std::string_view file, std::string_view what) {
+  const std::string_view text = header_of(file, what);
+  const std::string_view data = file.substr(kLengthBytes + text.size());
+  SortedJson header = parse_sorted_json(text, fmt::format("{}'s header", what));
+  if (!header.is_object()) refuse("{} is damaged: its header is not an object", what);
+
+  Safetensors content;
+  for (auto& [key, value] : header["__metadata__"].items()) {
+    if (!value.is_string()) refuse("{} is damaged: metadata {} is not a string", what, key);
+    content.metadata[key] = std::move(value.get_ref<std::string&>());
+  }
+  header.erase("__metadata__");
+
+  size_t claimed = 0;
+  for (const auto& [name, description] : header.items()) {
+    HeaderEntry entry = read_entry(description, name, what);
+    if (entry.begin > entry.end) refuse("{} is damaged: tensor {} ends before it begins", what, name);
+    if (entry.end > data.size()) {
+      refuse("{} is truncated: tensor {} ends {} bytes past the file's end; copy it again", what, name,
+             entry.end - data.size());
+    }
+    // Else a small file could pass for a huge one.
+    claimed += entry.end - entry.begin;
+    if (claimed > data.size()) refuse("{} is damaged: its tensors overlap, {} among them", what, name);
+
+    const auto* type = std::ranges::find(kTypeNames, entry.type);
+    if (type == kTypeNames.end()) {
+      content.other_types[name] = entry.type;
+      continue;
+    }
+    TensorView tensor{static_cast<DType>(type - kTypeNames.begin()), std::move(entry.shape),
+                      data.substr(entry.begin, entry.end - entry.begin)};
+    if (!fills(tensor)) {
+      refuse("{} is damaged: tensor {} has shape {} but {} bytes", what, name, describe_shape(tensor.shape),
+             tensor.bytes.size());
+    }
+    content.tensors[name] = std::move(tensor);
+  }
+  return content;
+}
+
+std::string write_safetensors(const Safetensors& content) {
+  SortedJson header = SortedJson::object();
+  if (!content.metadata.empty()) header["__metadata__"] = content.metadata;
+  size_t offset = 0;
+  for (const auto& [name, tensor] : content.tensors) {
+    header[name] = {{"dtype", kTypeNames.at(static_cast<size_t>(tensor.type))},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    offset += tensor.bytes.size();
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{text.size()});
+  std::string file(length.begin(), length.end());
+  file.reserve(kLengthBytes + text.size() + offset);
+  file += text;
+  for (const auto& [name, tensor] : content.tensors) file += tensor.bytes;
+  return file;
+}
+
+}  // namespace troupe
