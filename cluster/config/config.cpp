@@ -36,8 +36,11 @@ Setting::Reader into(std::vector<std::string>& field) {
 Setting::Reader size_into(uint64_t& bytes) {
   return [&bytes](Value value) { bytes = value.parsed(parse_size); };
 }
-Setting::Reader duration_into(double& seconds) {
-  return [&seconds](Value value) { seconds = value.parsed(parse_duration); };
+Setting::Reader duration_into(double& seconds, double least = 0) {
+  return [&seconds, least](Value value) {
+    seconds = value.parsed(parse_duration);
+    if (seconds < least) value.reject(fmt::format("must be at least {} s", least));
+  };
 }
 
 std::string one_of(Value value, const std::vector<std::string>& choices) {
@@ -123,8 +126,7 @@ void read_limits(Value entry, http::Limits& limits) {
       {"connections", into(limits.connections)},
       {"client_timeout",
        [&](Value v) {
-         limits.client_timeout =
-             std::chrono::ceil<std::chrono::seconds>(std::chrono::duration<double>(v.parsed(parse_duration)));
+         limits.client_timeout = std::chrono::ceil<std::chrono::seconds>(in_milliseconds(v.parsed(parse_duration)));
        }},
   });
 }
@@ -140,6 +142,8 @@ AutoscaleConfig read_autoscale(Value entry) {
       {"min", into(autoscale.min_workers)},
       {"max", into(autoscale.max_workers)},
       {"queue_delay", duration_into(autoscale.queue_delay_seconds)},
+      {"pool_pressure", [&](Value v) { autoscale.pool_pressure = v.number(0.01, 1); }},
+      {"start_timeout", duration_into(autoscale.start_timeout_seconds)},
       {"up_after", duration_into(autoscale.up_after_seconds)},
       {"down_after", duration_into(autoscale.down_after_seconds)},
       {"start", command_into(autoscale.start)},
@@ -200,6 +204,8 @@ ClusterConfig read_config(const fs::path& file) {
       {"max_running", into(shared.max_running)},
       {"prefix_cache", into(shared.prefix_cache)},
       {"grace", duration_into(shared.grace_seconds)},
+      {"peer_timeout", duration_into(shared.peer_timeout_seconds, 0.1)},
+      {"step_timeout", duration_into(shared.step_timeout_seconds, 1)},
       {"log_format", [&](Value v) { shared.json_logs = one_of(v, {"text", "json"}) == "json"; }},
       {"log_level", [&](Value v) { shared.log_level = one_of(v, {"debug", "info", "warning", "error"}); }},
       {"adapters", [&](Value v) { read_adapters(v, config); }},
@@ -237,6 +243,7 @@ ClusterConfig read_config(const fs::path& file) {
 }
 
 fs::path read_state_dir(const fs::path& file) {
+  if (fs::is_directory(file)) return absolute_from({}, file);
   for (Value entry : Setting::load(file).entries()) {
     if (entry.key() == "state_dir" && !entry.is_null()) return absolute_from(folder_of(file), entry.text());
   }

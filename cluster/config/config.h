@@ -39,6 +39,8 @@ struct SharedConfig {
   int max_running = 0;
   bool prefix_cache = true;
   double grace_seconds = 30;
+  double peer_timeout_seconds = 2;
+  double step_timeout_seconds = 300;
   bool json_logs = false;
   std::string log_level = "info";
 };
@@ -47,8 +49,10 @@ struct AutoscaleConfig {
   int min_workers = 1;
   int max_workers = 1;
   double queue_delay_seconds = 1;  // more than this asks for another worker
-  double up_after_seconds = 10;
-  double down_after_seconds = 300;
+  double pool_pressure = 0.9;      // and so does this
+  double start_timeout_seconds = 600;
+  double up_after_seconds = 3;
+  double down_after_seconds = 60;
   // Programs with their arguments, for machines that the file doesn't list.
   std::vector<std::string> start;
   std::vector<std::string> stop;
@@ -72,6 +76,7 @@ struct ClusterConfig {
 ClusterConfig read_config(const std::filesystem::path& file);
 
 // Reads this key alone, so that a mistake elsewhere in the file doesn't put a running cluster out of reach.
+// A folder stands for itself.
 std::filesystem::path read_state_dir(const std::filesystem::path& file);
 
 // A source as the user gave it, with a relative path made absolute from `folder`.

@@ -85,6 +85,10 @@ double parse_duration(std::string_view text) {
   return *seconds;
 }
 
+std::chrono::milliseconds in_milliseconds(double seconds) {
+  return std::chrono::milliseconds(std::llround(seconds * 1000));
+}
+
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
   for (const std::string& given : devices) {

@@ -2,6 +2,7 @@
 
 // The small notations that nodes.yaml and the command's flags share. Each parser refuses with the cause.
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -28,6 +29,7 @@ std::string describe_size(uint64_t bytes);
 
 // Seconds, from such as "30", "500ms", "30s", "5m" or "1h".
 double parse_duration(std::string_view text);
+std::chrono::milliseconds in_milliseconds(double seconds);
 
 // "auto" alone, or "cpu" and "cuda:N" in any letter case. Returns them in lower case.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);

@@ -1,7 +1,6 @@
 #include "runtime/store/disk.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -58,12 +57,33 @@ void sync_folder(const std::filesystem::path& folder) {
   if (!entries || fsync(entries.get()) != 0) fail_to_write(folder);
 }
 
+ScratchFolder::ScratchFolder(const std::filesystem::path& parent) {
+  create_folders_durably(parent);
+  std::string name = parent / "troupe-XXXXXX";
+  if (!mkdtemp(name.data())) fail_to_write(parent);
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 Descriptor try_lock_file(const std::filesystem::path& file) {
   Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock) fail_to_write(file);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno != EWOULDBLOCK) fail_to_write(file);
+  // The length of the locked range names the holder, so that name and lock can never disagree.
+  flock range{.l_type = F_WRLCK, .l_len = getpid()};
+  if (fcntl(lock.get(), F_OFD_SETLK, &range) == 0) return lock;
+  if (errno != EAGAIN) fail_to_write(file);
   return Descriptor();
+}
+
+int lock_holder(const std::filesystem::path& file) {
+  const Descriptor probe(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  flock range{.l_type = F_WRLCK};
+  const bool held = probe && fcntl(probe.get(), F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+  return held ? static_cast<int>(range.l_len) : 0;
 }
 
 }  // namespace troupe

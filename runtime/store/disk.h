@@ -35,7 +35,23 @@ void write_durably(const std::filesystem::path& file, std::string_view bytes,
 void create_folders_durably(const std::filesystem::path& folder);
 void sync_folder(const std::filesystem::path& folder);
 
+// A new folder within `parent`, deleted with this object.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const std::filesystem::path& parent);
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 // An exclusive lock that lasts as long as the result, which is empty if another holds the lock.
 Descriptor try_lock_file(const std::filesystem::path& file);
+// The id of the process that holds the lock, or 0.
+int lock_holder(const std::filesystem::path& file);
 
 }  // namespace troupe

@@ -20,8 +20,9 @@ enum class PathAccess {
 
 struct ImporterOptions {
   std::vector<std::filesystem::path> adapter_dirs;
-  std::filesystem::path scratch;                      // for downloads and uploads
+  std::filesystem::path scratch;                      // for uploads
   std::string adapter_dirs_setting = "adapter_dirs";  // what a refusal tells the user to set
+  std::string model;  // the base's hub id or folder, for a warning if an adapter names another
 };
 
 struct Imported {
