@@ -5,10 +5,7 @@
 #include <string>
 
 #include "cluster/http/options.h"
-
-namespace troupe {
-class Client;
-}
+#include "troupe/client.h"
 
 namespace troupe::http {
 
@@ -20,8 +17,8 @@ class Front {
   // Stops with no grace.
   ~Front();
 
-  // Until this call every route answers 503. `client` must outlive stop().
-  void serve(Client& client);
+  // Call it once. Until then every route answers 503. `model_name` is the base's name in requests.
+  void serve(client::Client client, std::string model_name);
   // Takes no more requests, lets running ones finish for up to `grace`, then cancels the rest.
   void stop(std::chrono::milliseconds grace);
 

@@ -22,7 +22,7 @@ struct Tenant {
 
 struct Limits {
   size_t body_bytes = size_t{16} << 20;
-  size_t upload_bytes = size_t{8} << 30;  // an uploaded adapter, which goes to disk
+  size_t upload_bytes = size_t{4} << 30;  // of an uploaded adapter
   int connections = 8192;
   // How long a client may take to send a request, or leave a reply unread.
   std::chrono::seconds client_timeout{60};
@@ -36,7 +36,6 @@ struct Options {
   std::filesystem::path certificate;
   std::filesystem::path private_key;
   std::vector<std::string> allowed_origins;  // of web pages that may call this front; "*": any
-  std::filesystem::path scratch_dir;         // holds uploads until the store has them
   Limits limits;
 };
 
