@@ -1,0 +1,230 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <deque>
+#include <new>
+#include <optional>
+#include <stdexcept>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/host_limits.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/cpu/token_ops.h"
+
+namespace troupe::kernels {
+namespace cpu {
+namespace {
+
+// Logits are wide, so a step's samples take turns at a buffer of this many rows.
+constexpr int kSamplesAtOnce = 48;
+
+int width_of(const Activations& activations) { return static_cast<const RowBuffer&>(activations).width(); }
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Simd& simd, const BackendOptions& options)
+      : simd_(simd),
+        options_(options),
+        threads_(options.threads > 0 ? options.threads : usable_cores()),
+        sampled_hidden_(kSamplesAtOnce, options.shape.hidden),
+        logits_(kSamplesAtOnce, options.shape.vocab + kMaxAddedTokens) {}
+
+  std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) override {
+    return std::make_shared<PackedMatrix>(outputs, inputs, read, simd_.lanes, weights_);
+  }
+
+  std::shared_ptr<const Vector> load_vector(std::span<const float> values) override {
+    return std::make_shared<FloatVector>(values);
+  }
+
+  std::unique_ptr<Activations> make_activations(int width) override {
+    return std::make_unique<RowBuffer>(options_.limits.tokens, width);
+  }
+
+  MemoryInfo memory() const override { return usable_memory(); }
+
+  size_t page_bytes() const override {
+    const ModelShape& shape = options_.shape;
+    return kv_block_elements(shape.head_size) * shape.layers * shape.kv_heads * sizeof(Bf16);
+  }
+
+  void create_pool(int pages) override { pool_ = std::make_unique<PagePool>(page_bytes(), pages); }
+
+  HostBytes allocate_host(size_t bytes) override {
+    constexpr std::align_val_t kAlignment{64};
+    return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
+            [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+  }
+
+  void start_copy(std::span<const std::byte> source, std::span<const PageId> pages) override {
+    pool_->start_copy(source, pages);
+  }
+
+  uint64_t finished_copies() override { return pool_ ? pool_->finished_copies() : 0; }
+
+  bool asynchronous() const override { return false; }
+
+  void submit(const StepPlan& plan, const std::function<void()>& forward) override {
+    if (std::ssize(plan.tokens) > options_.limits.tokens)
+      throw std::runtime_error("a step has too many tokens");
+    const Step step = resolve(plan);
+    AttentionRunner attention(step, options_.shape);
+    step_ = &step;
+    attention_ = &attention;
+    latest_.assign(plan.samples.size(), {});
+    if (!plan.tokens.empty()) forward();
+    step_ = nullptr;
+    attention_ = nullptr;
+    uncollected_.push_back(latest_);
+  }
+
+  std::vector<SampleResult> collect() override {
+    if (uncollected_.empty()) throw std::runtime_error("there is no step to collect");
+    std::vector<SampleResult> results = std::move(uncollected_.front());
+    uncollected_.pop_front();
+    return results;
+  }
+
+  void embed(const Embedding& tokens, Activations& out) override {
+    for_each_token(*step_, width_of(out) * 32, [&](size_t i) {
+      look_up(simd_, tokens, step_->tokens[i].pack, step_->tokens[i].id, rows_of(out)[i]);
+    });
+  }
+
+  void add_positions(const Embedding& positions, Activations& rows) override {
+    const int width = width_of(rows);
+    for_each_token(*step_, width * 32, [&](size_t i) {
+      std::vector<float> entry(width);
+      look_up(simd_, positions, step_->tokens[i].pack, step_->tokens[i].position, entry.data());
+      simd_.scale_and_shift(rows_of(rows)[i], width, nullptr, entry.data());
+    });
+  }
+
+  void norm(const Norm& norm, Activations& in, Activations& out) override {
+    const int width = width_of(in);
+    for_each_token(*step_, width * 16, [&](size_t i) {
+      apply_norm(simd_, norm, step_->tokens[i].pack, rows_of(in)[i], width, rows_of(out)[i]);
+    });
+  }
+
+  void add_norm(const Norm& norm, Activations& branch, Activations& residual, Activations& out) override {
+    const int width = width_of(residual);
+    for_each_token(*step_, width * 24, [&](size_t i) {
+      simd_.scale_and_shift(rows_of(residual)[i], width, nullptr, rows_of(branch)[i]);
+      apply_norm(simd_, norm, step_->tokens[i].pack, rows_of(residual)[i], width, rows_of(out)[i]);
+    });
+  }
+
+  void linear(const Linear& linear, Activations& in, Activations& out) override {
+    linear_.run(*step_, linear, step_->segments, rows_of(in), rows_of(out));
+  }
+
+  void attend(const Attention& attention, Activations& qkv, Activations& out) override {
+    attention_->run(attention, rows_of(qkv), rows_of(out));
+  }
+
+  void activate(Activation function, Activations& in, Activations& out) override {
+    const int width = width_of(out);
+    const bool gated = width_of(in) == 2 * width;
+    for_each_token(*step_, width * 32, [&](size_t i) {
+      const float* row = rows_of(in)[i];
+      simd_.activate(function, row, gated ? row + width : nullptr, width, rows_of(out)[i]);
+    });
+  }
+
+  void sample(const Head& head, Activations& hidden) override {
+    const std::span<const SampleRow> samples = step_->plan.samples;
+    for (size_t first = 0; first < samples.size(); first += kSamplesAtOnce) {
+      const auto group = samples.subspan(first, std::min<size_t>(kSamplesAtOnce, samples.size() - first));
+      const Rows logits = compute_logits(head, group, rows_of(hidden));
+      threads_.run(group.size(), group.size() * options_.shape.vocab * 32, [&](size_t i) {
+        const SampleRow& row = group[i];
+        const auto adjustments =
+            std::span(step_->plan.adjustments).subspan(row.first_adjustment, row.adjustment_count);
+        latest_[first + i] =
+            sample_row(simd_, row, adjustments, step_->tokens[row.token].id, head.soft_cap, logits[i]);
+      });
+    }
+  }
+
+ private:
+  Rows rows_of(const Activations& activations) const {
+    return static_cast<const RowBuffer&>(activations).rows(step_->tokens.size());
+  }
+
+  Step resolve(const StepPlan& plan) {
+    Step step{simd_, threads_, *pool_, plan, std::vector<StepToken>(plan.tokens.size())};
+    for (const SequenceSlice& slice : plan.slices) {
+      for (int i = 0; i < slice.token_count; ++i) {
+        const TokenId token = plan.tokens[slice.first_token + i];
+        const TokenId id = token < 0 ? latest_.at(pending_row(token)).chosen.token : token;
+        step.tokens[slice.first_token + i] = {id, slice.first_position + i, &slice};
+      }
+    }
+    step.packs.reserve(plan.segments.size());
+    for (const AdapterSegment& segment : plan.segments) {
+      const PackView& pack =
+          step.packs.emplace_back(*pool_, &plan.pages[segment.first_page], *segment.directory);
+      step.segments.push_back({segment.first_token, segment.token_count, &pack});
+      for (int i = 0; i < segment.token_count; ++i) step.tokens[segment.first_token + i].pack = &pack;
+    }
+    return step;
+  }
+
+  Rows compute_logits(const Head& head, std::span<const SampleRow> samples, Rows hidden) {
+    const Rows in = sampled_hidden_.rows(samples.size());
+    std::vector<AdapterRows> adapters;
+    int vocab = options_.shape.vocab;
+    for (int i = 0; i < in.count; ++i) {
+      std::copy_n(hidden[samples[i].token], options_.shape.hidden, in[i]);
+      if (samples[i].segment == kNoSegment) continue;
+      const PackView& pack = step_->packs[samples[i].segment];
+      if (i == 0 || samples[i].segment != samples[i - 1].segment) adapters.push_back({i, 0, &pack});
+      ++adapters.back().count;
+      vocab = std::max(vocab, pack.vocab());
+    }
+    // Rows only as wide as this step needs leave the rest of the buffer untouched.
+    Rows logits = logits_.rows(in.count);
+    logits.stride = RowBuffer::stride_for(vocab);
+    linear_.run_head(*step_, head.linear, adapters, in, logits);
+    return logits;
+  }
+
+  const Simd& simd_;
+  BackendOptions options_;
+  ThreadPool threads_;
+  Arena weights_;
+  std::unique_ptr<PagePool> pool_;
+  LinearRunner linear_;
+  RowBuffer sampled_hidden_;
+  RowBuffer logits_;
+  std::vector<SampleResult> latest_;  // of the step submitted last
+  std::deque<std::vector<SampleResult>> uncollected_;
+  // Set during submit().
+  const Step* step_ = nullptr;
+  AttentionRunner* attention_ = nullptr;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(*cpu::supported_simd().front(), options);
+}
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::Simd* simd : cpu::supported_simd()) names.emplace_back(name_of(*simd));
+  return names;
+}
+
+std::unique_ptr<Backend> make_cpu_backend_for(const std::string& instruction_set,
+                                              const BackendOptions& options) {
+  for (const cpu::Simd* simd : cpu::supported_simd()) {
+    if (name_of(*simd) == instruction_set) return std::make_unique<cpu::CpuBackend>(*simd, options);
+  }
+  throw std::runtime_error("this processor cannot run " + instruction_set);
+}
+
+}  // namespace troupe::kernels

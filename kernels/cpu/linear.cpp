@@ -1,0 +1,161 @@
+#include "kernels/cpu/linear.h"
+
+#include <algorithm>
+
+namespace troupe::kernels::cpu {
+namespace {
+
+constexpr int kUpdateRows = 48;
+constexpr int kPieceOutputs = 768;
+constexpr int kPieceReplacedRows = 256;
+// Reading a weight from memory takes about as long as using it for this many rows.
+constexpr int kReadCost = 4;
+
+// As many rows as stay in a core's cache while the weights pass by.
+int rows_per_block(int rows, int inputs) {
+  constexpr int kCachedFloats = 56 << 10;
+  constexpr int kWholeTiles = 24;
+  const int most = std::clamp(kCachedFloats / inputs / kWholeTiles, 2, 4) * kWholeTiles;
+  return round_up(divide_up(rows, divide_up(rows, most)), kWholeTiles);
+}
+
+// Rows [first, first + kTileRanks) of an array at down_index.
+const Bf16* read_down_rows(const PackView& pack, TileIndex array, size_t first, size_t inputs) {
+  thread_local std::vector<std::byte> spare;
+  return pack.read<Bf16>(array, first * inputs, kTileRanks * inputs, spare);
+}
+
+}  // namespace
+
+void LinearRunner::run(const Step& step, const Linear& linear, std::span<const AdapterRows> adapters, Rows in,
+                       Rows out) {
+  clear();
+  for (const AdapterRows& adapter : adapters) {
+    for (const LinearPart& part : linear.parts) {
+      add_updates(adapter, part.site, part.outputs, in, out.from_column(part.first_output));
+    }
+  }
+  multiply_and_shrink(step, linear, in, out);
+  expand(step);
+}
+
+void LinearRunner::run_head(const Step& step, const Linear& head, std::span<const AdapterRows> adapters,
+                            Rows in, Rows out) {
+  clear();
+  for (const AdapterRows& adapter : adapters) {
+    add_updates(adapter, head.parts[0].site, adapter.pack->vocab(), in, out);
+  }
+  multiply_and_shrink(step, head, in, out);
+  replace_rows(step, head);
+  expand(step);
+}
+
+void LinearRunner::clear() {
+  updates_.clear();
+  shrinks_.clear();
+  replacements_.clear();
+  expansions_.clear();
+  shrunk_size_ = 0;
+  expansion_work_ = 0;
+}
+
+void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs, Rows in, Rows out) {
+  const SiteChange& change = adapter.pack->site(site);
+  const bool expands = change.rank || change.gain || change.shift;
+  if (!expands && !change.row_count) return;
+  for (int done = 0; done < adapter.count; done += kUpdateRows) {
+    const int first = adapter.first + done;
+    const int rows = std::min(kUpdateRows, adapter.count - done);
+    const auto cut = [update = static_cast<int>(updates_.size())](std::vector<Piece>& pieces, int all,
+                                                                  int each) {
+      for (int start = 0; start < all; start += each) pieces.push_back({update, start});
+    };
+    cut(shrinks_, change.rank, kTileRanks);
+    cut(replacements_, change.row_count, kPieceReplacedRows);
+    cut(expansions_, expands ? outputs : 0, kPieceOutputs);
+    updates_.push_back(
+        {adapter.pack, &change, outputs, in.slice(first, rows), out.slice(first, rows), shrunk_size_});
+    shrunk_size_ += rows * change.rank;
+    expansion_work_ += size_t{change.rank + 2} * outputs * (rows + kReadCost);
+  }
+}
+
+Rows LinearRunner::shrunk(const Update& update) {
+  return {shrunk_.data() + update.shrunk, update.change->rank, update.in.count};
+}
+
+void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, Rows in, Rows out) {
+  if (shrunk_.size() < shrunk_size_) shrunk_.resize(shrunk_size_);
+  const PackedMatrix& weight = packed(linear.weight);
+  const float* bias = floats(linear.bias);
+  const int inputs = weight.inputs();
+  const int block = rows_per_block(in.count, inputs);
+  const size_t strips = divide_up(weight.outputs(), kStrip);
+  const size_t tasks = divide_up(in.count, block) * strips;
+  const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
+
+  step.threads.run(tasks, work, [&](size_t task) {
+    const int first = task / strips * block;
+    const int rows = std::min(block, in.count - first);
+    const size_t strip = task % strips;
+    step.simd.multiply_strip(in.slice(first, rows), inputs, weight.strip(strip),
+                             bias ? bias + strip * kStrip : nullptr,
+                             out.slice(first, rows).from_column(strip * kStrip));
+
+    // Each task takes its share of the shrinks, which then need no job of their own.
+    for (size_t i = shrinks_.size() * task / tasks; i < shrinks_.size() * (task + 1) / tasks; ++i) {
+      const auto [index, rank] = shrinks_[i];
+      const Update& update = updates_[index];
+      step.simd.shrink(update.in, inputs, read_down_rows(*update.pack, update.change->down, rank, inputs),
+                       update.change->scale, shrunk(update).from_column(rank));
+    }
+  });
+}
+
+void LinearRunner::replace_rows(const Step& step, const Linear& head) {
+  const PackedMatrix& weight = packed(head.weight);
+  const float* bias = floats(head.bias);
+  const int inputs = weight.inputs();
+  const size_t work = replacements_.size() * kPieceReplacedRows * inputs * kReadCost;
+
+  step.threads.run(replacements_.size(), work, [&](size_t task) {
+    const auto [index, begin] = replacements_[task];
+    const Update& update = updates_[index];
+    const SiteChange& change = *update.change;
+    const int end = std::min<int>(begin + kPieceReplacedRows, change.row_count);
+    float sums[kUpdateRows][kTileRanks];
+    for (int first = begin; first < end; first += kTileRanks) {
+      step.simd.shrink(update.in, inputs, read_down_rows(*update.pack, change.rows, first, inputs), 1,
+                       {sums[0], kTileRanks, update.in.count});
+      for (int i = 0; i < std::min(kTileRanks, end - first); ++i) {
+        const auto id = update.pack->element<int32_t>(change.row_ids, first + i);
+        const float offset = bias && id < weight.outputs() ? bias[id] : 0;
+        for (int row = 0; row < update.in.count; ++row) update.out[row][id] = sums[row][i] + offset;
+      }
+    }
+  });
+}
+
+void LinearRunner::expand(const Step& step) {
+  step.threads.run(expansions_.size(), expansion_work_, [&](size_t task) {
+    thread_local std::vector<std::byte> spare, second_spare;
+    const auto [index, first] = expansions_[task];
+    const Update& update = updates_[index];
+    const SiteChange& change = *update.change;
+    const size_t rank = change.rank;
+    const int width = round_up(std::min(kPieceOutputs, update.outputs - first), kStrip);
+    const Rows out = update.out.from_column(first);
+
+    if (rank) {
+      const Bf16* up = update.pack->read<Bf16>(change.up, first * rank, width * rank, spare);
+      step.simd.expand(shrunk(update), rank, up, width, out);
+    }
+    if (!change.gain && !change.shift) return;
+    const float* gain = change.gain ? update.pack->read<float>(change.gain, first, width, spare) : nullptr;
+    const float* shift =
+        change.shift ? update.pack->read<float>(change.shift, first, width, second_spare) : nullptr;
+    for (int row = 0; row < out.count; ++row) step.simd.scale_and_shift(out[row], width, gain, shift);
+  });
+}
+
+}  // namespace troupe::kernels::cpu

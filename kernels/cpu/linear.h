@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/operands.h"
+
+namespace troupe::kernels::cpu {
+
+// Runs linear layers and the head, with their adapters' changes.
+class LinearRunner {
+ public:
+  void run(const Step& step, const Linear& linear, std::span<const AdapterRows> adapters, Rows in, Rows out);
+  // An adapter's rows are as wide as its vocabulary, and may have replaced rows.
+  void run_head(const Step& step, const Linear& head, std::span<const AdapterRows> adapters, Rows in,
+                Rows out);
+
+ private:
+  // What one adapter changes in one part, for a few rows.
+  struct Update {
+    const PackView* pack;
+    const SiteChange* change;
+    int outputs;
+    Rows in;
+    Rows out;       // from the part's first output
+    size_t shrunk;  // where scale * down * in lies in shrunk_
+  };
+
+  // Some ranks, replaced rows or outputs of an update.
+  struct Piece {
+    int update;
+    int first;
+  };
+
+  void clear();
+  void add_updates(const AdapterRows& adapter, int site, int outputs, Rows in, Rows out);
+  Rows shrunk(const Update& update);
+
+  void multiply_and_shrink(const Step& step, const Linear& linear, Rows in, Rows out);
+  void replace_rows(const Step& step, const Linear& head);
+  void expand(const Step& step);
+
+  // Kept between calls to save allocating them.
+  std::vector<Update> updates_;
+  std::vector<Piece> shrinks_;
+  std::vector<Piece> replacements_;
+  std::vector<Piece> expansions_;
+  std::vector<float> shrunk_;
+  size_t shrunk_size_ = 0;
+  size_t expansion_work_ = 0;
+};
+
+}  // namespace troupe::kernels::cpu

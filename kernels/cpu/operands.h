@@ -1,0 +1,92 @@
+#pragma once
+
+// The CPU back end's resources, and a step as its operations see it.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/mapping.h"
+#include "kernels/cpu/page_pool.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace troupe::kernels::cpu {
+
+// Laid out in the order in which Simd::multiply_strip reads it.
+class PackedMatrix final : public Matrix {
+ public:
+  PackedMatrix(int outputs, int inputs, const RowReader& read, int lanes, Arena& arena);
+
+  int outputs() const { return outputs_; }
+  int inputs() const { return inputs_; }
+  const Bf16* strip(size_t index) const { return values() + index * kStrip * inputs_; }
+  void read_row(int row, float* out) const;
+
+ private:
+  Bf16* values() const { return reinterpret_cast<Bf16*>(memory_.get()); }
+  // A row's elements lie 2 * lanes_ apart.
+  Bf16* row_start(size_t row) const;
+
+  int outputs_;
+  int inputs_;
+  size_t lanes_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+struct FloatVector final : Vector {
+  explicit FloatVector(std::span<const float> source);
+
+  std::vector<float> values;  // padded with zeros to whole strips
+};
+
+class RowBuffer final : public Activations {
+ public:
+  RowBuffer(int capacity, int width);
+
+  // The odd cache line keeps the rows of a block from competing for one set of the cache.
+  static size_t stride_for(int width) { return round_up(width, kStrip) + 16; }
+
+  int width() const { return width_; }
+  Rows rows(int count) const { return {reinterpret_cast<float*>(memory_.get()), stride_, count}; }
+
+ private:
+  int width_;
+  size_t stride_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+inline const PackedMatrix& packed(const std::shared_ptr<const Matrix>& matrix) {
+  return static_cast<const PackedMatrix&>(*matrix);
+}
+
+inline const float* floats(const std::shared_ptr<const Vector>& vector) {
+  return vector ? static_cast<const FloatVector&>(*vector).values.data() : nullptr;
+}
+
+// Consecutive rows that use one adapter.
+struct AdapterRows {
+  int first = 0;
+  int count = 0;
+  const PackView* pack = nullptr;
+};
+
+struct StepToken {
+  TokenId id = 0;  // never pending
+  int position = 0;
+  const SequenceSlice* slice = nullptr;
+  const PackView* pack = nullptr;  // null for the base
+};
+
+struct Step {
+  const Simd& simd;
+  ThreadPool& threads;
+  const PagePool& pool;
+  const StepPlan& plan;
+  std::vector<StepToken> tokens;
+  std::vector<PackView> packs;  // one for each of the plan's segments
+  std::vector<AdapterRows> segments;
+};
+
+}  // namespace troupe::kernels::cpu

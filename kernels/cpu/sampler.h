@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/cpu/simd.h"
+
+namespace troupe::kernels::cpu {
+
+// Chooses or scores one row's token. `logits` has room for whole strips, and is overwritten.
+// `input` is the token that the row follows.
+SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const TokenAdjustment> adjustments,
+                        TokenId input, float soft_cap, float* logits);
+
+}  // namespace troupe::kernels::cpu

@@ -1,0 +1,203 @@
+// Part of simd.cpp, once for each instruction set: products of fp32 rows and bf16 weights.
+//
+// Loops over a block of sums are unrolled, so that the block lives in registers. A function that takes the
+// number of rows as a template argument hands fewer rows down to its next smaller self.
+
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
+constexpr int kCacheLine = 64;
+
+// Floats from the low and the high halves of a vector of 32-bit words.
+template <class D>
+HWY_INLINE hn::Vec<D> low_halves(D d, const Bf16* pairs) {
+  const hn::RebindToUnsigned<D> words;
+  return hn::BitCast(d, hn::ShiftLeft<16>(hn::LoadU(words, reinterpret_cast<const uint32_t*>(pairs))));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> high_halves(D d, const Bf16* pairs) {
+  const hn::RebindToUnsigned<D> words;
+  const auto both = hn::LoadU(words, reinterpret_cast<const uint32_t*>(pairs));
+  return hn::BitCast(d, hn::And(both, hn::Set(words, 0xFFFF0000)));
+}
+
+HWY_INLINE Vec widen(const Bf16* values) {
+  const hn::Rebind<uint16_t, Floats> halves;
+  const hn::RebindToUnsigned<Floats> words;
+  const auto bits = hn::LoadU(halves, reinterpret_cast<const uint16_t*>(values));
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
+}
+
+// Sums of kRows rows times two vectors of columns.
+template <class D, int kRows>
+struct PairSums {
+  hn::Vec<D> low[kRows];
+  hn::Vec<D> high[kRows];
+
+  HWY_INLINE void start(hn::Vec<D> first_low, hn::Vec<D> first_high) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      low[row] = first_low;
+      high[row] = first_high;
+    }
+  }
+
+  // Adds column[row * stride] * pairs to each row.
+  HWY_INLINE void add(const float* column, size_t stride, const Bf16* pairs) {
+    const auto low_weights = low_halves(D(), pairs);
+    const auto high_weights = high_halves(D(), pairs);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const auto x = hn::Set(D(), column[row * stride]);
+      low[row] = hn::MulAdd(x, low_weights, low[row]);
+      high[row] = hn::MulAdd(x, high_weights, high[row]);
+    }
+  }
+
+  HWY_INLINE void store(float* low_out, float* high_out, size_t stride) const {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      hn::StoreU(low[row], D(), low_out + row * stride);
+      hn::StoreU(high[row], D(), high_out + row * stride);
+    }
+  }
+};
+
+constexpr int kPanel = 2 * kLanes;
+constexpr int kPanelRows = kHas32Registers ? 8 : 6;
+constexpr int kInputsPerTurn = 4;
+
+// Memory to bring into the cache, two lines for each turn of a product's loop.
+struct Lookahead {
+  const char* next;
+  size_t step;
+};
+
+template <int kRows>
+HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Bf16* panel, const float* bias,
+                                 const Rows& out, Lookahead ahead) {
+  if constexpr (kRows > 1) {
+    if (in.count < kRows) return multiply_panel<kRows - 1>(in, inputs, panel, bias, out, ahead);
+  }
+  PairSums<Floats, kRows> sums;
+  sums.start(bias ? load(bias) : all(0), bias ? load(bias + kLanes) : all(0));
+  const size_t stride = in.stride;
+  for (const float *column = in.data, *end = column + inputs; column < end; column += kInputsPerTurn) {
+#pragma GCC unroll 4
+    for (int line = 0; line < kInputsPerTurn * kPanel * 2; line += kCacheLine) {
+      __builtin_prefetch(ahead.next + line, 0, 2);
+    }
+    ahead.next += ahead.step;
+#pragma GCC unroll 4
+    for (int k = 0; k < kInputsPerTurn; ++k) sums.add(column + k, stride, panel + k * kPanel);
+    panel += kInputsPerTurn * kPanel;
+  }
+  sums.store(out.data, out.data + kLanes, out.stride);
+}
+
+inline void multiply_strip(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out) {
+  // A single pass is bound by memory and looks a little ahead. Several share the fetching of the next panel.
+  constexpr size_t kStreamingDistance = 2048;
+  const int passes = (in.count + kPanelRows - 1) / kPanelRows;
+  const size_t panel_bytes = sizeof(Bf16) * kPanel * inputs;
+  const size_t step = (sizeof(Bf16) * kPanel * kInputsPerTurn + passes - 1) / passes;
+  for (int column = 0; column < kStrip; column += kPanel) {
+    const Bf16* panel = strip + column * inputs;
+    const char* next =
+        reinterpret_cast<const char*>(panel) + (passes == 1 ? kStreamingDistance : panel_bytes);
+    for (int pass = 0, row = 0; pass < passes; ++pass) {
+      const int rows = (in.count - row) / (passes - pass);
+      multiply_panel<kPanelRows>(in.slice(row, rows), inputs, panel, bias ? bias + column : nullptr,
+                                 out.slice(row, rows).from_column(column),
+                                 {next + panel_bytes * pass / passes, step});
+      row += rows;
+    }
+  }
+}
+
+constexpr int kTileElements = kTileRanks * kTileWidth;
+constexpr int kLowRankRows = 3;
+
+// A lone token uses each weight once, so its speed is that of memory.
+HWY_INLINE void prefetch_tile_after(const Bf16* tile) {
+  constexpr int kTilesAhead = 4;
+#pragma GCC unroll 8
+  for (int line = 0; line < kTileBytes; line += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(tile + kTilesAhead * kTileElements) + line);
+  }
+}
+
+template <int kRows>
+HWY_NOINLINE void shrink_rows(const Rows& in, int inputs, const Bf16* tiles, float scale, const Rows& out) {
+  if constexpr (kRows > 1) {
+    if (in.count < kRows) return shrink_rows<kRows - 1>(in, inputs, tiles, scale, out);
+  }
+  constexpr int kRanks = kRows == 1 || kHas32Registers ? kTileRanks : kTileRanks / 2;
+  for (int first = 0; first < kTileRanks; first += kRanks) {
+    Vec sums[kRows * kRanks];
+#pragma GCC unroll 24
+    for (Vec& sum : sums) sum = all(0);
+    const Bf16* tile = tiles + first * kTileWidth;
+    for (int input = 0; input < inputs; input += kTileWidth, tile += kTileElements) {
+      if constexpr (kRows == 1) prefetch_tile_after(tile);
+      for (int i = 0; i < kTileWidth; i += kLanes) {
+#pragma GCC unroll 8
+        for (int r = 0; r < kRanks; ++r) {
+          const Vec weights = widen(tile + r * kTileWidth + i);
+#pragma GCC unroll 3
+          for (int row = 0; row < kRows; ++row) {
+            sums[row * kRanks + r] = hn::MulAdd(load(in[row] + input + i), weights, sums[row * kRanks + r]);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kRanks; ++i) out[i / kRanks][first + i % kRanks] = scale * sum_of(sums[i]);
+  }
+}
+
+inline void shrink(Rows in, int inputs, const Bf16* tiles, float scale, Rows out) {
+  for (int row = 0; row < in.count; row += kLowRankRows) {
+    const int rows = in.count - row;
+    shrink_rows<kLowRankRows>(in.slice(row, rows), inputs, tiles, scale, out.slice(row, rows));
+  }
+}
+
+template <int kRows>
+HWY_NOINLINE void expand_rows(Rows in, int rank, const Bf16* tiles, int outputs, Rows out) {
+  if constexpr (kRows > 1) {
+    if (in.count < kRows) return expand_rows<kRows - 1>(in, rank, tiles, outputs, out);
+  }
+  constexpr int kVectors = std::min(4, kTileWidth / kLanes);
+  for (int output = 0; output < outputs; output += kVectors * kLanes) {
+    const Bf16* pairs = tiles + output / kTileWidth * kTileWidth * rank + output % kTileWidth * 2;
+    Vec sums[kRows * kVectors];
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = load(out[i / kVectors] + output + i % kVectors * kLanes);
+    for (int r = 0; r < rank; r += 2, pairs += 2 * kTileWidth) {
+      if (kRows == 1 && r % kTileRanks == 0) prefetch_tile_after(pairs);
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          const Bf16* words = pairs + v * 2 * kLanes;
+          const Vec weights = half == 0 ? low_halves(kFloats, words) : high_halves(kFloats, words);
+#pragma GCC unroll 3
+          for (int row = 0; row < kRows; ++row) {
+            sums[row * kVectors + v] = hn::MulAdd(all(in[row][r + half]), weights, sums[row * kVectors + v]);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i)
+      store(sums[i], out[i / kVectors] + output + i % kVectors * kLanes);
+  }
+}
+
+inline void expand(Rows in, int rank, const Bf16* tiles, int outputs, Rows out) {
+  for (int row = 0; row < in.count; row += kLowRankRows) {
+    const int rows = in.count - row;
+    expand_rows<kLowRankRows>(in.slice(row, rows), rank, tiles, outputs, out.slice(row, rows));
+  }
+}
