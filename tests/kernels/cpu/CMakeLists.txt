@@ -1,0 +1,1 @@
+troupe_test(cpu troupe_conformance troupe_cpu)
