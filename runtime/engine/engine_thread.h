@@ -18,7 +18,7 @@ class EngineThread {
 
   // Called on the engine's thread; they must not block.
   struct Listener {
-    // After each step that had news, with the figures as they then stand.
+    // After each step that had news or left the engine idle, with the figures as they then stand.
     std::function<void(EngineEvents, const EngineStats&)> on_events;
     // The device failed. Nothing follows.
     std::function<void(const std::string& cause)> on_failure;

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "runtime/adapter/pack.h"
+#include "runtime/engine/request.h"
+#include "runtime/memory/pool.h"
+
+namespace troupe {
+
+// An adapter that is in the pool, or that a request names.
+struct AdapterEntry {
+  enum class Place { absent, asked_for, in_hand, copying, resident };
+
+  std::string content;
+  uint64_t serial = 0;  // orders a step's segments; above 0
+  Place place = Place::absent;
+  int requests = 0;
+  bool forgotten = false;
+  std::shared_ptr<const Pack> pack;  // while in hand or copying
+  // From in_hand on:
+  int pages = 0;
+  kernels::PackDirectory directory;
+  std::vector<TokenId> invocation;
+
+  bool at_hand() const { return place >= Place::in_hand; }
+  bool in_pool() const { return place >= Place::copying; }
+};
+
+struct PackCopy {
+  std::span<const std::byte> source;
+  std::vector<PageId> pages;
+};
+
+// Follows each adapter on its way into the pool and out again.
+class AdapterTable {
+ public:
+  AdapterTable(Pool& pool, size_t page_bytes, EngineEvents& events)
+      : pool_(pool), page_bytes_(page_bytes), events_(events) {}
+
+  // The entry lives at least until remove_request.
+  AdapterEntry& add_request(const std::string& content);
+  void remove_request(AdapterEntry& entry);
+
+  void ask_for(AdapterEntry& entry);
+  void provide(const std::string& content, std::shared_ptr<const Pack> pack);
+  // Takes pages, which must be available, for an adapter in hand. They stay pinned until the copy is done.
+  void start_copy(AdapterEntry& entry);
+  std::vector<PackCopy> take_copies() { return std::exchange(new_copies_, {}); }
+  // `total` counts all copies so far. Returns whether any was news.
+  bool finish_copies(uint64_t total);
+  bool copying() const { return !copying_.empty(); }
+
+  void forget(const std::string& content);
+  void on_eviction(const std::string& content);
+
+ private:
+  void tidy(AdapterEntry& entry);
+
+  Pool& pool_;
+  size_t page_bytes_;
+  EngineEvents& events_;
+  std::unordered_map<std::string, AdapterEntry> entries_;
+  std::vector<PackCopy> new_copies_;
+  std::deque<AdapterEntry*> copying_;
+  uint64_t finished_copies_ = 0;
+  uint64_t serials_ = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/engine/wait_queue.h"
+
+namespace troupe {
+
+// Which requests hold pages. Every move between the queue and the batch, and so every page that a request
+// takes or gives back, goes through here.
+class Batch {
+ public:
+  Batch(Pool& pool, AdapterTable& adapters, WaitQueue& queue, bool prefix_cache)
+      : pool_(pool), adapters_(adapters), queue_(queue), prefix_cache_(prefix_cache) {}
+
+  // Oldest first.
+  const std::vector<Sequence*>& running() const { return running_; }
+
+  // Reserves the adapter's pages and the KV of all known tokens together, or else nothing.
+  bool try_admit(Sequence& sequence);
+  // Gives a running request a page for its next token, if it needs one and one is available.
+  bool try_grow(Sequence& sequence);
+  // Offers the pages that the first `computed` tokens fill to the prefix cache.
+  void publish(Sequence& sequence, int computed);
+  // Back to the queue; its KV will be found in the prefix cache or computed again. No step may refer to it.
+  void preempt(Sequence& sequence);
+  // Out of the batch, with its pages still held.
+  void remove(Sequence& sequence);
+  void release(Sequence& sequence);
+
+ private:
+  void hold_cached_prefix(Sequence& sequence);
+
+  Pool& pool_;
+  AdapterTable& adapters_;
+  WaitQueue& queue_;
+  bool prefix_cache_;
+  std::vector<Sequence*> running_;
+};
+
+}  // namespace troupe

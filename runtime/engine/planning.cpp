@@ -1,0 +1,108 @@
+#include "runtime/engine/planning.h"
+
+namespace troupe {
+namespace {
+
+const AdapterEntry* adapter_of(const Work& work) { return work.sequence->adapter_at(work.first_position); }
+
+void add_segment(kernels::StepPlan& plan, const AdapterEntry& adapter, const Pool& pool) {
+  const std::vector<PageId>& pages = pool.pages_of(adapter.content);
+  plan.segments.push_back({.first_token = static_cast<int>(plan.tokens.size()),
+                           .first_page = static_cast<int>(plan.pages.size()),
+                           .page_count = static_cast<int>(pages.size()),
+                           .directory = &adapter.directory});
+  plan.pages.insert(plan.pages.end(), pages.begin(), pages.end());
+}
+
+void add_slice(kernels::StepPlan& plan, const Work& work) {
+  const Sequence& sequence = *work.sequence;
+  const int end = work.first_position + work.tokens;
+  plan.slices.push_back({.first_token = static_cast<int>(plan.tokens.size()),
+                         .token_count = work.tokens,
+                         .first_position = work.first_position,
+                         .first_page = static_cast<int>(plan.pages.size()),
+                         .page_count = pages_for(end),
+                         .long_rope = sequence.long_rope});
+  plan.pages.insert(plan.pages.end(), sequence.pages.begin(), sequence.pages.begin() + pages_for(end));
+  for (int position = work.first_position; position < end; ++position) {
+    plan.tokens.push_back(position < sequence.known() ? sequence.request.tokens[position]
+                                                      : kernels::pending_token(*sequence.pending_row));
+  }
+}
+
+void set_choice(kernels::StepPlan& plan, const Sequence& sequence, kernels::SampleRow& row) {
+  // Dividing by less would overflow, and would choose the same token.
+  constexpr float kGreedyBelow = 1e-5F;
+  const std::vector<kernels::TokenAdjustment>& adjustments = sequence.history.adjustments();
+  row.sampling = sequence.request.sampling;
+  if (row.sampling.temperature < kGreedyBelow) row.sampling.temperature = 0;
+  row.first_adjustment = static_cast<int>(plan.adjustments.size());
+  row.adjustment_count = static_cast<int>(adjustments.size());
+  row.count_input = sequence.pending_row && sequence.history.penalised();
+  plan.adjustments.insert(plan.adjustments.end(), adjustments.begin(), adjustments.end());
+}
+
+// For the slice last added.
+void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab) {
+  Sequence& sequence = *work.sequence;
+  const AdapterEntry* adapter = adapter_of(work);
+  const int next_new = sequence.length();
+  work.first_sample = static_cast<int>(plan.samples.size());
+  for (int i = 0; i < work.tokens; ++i) {
+    const int position = work.first_position + i + 1;
+    if (position != next_new && !sequence.scores(position)) continue;
+    kernels::SampleRow row{
+        .token = plan.slices.back().first_token + i,
+        .segment = adapter != nullptr ? static_cast<int>(plan.segments.size()) - 1 : kernels::kNoSegment,
+        .vocab = adapter != nullptr ? adapter->directory.vocab : base_vocab,
+        .position = position,
+        .top_logprobs = sequence.request.top_logprobs};
+    if (position == next_new) {
+      set_choice(plan, sequence, row);
+      sequence.pending_row = static_cast<int>(plan.samples.size());
+    } else {
+      row.forced = sequence.request.tokens[position];
+    }
+    plan.samples.push_back(row);
+  }
+  work.samples = static_cast<int>(plan.samples.size()) - work.first_sample;
+}
+
+}  // namespace
+
+Work take_work(Sequence& sequence, kernels::StepLimits& budget) {
+  Work work{.sequence = &sequence, .first_position = sequence.launched};
+  int most = std::min(sequence.uncomputed(), budget.tokens);
+  // A slice has one adapter, so it ends where aLoRA begins.
+  if (sequence.launched < sequence.adapter_start)
+    most = std::min(most, sequence.adapter_start - sequence.launched);
+  for (; work.tokens < most; ++work.tokens) {
+    const int next = sequence.launched + work.tokens + 1;
+    if (next != sequence.length() && !sequence.scores(next)) continue;
+    if (budget.samples == 0) break;
+    --budget.samples;
+  }
+  budget.tokens -= work.tokens;
+  return work;
+}
+
+kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_vocab) {
+  std::ranges::stable_sort(
+      work, {}, [](const Work& part) { return adapter_of(part) != nullptr ? adapter_of(part)->serial : 0; });
+  kernels::StepPlan plan;
+  const AdapterEntry* current = nullptr;
+  for (Work& part : work) {
+    if (adapter_of(part) != current) {
+      current = adapter_of(part);
+      add_segment(plan, *current, pool);
+    }
+    if (current != nullptr) plan.segments.back().token_count += part.tokens;
+    add_slice(plan, part);
+    add_samples(plan, part, base_vocab);
+    part.sequence->launched += part.tokens;
+    ++part.sequence->steps_in_flight;
+  }
+  return plan;
+}
+
+}  // namespace troupe

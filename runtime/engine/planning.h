@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/engine/sequence.h"
+
+namespace troupe {
+
+// A request's part in one step.
+struct Work {
+  Sequence* sequence = nullptr;
+  int first_position = 0;
+  int tokens = 0;
+
+  int first_sample = 0;  // in the plan
+  int samples = 0;
+};
+
+// The most that the sequence can do next within `budget`, which it then lessens. `tokens` may be 0.
+Work take_work(Sequence& sequence, kernels::StepLimits& budget);
+
+// Groups the work by adapter, notes each part's samples, and marks the sequences' tokens as launched.
+kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_vocab);
+
+}  // namespace troupe

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "runtime/engine/adapter_table.h"
+#include "runtime/engine/token_history.h"
+
+namespace troupe {
+
+constexpr int pages_for(int tokens) { return (tokens + kernels::kPageTokens - 1) / kernels::kPageTokens; }
+
+// A request inside the engine. The token at position p is computed to choose or score the one at p + 1.
+struct Sequence {
+  enum class State {
+    waiting,  // holds no page and no pin
+    running,
+    ended,  // holds its pages until no step in flight refers to them
+  };
+
+  Sequence(EngineRequest submitted, uint64_t arrival, int max_context);
+
+  int known() const { return static_cast<int>(request.tokens.size()); }
+  // Counting a token that is chosen but still on the device.
+  int length() const { return known() + (pending_row ? 1 : 0); }
+  // Tokens that could be launched now. The last of all is never computed.
+  int uncomputed() const { return std::min(length(), end - 1) - launched; }
+  bool scores(int position) const { return position >= next_to_deliver && position < request.prompt_length; }
+  // The adapter that applies to the token at `position`, or null.
+  const AdapterEntry* adapter_at(int position) const { return position >= adapter_start ? adapter : nullptr; }
+
+  // Call once the adapter is at hand.
+  void find_adapter_start();
+  void use_long_rope(bool wanted);
+  // Of a page whose tokens are all known.
+  const PrefixKey& prefix_key(int page);
+
+  EngineRequest request;  // `tokens` grows
+  uint64_t arrival;
+  int end;              // the length at which it is complete
+  int next_to_deliver;  // a position
+  TokenHistory history;
+  State state = State::waiting;
+
+  AdapterEntry* adapter = nullptr;
+  int adapter_start = 0;
+  bool long_rope = false;
+  bool checked = false;              // against its adapter's vocabulary and size
+  std::optional<int> cached_tokens;  // at its first admission
+
+  std::vector<PageId> pages;
+  int launched = 0;  // tokens whose KV is there, or will be before the next step runs
+  int published_pages = 0;
+  int steps_in_flight = 0;
+  std::optional<int> pending_row;  // among the last step's samples
+
+ private:
+  std::vector<PrefixKey> prefix_keys_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,340 @@
+#include "runtime/engine/step_scheduler.h"
+
+#include <cmath>
+#include <unordered_set>
+
+namespace troupe {
+namespace {
+
+// How far down the queue adapters are fetched ahead. Each holds a pack in the node's RAM meanwhile.
+constexpr size_t kPrefetchAdapters = 32;
+constexpr int kPrefetchRequests = 256;
+
+bool adapter_ready(const Sequence& sequence) {
+  return sequence.adapter == nullptr || sequence.adapter->place == AdapterEntry::Place::resident;
+}
+
+bool adapter_at_hand(const Sequence& sequence) {
+  return sequence.adapter == nullptr || sequence.adapter->at_hand();
+}
+
+}  // namespace
+
+StepScheduler::StepScheduler(const SchedulerOptions& options)
+    : options_(options),
+      pool_(options.pages, [this](const std::string& content) { adapters_.on_eviction(content); }),
+      adapters_(pool_, options.page_bytes, events_),
+      batch_(pool_, adapters_, queue_, options.prefix_cache) {}
+
+void StepScheduler::submit(EngineRequest request) {
+  may_schedule_ = true;
+  cancel(request.id);
+  try {
+    // An adapter's vocabulary is known only once it is at hand.
+    check_request(request, options_.vocab + (request.adapter.empty() ? 0 : kernels::kMaxAddedTokens),
+                  options_.max_context);
+  } catch (const Error& error) {
+    events_.updates.push_back({.id = request.id, .finish = FinishReason::failed, .error = error});
+    return;
+  }
+  ++arrivals_;
+  Sequence& sequence =
+      sequences_.try_emplace(arrivals_, std::move(request), arrivals_, options_.max_context).first->second;
+  live_[sequence.request.id] = &sequence;
+  queue_.add(sequence);
+  if (sequence.next_to_deliver == sequence.end) {
+    events_.updates.push_back({.id = sequence.request.id, .finish = FinishReason::length});
+    ++counts_.completed;
+    return end(sequence);
+  }
+  if (sequence.request.adapter.empty()) return;
+  sequence.adapter = &adapters_.add_request(sequence.request.adapter);
+  ++(sequence.adapter->in_pool() ? counts_.adapter_hits : counts_.adapter_misses);
+}
+
+void StepScheduler::cancel(RequestId id) {
+  const auto found = live_.find(id);
+  if (found == live_.end()) return;
+  end(*found->second);
+  std::erase_if(events_.updates, [&](const RequestUpdate& update) { return update.id == id; });
+}
+
+void StepScheduler::provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack) {
+  adapters_.provide(content, std::move(pack));
+  may_schedule_ = true;
+}
+
+void StepScheduler::fail_adapter(const std::string& content, const Error& error) {
+  for (WaitQueue::Walk walk = queue_.walk(); Sequence* sequence = walk.next();) {
+    if (sequence->request.adapter == content && !adapter_at_hand(*sequence)) fail(*sequence, error);
+  }
+}
+
+void StepScheduler::forget_adapter(const std::string& content) {
+  adapters_.forget(content);
+  may_schedule_ = true;
+}
+
+std::optional<kernels::StepPlan> StepScheduler::schedule() {
+  may_schedule_ = false;
+  // Only a request that no step refers to can be preempted, so these two may wait for the pipeline to drain.
+  if (!make_room_to_grow() || !yield_to_fairer_request()) return std::nullopt;
+
+  kernels::StepLimits budget = options_.limits;
+  std::vector<Work> work = choose_running_work(budget);
+  const bool pool_has_room = admit_waiting(budget, work);
+  prefetch(pool_has_room);
+  if (work.empty()) return std::nullopt;
+
+  kernels::StepPlan plan = make_plan(work, pool_, options_.vocab);
+  const bool has_base = plan.segments.empty() || plan.segments.front().first_token > 0;
+  counts_.most_adapters_in_step =
+      std::max(counts_.most_adapters_in_step, static_cast<int>(plan.segments.size()) + (has_base ? 1 : 0));
+  ++counts_.steps;
+  in_flight_.push_back(std::move(work));
+  return plan;
+}
+
+// The youngest give way, so the oldest always finishes.
+bool StepScheduler::make_room_to_grow() {
+  for (size_t i = 0; i < batch_.running().size();) {
+    Sequence& sequence = *batch_.running()[i];
+    // Past LongRoPE's threshold every position turns differently, so all KV is computed again.
+    const bool stale = sequence.uncomputed() > 0 && needs_long_rope(sequence) != sequence.long_rope;
+    if (!stale && batch_.try_grow(sequence)) {
+      ++i;
+    } else if (in_flight_.empty()) {
+      preempt(stale ? sequence : *batch_.running().back());
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+// When the request whose turn it is finds the batch or the pool full, a tenant with more than its share gives
+// way.
+bool StepScheduler::yield_to_fairer_request() {
+  while (blocked_ != nullptr) {
+    const auto victim =
+        std::find_if(batch_.running().rbegin(), batch_.running().rend(),
+                     [&](const Sequence* running) { return queue_.should_yield(*running, *blocked_); });
+    if (victim == batch_.running().rend() || !adapter_at_hand(*blocked_)) break;
+    if (!in_flight_.empty()) return false;
+    if (admit(*blocked_) != Admission::no_room) break;
+    preempt(**victim);
+    if (admit(*blocked_) != Admission::no_room) break;
+  }
+  blocked_ = nullptr;
+  return true;
+}
+
+// Decodes come first, so that a long prompt doesn't stall the streams.
+std::vector<Work> StepScheduler::choose_running_work(kernels::StepLimits& budget) {
+  std::vector<Work> work;
+  for (const bool decodes : {true, false}) {
+    for (Sequence* sequence : batch_.running()) {
+      if (!adapter_ready(*sequence) || (sequence->uncomputed() == 1) != decodes) continue;
+      if (const Work part = take_work(*sequence, budget); part.tokens > 0) work.push_back(part);
+    }
+  }
+  return work;
+}
+
+// Returns false if a request waits for pages. Nobody overtakes it then, so a large or cold one can't starve.
+bool StepScheduler::admit_waiting(kernels::StepLimits& budget, std::vector<Work>& work) {
+  for (WaitQueue::Walk walk = queue_.walk(); Sequence* sequence = walk.next();) {
+    if (budget.tokens == 0 || budget.samples == 0) break;
+    const Admission admission = admit(*sequence);
+    if (admission == Admission::no_room) {
+      blocked_ = sequence;
+      return std::ssize(batch_.running()) == options_.limits.slices;
+    }
+    if (admission == Admission::passed_over) {
+      walk.pass_over();
+    } else if (adapter_ready(*sequence)) {
+      work.push_back(take_work(*sequence, budget));
+    }
+  }
+  return true;
+}
+
+StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
+  if (!adapter_at_hand(sequence)) return Admission::passed_over;
+  try {
+    check_against_adapter(sequence);
+  } catch (const Error& error) {
+    fail(sequence, error);
+    return Admission::passed_over;
+  }
+  sequence.use_long_rope(needs_long_rope(sequence));
+  if (std::ssize(batch_.running()) == options_.limits.slices || !batch_.try_admit(sequence))
+    return Admission::no_room;
+  if (!sequence.cached_tokens) {
+    sequence.cached_tokens = std::min(sequence.launched, sequence.request.prompt_length);
+    counts_.prompt_tokens += sequence.request.prompt_length;
+    counts_.cached_prompt_tokens += *sequence.cached_tokens;
+  }
+  return Admission::done;
+}
+
+void StepScheduler::check_against_adapter(Sequence& sequence) const {
+  if (sequence.adapter == nullptr || std::exchange(sequence.checked, true)) return;
+  const AdapterEntry& adapter = *sequence.adapter;
+  sequence.find_adapter_start();
+  // Tokens before an aLoRA adapter's start meet the base's tables.
+  const int vocab = sequence.adapter_start > 0 ? std::min(adapter.directory.vocab, options_.vocab)
+                                               : adapter.directory.vocab;
+  check_request(sequence.request, vocab, options_.max_context);
+
+  const int longest = std::max(pool_.size() - adapter.pages, 0) * kernels::kPageTokens + 1;
+  // A request that runs to the end of the context ends with the pool instead.
+  if (sequence.end == options_.max_context && sequence.known() < longest)
+    sequence.end = std::min(sequence.end, longest);
+  if (sequence.end > longest) {
+    refuse(
+        "the request can't fit: its adapter takes {} pages and its {} tokens {}, but the pool has {}, of {} "
+        "bytes each; raise `pool`",
+        adapter.pages, sequence.end, pages_for(sequence.end - 1), pool_.size(), options_.page_bytes);
+  }
+}
+
+// Asks for the adapters of the next requests in turn, and copies them while the pool has plenty of room.
+void StepScheduler::prefetch(bool into_pool) {
+  std::unordered_set<const AdapterEntry*> seen;
+  size_t outside_pool = 0;
+  int spare_pages = into_pool ? pool_.available() / 2 : 0;
+  WaitQueue::Walk walk = queue_.walk();
+  for (int visited = 0; visited < kPrefetchRequests && outside_pool < kPrefetchAdapters;) {
+    Sequence* sequence = walk.next();
+    if (sequence == nullptr) break;
+    AdapterEntry* adapter = sequence->adapter;
+    if (adapter_at_hand(*sequence)) ++visited;
+    if (adapter == nullptr || !seen.insert(adapter).second) continue;
+    if (!adapter->in_pool()) ++outside_pool;
+    adapters_.ask_for(*adapter);
+    if (!adapter->at_hand() || (spare_pages -= adapter->pages) < 0) continue;
+    if (adapter->in_pool()) {
+      pool_.pin(adapter->content);  // makes it the last to be evicted
+      pool_.unpin(adapter->content);
+    } else {
+      adapters_.start_copy(*adapter);
+    }
+  }
+}
+
+void StepScheduler::preempt(Sequence& sequence) {
+  batch_.preempt(sequence);
+  ++counts_.preemptions;
+}
+
+bool StepScheduler::needs_long_rope(const Sequence& sequence) const {
+  return options_.long_rope_after > 0 && sequence.length() > options_.long_rope_after;
+}
+
+void StepScheduler::commit(std::span<const kernels::SampleResult> results) {
+  const std::vector<Work> work = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  may_schedule_ = true;
+  for (const Work& part : work) {
+    Sequence& sequence = *part.sequence;
+    if (sequence.state == Sequence::State::running)
+      deliver(part, results.subspan(part.first_sample, part.samples));
+    if (--sequence.steps_in_flight > 0 || sequence.state != Sequence::State::ended) continue;
+    batch_.release(sequence);
+    destroy(sequence);
+  }
+}
+
+void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleResult> results) {
+  Sequence& sequence = *work.sequence;
+  EngineRequest& request = sequence.request;
+  if (!std::ranges::all_of(results,
+                           [](const auto& result) { return std::isfinite(result.chosen.logprob); })) {
+    return fail(
+        sequence,
+        Error(ErrorKind::invalid,
+              "the model's output is not finite: the adapter's or the base's weights overflow", "model"));
+  }
+  batch_.publish(sequence, work.first_position + work.tokens);
+  if (results.empty()) return;
+
+  RequestUpdate update{.id = request.id, .cached_tokens = *sequence.cached_tokens};
+  for (const kernels::SampleResult& result : results) {
+    const int position = sequence.next_to_deliver++;
+    const TokenId token = result.chosen.token;
+    update.tokens.push_back({position,
+                             token,
+                             result.chosen.logprob,
+                             {result.top.begin(), result.top.begin() + request.top_logprobs}});
+    // A resumed request's earlier output was delivered by an earlier attempt.
+    if (sequence.next_to_deliver == request.prompt_length) sequence.next_to_deliver = sequence.known();
+    if (position < request.prompt_length) continue;
+
+    request.tokens.push_back(token);
+    sequence.history.add_generated(token);
+    ++counts_.generated_tokens;
+    // A later step that consumed this token has a pending one of its own.
+    if (sequence.launched < sequence.known()) sequence.pending_row.reset();
+    if (std::ranges::count(request.stop_tokens, token) > 0) update.finish = FinishReason::stop_token;
+  }
+  if (update.finish == FinishReason::none && sequence.next_to_deliver == sequence.end)
+    update.finish = FinishReason::length;
+  if (update.finish != FinishReason::none) {
+    ++counts_.completed;
+    end(sequence);
+  }
+  events_.updates.push_back(std::move(update));
+}
+
+void StepScheduler::fail(Sequence& sequence, const Error& error) {
+  events_.updates.push_back({.id = sequence.request.id, .finish = FinishReason::failed, .error = error});
+  end(sequence);
+}
+
+void StepScheduler::end(Sequence& sequence) {
+  may_schedule_ = true;
+  live_.erase(sequence.request.id);
+  if (blocked_ == &sequence) blocked_ = nullptr;
+  if (std::exchange(sequence.state, Sequence::State::ended) == Sequence::State::waiting) {
+    queue_.remove(sequence);
+  } else {
+    batch_.remove(sequence);
+    if (sequence.steps_in_flight > 0) return;  // commit does the rest
+    batch_.release(sequence);
+  }
+  destroy(sequence);
+}
+
+void StepScheduler::destroy(Sequence& sequence) {
+  if (sequence.adapter != nullptr) adapters_.remove_request(*sequence.adapter);
+  sequences_.erase(uint64_t{sequence.arrival});
+}
+
+EngineStats StepScheduler::stats() const {
+  EngineStats stats = counts_;
+  stats.running = static_cast<int>(batch_.running().size());
+  stats.waiting = queue_.size();
+  stats.queued_tokens = queue_.tokens();
+  for (const Sequence* sequence : batch_.running())
+    stats.queued_tokens += std::max(sequence->request.prompt_length - sequence->launched, 0);
+  const PoolUse use = pool_.use();
+  stats.total_pages = pool_.size();
+  stats.free_pages = use.free;
+  stats.kv_pages = use.kv;
+  stats.cached_pages = use.cached;
+  stats.adapter_pages = use.adapter;
+  stats.adapters_resident = pool_.adapters();
+  return stats;
+}
+
+void StepScheduler::audit_if_idle() const {
+  if (!sequences_.empty() || copying()) return;
+  pool_.audit();
+  if (pool_.available() != pool_.size()) {
+    troupe::fail(ErrorKind::internal, "{} pages are held with no request left",
+                 pool_.size() - pool_.available());
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "runtime/engine/batch.h"
+#include "runtime/engine/planning.h"
+
+namespace troupe {
+
+struct SchedulerOptions {
+  kernels::StepLimits limits;  // `slices` is also the most requests in the batch
+  int pages = 0;
+  size_t page_bytes = 0;
+  int max_context = 0;  // at most the pool's tokens
+  int vocab = 0;
+  int long_rope_after = 0;
+  bool prefix_cache = true;
+};
+
+// Decides what each step does. It touches no device: its owner runs the plans and the copies, and reports
+// back. The methods that Engine also has mean the same here.
+class StepScheduler {
+ public:
+  explicit StepScheduler(const SchedulerOptions& options);
+
+  void submit(EngineRequest request);
+  void cancel(RequestId id);
+  void provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack);
+  void fail_adapter(const std::string& content, const Error& error);
+  void forget_adapter(const std::string& content);
+
+  // The next step, if anything can run. At most one earlier step may be uncommitted.
+  std::optional<kernels::StepPlan> schedule();
+  // Takes in the results of the oldest step in flight.
+  void commit(std::span<const kernels::SampleResult> results);
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+
+  // To be started in this order.
+  std::vector<PackCopy> take_copies() { return adapters_.take_copies(); }
+  // `total` counts all finished copies so far.
+  void finish_copies(uint64_t total) { may_schedule_ |= adapters_.finish_copies(total); }
+  bool copying() const { return adapters_.copying(); }
+
+  bool busy() const { return may_schedule_ || !in_flight_.empty() || copying(); }
+  EngineEvents take_events() { return std::exchange(events_, {}); }
+  EngineStats stats() const;
+  // With no request left, throws unless every page is accounted for and none is held.
+  void audit_if_idle() const;
+
+ private:
+  enum class Admission { done, passed_over, no_room };
+
+  bool make_room_to_grow();
+  std::vector<Work> choose_running_work(kernels::StepLimits& budget);
+  bool admit_waiting(kernels::StepLimits& budget, std::vector<Work>& work);
+  Admission admit(Sequence& sequence);
+  void check_against_adapter(Sequence& sequence) const;
+  bool yield_to_fairer_request();
+  void prefetch(bool into_pool);
+  void preempt(Sequence& sequence);
+  bool needs_long_rope(const Sequence& sequence) const;
+
+  void deliver(const Work& work, std::span<const kernels::SampleResult> results);
+  void fail(Sequence& sequence, const Error& error);
+  void end(Sequence& sequence);
+  void destroy(Sequence& sequence);
+
+  SchedulerOptions options_;
+  EngineEvents events_;
+  EngineStats counts_;
+  Pool pool_;
+  AdapterTable adapters_;
+  WaitQueue queue_;
+  Batch batch_;
+  std::unordered_map<uint64_t, Sequence>
+      sequences_;  // by arrival; ended ones stay while a step refers to them
+  std::unordered_map<RequestId, Sequence*> live_;
+  std::deque<std::vector<Work>> in_flight_;
+  Sequence* blocked_ = nullptr;  // the waiting request that last found no room
+  uint64_t arrivals_ = 0;
+  bool may_schedule_ = false;
+};
+
+}  // namespace troupe

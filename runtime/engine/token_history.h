@@ -1,0 +1,27 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/engine/request.h"
+
+namespace troupe {
+
+// What a request's logit_bias and penalties do to each token, kept up as it generates.
+class TokenHistory {
+ public:
+  explicit TokenHistory(const EngineRequest& request);
+
+  bool penalised() const { return penalised_; }
+  void add_generated(TokenId token);
+  const std::vector<kernels::TokenAdjustment>& adjustments() const { return adjustments_; }
+
+ private:
+  kernels::TokenAdjustment& entry(TokenId token);
+
+  bool penalised_;
+  std::vector<kernels::TokenAdjustment> adjustments_;
+  std::unordered_map<TokenId, size_t> places_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_library(memory PUBLIC troupe_kernels troupe_common)
