@@ -8,6 +8,15 @@ include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
 
 troupe_add_folders(kernels runtime schema actors cluster examples bench)
+
+# What users run, without the tests and the benchmarks.
+add_custom_target(product)
+foreach(target cluster troupe_cuda)
+  if(TARGET ${target})
+    add_dependencies(product ${target})
+  endif()
+endforeach()
+
 if(TROUPE_TESTS)
   enable_testing()
   add_subdirectory(tests)

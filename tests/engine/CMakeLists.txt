@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+troupe_test(engine troupe_engine rapidcheck)

@@ -1,0 +1,126 @@
+#include <rapidcheck.h>
+
+#include <catch2/catch.hpp>
+
+#include "toy_device.h"
+
+namespace troupe::test {
+namespace {
+
+// From `lowest` to `highest`, evenly, whatever size RapidCheck has reached.
+int pick(int lowest, int highest) { return *rc::gen::resize(100, rc::gen::inRange(lowest, highest + 1)); }
+bool one_in(int count) { return pick(1, count) == count; }
+
+ToyDevice random_device(int pages) {
+  const int slices = pick(1, 6);
+  return {pages,
+          {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 5)},
+          pick(1, 2),
+          one_in(4) ? pick(8, 50) : 0};
+}
+
+std::string random_adapter() { return std::string(1, static_cast<char>('a' + pick(0, 4))); }
+
+void add_adapters(ToyDevice& device, int largest) {
+  for (const char* name : {"a", "b", "c", "d", "e"}) device.adapters[name] = {pick(1, largest), one_in(3)};
+}
+
+// Prompts are nearly alike, so that prefixes are shared wherever they may be.
+EngineRequest random_request(RequestId id) {
+  EngineRequest request = toy_request(id, pick(1, 60), pick(0, 40), one_in(4) ? "" : random_adapter());
+  if (one_in(2)) request.tokens[pick(0, request.prompt_length - 1)] = kInvocation;
+  if (one_in(5)) request.tokens.insert(request.tokens.end(), pick(1, 8), 3);  // resumed
+  if (one_in(3)) request.stop_tokens = {pick(0, kToyVocab - 1)};
+  if (one_in(3)) request.sampling.frequency_penalty = 1;
+  request.score_prompt = one_in(4);
+  request.tenant = std::to_string(pick(1, 3));
+  request.tenant_weight = request.tenant == "3" ? 2 : 1;
+  return request;
+}
+
+void require_right(const ToyDevice& device, const EngineRequest& request) {
+  const ToyAnswer& answer = device.answers.at(request.id);
+  const ToyAnswer expected = device.expected(request);
+  RC_ASSERT(answer.tokens == expected.tokens);
+  RC_ASSERT(answer.logprobs == expected.logprobs);
+  RC_ASSERT(answer.finish == expected.finish);
+}
+
+TEST_CASE("in any order of events every request ends with its own answer, and no page leaks") {
+  CHECK(rc::check([] {
+    const int pages = pick(8, 24);
+    ToyDevice device = random_device(pages);
+    StepScheduler& scheduler = device.scheduler();
+    add_adapters(device, 5);
+    std::map<RequestId, EngineRequest> requests;
+
+    for (int event = pick(1, 400); event > 0; --event) {
+      const int kind = pick(0, 39);
+      if (kind < 5) {
+        scheduler.submit(requests[event] = random_request(event));
+      } else if (kind < 6 && !requests.empty()) {
+        scheduler.cancel(
+            requests.extract(std::next(requests.begin(), pick(0, std::ssize(requests) - 1))).key());
+      } else if (kind < 7) {
+        scheduler.forget_adapter(random_adapter());
+      } else if (kind < 8 && !device.wanted.empty()) {
+        scheduler.fail_adapter(device.wanted.extract(device.wanted.begin()).value(),
+                               Error(ErrorKind::unavailable, "lost"));
+      } else if (kind < 14 && !device.wanted.empty()) {
+        device.provide(*device.wanted.rbegin());
+      } else if (kind < 19) {
+        device.finish_copies();
+      } else if (scheduler.busy()) {
+        device.step();
+      }
+      const EngineStats stats = scheduler.stats();
+      RC_ASSERT(stats.free_pages + stats.kv_pages + stats.cached_pages + stats.adapter_pages == pages);
+    }
+    RC_ASSERT(device.run_until_idle());
+
+    for (const auto& [id, request] : requests) {
+      const std::string& error = device.answers.at(id).error;
+      if (error.empty()) {
+        require_right(device, request);
+      } else if (error != "lost") {
+        RC_ASSERT(pages_for(std::ssize(request.tokens) + request.max_new_tokens - 1) +
+                      device.adapters.at(request.adapter).pages >
+                  pages);
+      }
+    }
+    scheduler.audit_if_idle();
+    for (const auto& [name, adapter] : device.adapters) scheduler.forget_adapter(name);
+    const EngineStats stats = scheduler.stats();
+    RC_ASSERT(stats.running + stats.waiting + stats.queued_tokens + stats.kv_pages + stats.adapter_pages ==
+              0);
+  }));
+}
+
+TEST_CASE("a request that needs the whole pool finishes under an endless flood of small, warm ones") {
+  CHECK(rc::check([] {
+    const int pages = pick(6, 16);
+    ToyDevice device = random_device(pages);
+    add_adapters(device, 2);
+    device.adapters["cold"] = {pick(1, pages - 3)};
+    const int tokens = (pages - device.adapters["cold"].pages) * kernels::kPageTokens;
+    const int prompt = pick(1, tokens - 1);
+    EngineRequest large = toy_request(0, prompt, tokens - prompt, "cold");
+    large.tenant = one_in(2) ? "another" : "";
+
+    RequestId next = 1;
+    for (int step = 0; device.answers[0].finish == FinishReason::none; ++step) {
+      RC_ASSERT(step < 3000);
+      while (device.scheduler().stats().waiting < 8) {
+        device.scheduler().submit(toy_request(next, 1 + static_cast<int>(next % 20),
+                                              1 + static_cast<int>(next % 7), next % 2 == 0 ? "a" : ""));
+        ++next;
+      }
+      if (step == 10) device.scheduler().submit(large);
+      device.step_eagerly();
+    }
+    require_right(device, large);
+  }));
+}
+
+}  // namespace
+}  // namespace troupe::test

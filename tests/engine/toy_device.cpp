@@ -1,0 +1,209 @@
+#include "toy_device.h"
+
+#include "kernels/random.h"
+
+namespace troupe::test {
+namespace {
+
+using kernels::kPageTokens;
+using kernels::mix_bits;
+
+constexpr size_t kToyPageBytes = 512;
+constexpr uint64_t kHalfCopied = 1;
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+uint64_t toy_weights(const std::string& content) {
+  return content.empty() ? 0 : std::hash<std::string>()(content);
+}
+
+uint64_t toy_kv(uint64_t earlier, TokenId token, uint64_t weights, bool long_rope) {
+  return mix_bits(mix_bits(earlier + token) + weights + (long_rope ? 1 : 0));
+}
+
+// `history` stands for the penalties: the sum of the generated tokens.
+TokenLogprob toy_choice(uint64_t kv, uint64_t history, TokenId forced) {
+  return {forced >= 0 ? forced : static_cast<TokenId>(mix_bits(kv + history) % kToyVocab),
+          -static_cast<float>(kv % 100000)};
+}
+
+}  // namespace
+
+ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after)
+    : options_{.limits = limits,
+               .pages = pages,
+               .page_bytes = kToyPageBytes,
+               .max_context = pages * kPageTokens,
+               .vocab = kToyVocab,
+               .long_rope_after = long_rope_after},
+      scheduler_(options_),
+      depth_(depth),
+      pages_(pages) {}
+
+void ToyDevice::step() {
+  std::optional<kernels::StepPlan> plan = scheduler_.schedule();
+  for (PackCopy& copy : scheduler_.take_copies()) {
+    for (const PageId page : copy.pages) pages_.at(page).fill(kHalfCopied);
+    copies_.push_back(std::move(copy));
+  }
+  const size_t keep = plan ? depth_ - 1 : 0;
+  if (plan) {
+    const kernels::StepLimits& limits = options_.limits;
+    require(std::ssize(plan->tokens) <= limits.tokens && std::ssize(plan->slices) <= limits.slices &&
+                std::ssize(plan->samples) <= limits.samples,
+            "a plan is within the limits");
+    std::set<const kernels::PackDirectory*> distinct;
+    for (const auto& segment : plan->segments)
+      require(distinct.insert(segment.directory).second, "an adapter has one segment");
+    for (const auto& segment : plan->segments)
+      require(adapter_in(*plan, segment.first_token) != kHalfCopied, "its copy is done");
+    plans_.push_back(std::move(*plan));
+  }
+  if (plans_.size() > keep) {
+    last_results_ = run(plans_.front());
+    plans_.pop_front();
+    scheduler_.commit(last_results_);
+  }
+  take_events();
+}
+
+void ToyDevice::provide(std::string content) {
+  wanted.erase(content);
+  const ToyAdapter& adapter = adapters.at(content);
+  const size_t bytes = adapter.pages * kToyPageBytes;
+  auto pack = std::make_shared<Pack>();
+  pack->storage = kernels::HostBytes(new std::byte[bytes]);
+  const uint64_t weights = toy_weights(content);
+  std::memcpy(pack->storage.get(), &weights, sizeof(weights));
+  pack->tiles = {pack->storage.get(), bytes};
+  pack->directory.vocab = kToyVocab;
+  if (adapter.activated) pack->invocation = {kInvocation};
+  scheduler_.provide_adapter(content, std::move(pack));
+}
+
+void ToyDevice::finish_copies() {
+  for (const PackCopy& copy : std::exchange(copies_, {})) {
+    uint64_t weights = 0;
+    std::memcpy(&weights, copy.source.data(), sizeof(weights));
+    for (const PageId page : copy.pages) pages_[page].fill(weights);
+    ++finished_copies_;
+  }
+  scheduler_.finish_copies(finished_copies_);
+}
+
+void ToyDevice::step_eagerly() {
+  step();
+  while (!wanted.empty()) provide(*wanted.begin());
+  finish_copies();
+}
+
+bool ToyDevice::run_until_idle() {
+  for (int steps = 0; steps < 100000; ++steps) {
+    if (!scheduler_.busy() && wanted.empty()) return true;
+    step_eagerly();
+  }
+  return false;
+}
+
+ToyAnswer ToyDevice::expected(const EngineRequest& request) const {
+  std::vector<TokenId> tokens = request.tokens;
+  int start = 0;
+  if (!request.adapter.empty() && adapters.at(request.adapter).activated) {
+    start = options_.max_context;
+    for (int i = 0; i < request.prompt_length; ++i) start = tokens[i] == kInvocation ? i : start;
+  }
+  const int end = std::min(static_cast<int>(tokens.size()) + request.max_new_tokens, options_.max_context);
+  ToyAnswer answer{.finish = FinishReason::length};
+  for (int position = 1; position < end; ++position) {
+    const bool known = position < std::ssize(tokens);
+    if (known && !(request.score_prompt && position < request.prompt_length)) continue;
+    const bool long_rope = options_.long_rope_after > 0 && std::ssize(tokens) > options_.long_rope_after;
+    uint64_t earlier = 0;
+    uint64_t kv = 0;
+    uint64_t history = 0;
+    for (int i = 0; i < position; ++i, earlier += kv) {
+      kv = toy_kv(earlier, tokens[i], i >= start ? toy_weights(request.adapter) : 0, long_rope);
+      if (i >= request.prompt_length && request.sampling.frequency_penalty != 0) history += tokens[i];
+    }
+    const TokenLogprob choice = toy_choice(kv, history, known ? tokens[position] : -1);
+    answer.tokens.emplace_back(position, choice.token);
+    answer.logprobs.push_back(choice.logprob);
+    if (known) continue;
+    tokens.push_back(choice.token);
+    if (std::ranges::count(request.stop_tokens, choice.token) == 0) continue;
+    answer.finish = FinishReason::stop_token;
+    break;
+  }
+  return answer;
+}
+
+std::vector<kernels::SampleResult> ToyDevice::run(const kernels::StepPlan& plan) {
+  std::vector<TokenId> tokens = plan.tokens;
+  for (TokenId& token : tokens)
+    token = token >= 0 ? token : last_results_.at(kernels::pending_row(token)).chosen.token;
+
+  std::vector<uint64_t> outputs(tokens.size());
+  for (const kernels::SequenceSlice& slice : plan.slices) {
+    require(slice.page_count == pages_for(slice.first_position + slice.token_count), "a slice has its pages");
+    uint64_t earlier = 0;
+    for (int position = 0; position < slice.first_position + slice.token_count; ++position) {
+      uint64_t& kv =
+          pages_.at(plan.pages.at(slice.first_page + position / kPageTokens))[position % kPageTokens];
+      if (const int token = slice.first_token + position - slice.first_position; token >= slice.first_token) {
+        outputs[token] = kv = toy_kv(earlier, tokens[token], adapter_in(plan, token), slice.long_rope);
+      }
+      earlier += kv;
+    }
+  }
+
+  std::vector<kernels::SampleResult> results;
+  for (const kernels::SampleRow& row : plan.samples) {
+    uint64_t history = row.count_input ? tokens[row.token] : 0;
+    for (const auto& adjustment :
+         std::span(plan.adjustments).subspan(row.first_adjustment, row.adjustment_count)) {
+      history += adjustment.token * adjustment.generated;
+    }
+    results.push_back({toy_choice(outputs[row.token], history, row.forced)});
+  }
+  return results;
+}
+
+uint64_t ToyDevice::adapter_in(const kernels::StepPlan& plan, int token) const {
+  for (const kernels::AdapterSegment& segment : plan.segments) {
+    if (token < segment.first_token || token >= segment.first_token + segment.token_count) continue;
+    const uint64_t weights = pages_[plan.pages[segment.first_page]][0];
+    for (const PageId page : std::span(plan.pages).subspan(segment.first_page, segment.page_count)) {
+      require(std::ranges::count(pages_[page], weights) == kPageTokens, "an adapter's pages are whole");
+    }
+    return weights;
+  }
+  return 0;
+}
+
+void ToyDevice::take_events() {
+  const EngineEvents events = scheduler_.take_events();
+  wanted.insert(events.wanted_adapters.begin(), events.wanted_adapters.end());
+  for (const RequestUpdate& update : events.updates) {
+    ToyAnswer& answer = answers[update.id];
+    require(answer.finish == FinishReason::none, "nothing follows a request's end");
+    if (answer.tokens.empty()) answer.first_step = scheduler_.stats().steps;
+    for (const ScoredToken& token : update.tokens) {
+      answer.tokens.emplace_back(token.position, token.token);
+      answer.logprobs.push_back(token.logprob);
+    }
+    answer.finish = update.finish;
+    answer.cached_tokens = update.cached_tokens;
+    if (update.error) answer.error = update.error->what();
+  }
+}
+
+EngineRequest toy_request(RequestId id, int prompt_length, int new_tokens, std::string adapter) {
+  EngineRequest request{
+      .id = id, .prompt_length = prompt_length, .max_new_tokens = new_tokens, .adapter = std::move(adapter)};
+  for (int i = 0; i < prompt_length; ++i) request.tokens.push_back(i % 5);
+  return request;
+}
+
+}  // namespace troupe::test

@@ -1,0 +1,1 @@
+troupe_test(model troupe_model)

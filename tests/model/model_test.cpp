@@ -1,0 +1,164 @@
+// How model folders are read and refused. tests/peft holds the arithmetic to transformers.
+
+#include <catch2/catch.hpp>
+#include <cmath>
+
+#include "runtime/common/files.h"
+#include "runtime/common/json.h"
+#include "runtime/model/safetensors.h"
+#include "runtime/model/weights.h"
+#include "tests/support/files.h"
+
+namespace troupe::test {
+namespace {
+
+using Catch::Contains;
+
+Json small_llama() {
+  return {{"model_type", "llama"},  {"hidden_size", 64},        {"intermediate_size", 96},
+          {"num_hidden_layers", 2}, {"num_attention_heads", 1}, {"vocab_size", 10}};
+}
+
+Architecture described(const Json& changes) {
+  Json config = small_llama();
+  config.update(changes);
+  const TempFolder folder;
+  folder.write("config.json", config.dump());
+  return read_architecture(folder.path());
+}
+
+// Zeros, for each module of a Llama.
+Safetensors zero_tensors(const Architecture& model) {
+  static const std::string kZeros(1 << 16, '\0');
+  Safetensors file;
+  for (const Module& module : model.modules) {
+    std::vector<int64_t> shape = {module.rows};
+    if (module.kind != ModuleKind::norm) shape.push_back(module.columns);
+    file.tensors[module.path + ".weight"] = {
+        DType::bf16, shape, std::string_view(kZeros).substr(0, 2 * module.rows * module.columns)};
+  }
+  return file;
+}
+
+TEST_CASE("transformers 4 and 5 spell the same RoPE") {
+  Json scaling = {{"rope_type", "llama3"},
+                  {"factor", 8},
+                  {"low_freq_factor", 1},
+                  {"high_freq_factor", 4},
+                  {"original_max_position_embeddings", 64}};
+  const RopeTable four = *described({{"rope_theta", 5e5}, {"rope_scaling", scaling}}).layers[0].rope;
+  scaling["rope_theta"] = 5e5;
+  const RopeTable five = *described({{"rope_parameters", scaling}}).layers[0].rope;
+  CHECK(four.frequencies == five.frequencies);
+  CHECK(four.frequencies.front() == 1);
+  CHECK(four.frequencies.back() == Approx(std::pow(5e5, -62.0 / 64) / 8));
+}
+
+TEST_CASE("a config that can't be honoured is refused by its field") {
+  const auto [changes, cause] = GENERATE(table<const char*, const char*>({
+      {R"({"model_type": "mixtral"})", "model_type is \"mixtral\""},
+      {R"({"hidden_size": null})", "hidden_size is missing"},
+      {R"({"hidden_size": "64"})", "hidden_size is \"64\""},
+      {R"({"intermediate_size": 100})", "intermediate_size comes to 100"},
+      {R"({"num_hidden_layers": 1000000})", "num_hidden_layers"},
+      {R"({"num_attention_heads": 2, "num_key_value_heads": 3})", "num_key_value_heads"},
+      {R"({"hidden_act": "relu2"})", "hidden_act is \"relu2\""},
+      {R"({"rope_scaling": {"type": "proportional"}})", "rope_type is \"proportional\""},
+      {R"({"rope_scaling": {"type": "linear", "factor": 0}})", "factor is 0"},
+      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"({"quantization_config": {"quant_method": "gptq"}})", "quantization_config"},
+      {R"({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true})",
+       "scale_attn_by_inverse_layer_idx"},
+  }));
+  CHECK_THROWS_WITH(described(Json::parse(changes)), Contains(cause) && Contains("config.json"));
+}
+
+TEST_CASE("a config saved on Windows reads the same") {
+  std::string text = "\xEF\xBB\xBF";
+  for (const char letter : small_llama().dump(2)) text += letter == '\n' ? "\r\n" : std::string(1, letter);
+  const TempFolder folder;
+  folder.write("config.json", text);
+  CHECK(read_architecture(folder.path()).shape.intermediate == 96);
+}
+
+TEST_CASE("Gemma 3 with an image half is read through its text model") {
+  Json text = small_llama();
+  text.update({{"num_key_value_heads", 1}, {"num_hidden_layers", 6}, {"sliding_window", 32}});
+  const Architecture model = described({{"model_type", "gemma3"}, {"text_config", text}});
+  CHECK(model.layers[4].window == 32);
+  CHECK(model.layers[5].window == 0);
+
+  Safetensors file;
+  for (const auto& [key, tensor] : zero_tensors(model).tensors)
+    file.tensors["language_model." + key] = tensor;
+  file.tensors["vision_tower.patches.weight"] = file.tensors.begin()->second;
+  const TempFolder folder;
+  folder.write("model.safetensors", write_safetensors(file));
+  CHECK(open_checkpoint(folder.path(), model)->read_norm(model.modules[model.final_norm]).size() == 64);
+}
+
+TEST_CASE("a checkpoint that differs from its config is refused by tensor") {
+  Architecture model = described(Json::object());
+  Safetensors file = zero_tensors(model);
+  const std::string ones(2 * 10 * 64, '\1');
+  const TempFolder folder;
+  const auto open = [&] {
+    folder.write("model.safetensors", write_safetensors(file));
+    return open_checkpoint(folder.path(), model);
+  };
+  REQUIRE_NOTHROW(open());
+
+  SECTION("missing") {
+    file.tensors.erase("model.layers.1.mlp.up_proj.weight");
+    CHECK_THROWS_WITH(open(), Contains("lacks tensor model.layers.1.mlp.up_proj.weight"));
+  }
+  SECTION("misshapen") {
+    file.tensors["lm_head.weight"].shape = {64, 10};
+    CHECK_THROWS_WITH(open(), Contains("lm_head.weight has shape [64, 10]") && Contains("[10, 64]"));
+  }
+  SECTION("unused") {
+    file.tensors["model.layers.0.self_attn.q_proj.bias"] = file.tensors["model.norm.weight"];
+    CHECK_THROWS_WITH(open(), Contains("layers.0.self_attn.q_proj.bias"));
+  }
+  SECTION("tied, with a head of its own") {
+    model.tied_head = true;
+    file.tensors["lm_head.weight"].bytes = ones;
+    CHECK_THROWS_WITH(open(), Contains("tie_word_embeddings"));
+  }
+}
+
+TEST_CASE("a missing or damaged weights file is named") {
+  const Architecture model = described(Json::object());
+  const std::string whole = write_safetensors(zero_tensors(model));
+  const TempFolder folder;
+  CHECK_THROWS_WITH(open_checkpoint(folder.path(), model), Contains("neither model.safetensors"));
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"lm_head.weight": "part-2.safetensors"}})");
+  CHECK_THROWS_WITH(open_checkpoint(folder.path(), model), Contains("part-2.safetensors: No such file"));
+
+  const auto [content, cause] = GENERATE_COPY(table<std::string, const char*>({
+      {"", "truncated"},
+      {whole.substr(0, 50), "truncated"},
+      {whole.substr(0, whole.size() - 1), "truncated"},
+      {"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS"},
+      {"<!DOCTYPE html><html>", "not a safetensors file"},
+  }));
+  folder.write("part-2.safetensors", content);
+  CHECK_THROWS_WITH(open_checkpoint(folder.path(), model), Contains("part-2.safetensors") && Contains(cause));
+}
+
+TEST_CASE("fp16 widens exactly") {
+  const std::array<uint16_t, 5> halves = {0x3C00, 0xC100, 0x0001, 0x7BFF, 0xFC00};
+  const TensorView tensor{DType::f16, {5}, {reinterpret_cast<const char*>(halves.data()), sizeof(halves)}};
+  CHECK(tensor.floats() == std::vector<float>{1, -2.5, 0x1p-24, 65504, -INFINITY});
+}
+
+TEST_CASE("JSON past a limit is refused") {
+  CHECK_THROWS_WITH(parse_json(std::string(100000, '['), "body"), Contains("body nests deeper than 64"));
+  std::string wide = "{";
+  for (size_t key = 0; key <= kMaxJsonKeys; ++key) wide += "\"k\":1,";
+  CHECK_THROWS_WITH(parse_json(wide, "body"), Contains("more than 16384 keys"));
+  CHECK_THROWS_WITH(parse_json("{\n\"a\": 1,\n}", "body"), Contains("line 3"));
+}
+
+}  // namespace
+}  // namespace troupe::test
