@@ -4,9 +4,12 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "kernels/layers.h"
+#include "kernels/packing.h"
+#include "kernels/peers.h"
 #include "kernels/step.h"
 
 namespace troupe::kernels {
@@ -15,6 +18,7 @@ namespace troupe::kernels {
 inline constexpr int kMaxAddedTokens = 32768;
 
 // hidden, intermediate, head_size are multiples of 32; head_size is at most 256.
+// Of a shard, heads, kv_heads and intermediate count its own.
 struct ModelShape {
   int layers = 0;
   int hidden = 0;
@@ -38,6 +42,8 @@ struct BackendOptions {
   StepLimits limits;
   int device = 0;   // which GPU
   int threads = 0;  // of the CPU back end; 0: one for each core that the process may use
+  Shard shard;
+  Packing packing = Packing::none;  // of the matrices that load_packed will bring
 };
 
 struct MemoryInfo {
@@ -47,6 +53,9 @@ struct MemoryInfo {
 
 // Fills `rows`, row-major, with the matrix's rows from `first_row` on.
 using RowReader = std::function<void(int first_row, std::span<Bf16> rows)>;
+
+// The same for packed weights: the rows' codes, and the scale of each block.
+using PackedReader = std::function<void(int first_row, std::span<uint8_t> codes, std::span<float> scales)>;
 
 // Host memory, aligned to 64 bytes, that a device copies from at full speed. It may outlive its back end.
 using HostBytes = std::shared_ptr<std::byte[]>;
@@ -60,6 +69,10 @@ class Backend {
   // Setting up: weights and activations first, then the pool, once.
 
   virtual std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) = 0;
+  // In BackendOptions::packing, for linear() alone. `inputs` is a multiple of kPackedBlock.
+  virtual std::shared_ptr<const Matrix> load_packed(int /*outputs*/, int /*inputs*/, const PackedReader&) {
+    throw std::runtime_error("this back end has no packed weights");
+  }
   virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Activations> make_activations(int width) = 0;
   virtual MemoryInfo memory() const = 0;
@@ -67,6 +80,16 @@ class Backend {
   virtual size_t page_bytes() const = 0;
   // Pages are reused without clearing: past a slice's end they may hold anything, NaN included.
   virtual void create_pool(int pages) = 0;
+
+  // Tensor parallel. A shard joins before its first step, and again after its group broke, which drops the
+  // steps that were not collected. All shards then submit the same plans.
+
+  virtual void join_group(std::shared_ptr<Peers> /*peers*/) {
+    throw std::runtime_error("this back end has no groups");
+  }
+  // Any thread may call it. Ends the collectives that don't go through Peers, so that a call that waits for
+  // a dead shard throws.
+  virtual void abort_group() {}
 
   // Bringing packs into the pool, beside the running step.
 
@@ -96,11 +119,14 @@ class Backend {
   virtual void add_norm(const Norm& norm, Activations& branch, Activations& residual, Activations& out) = 0;
   // The next operation is the only one to read `out`, so it may be left to finish the sum.
   virtual void linear(const Linear& linear, Activations& in, Activations& out) = 0;
+  // Sums the rows over the group, the adapters' updates included. Only shards of several call it.
+  virtual void all_reduce(Activations& /*rows*/) { throw std::runtime_error("this back end has no groups"); }
   // A row of `qkv` is the query heads, the key heads, the value heads. It may be overwritten.
   virtual void attend(const Attention& attention, Activations& qkv, Activations& out) = 0;
   // If `in` is twice as wide as `out`, a row is [gate, up] and out = f(gate) * up. Otherwise out = f(in).
   virtual void activate(Activation function, Activations& in, Activations& out) = 0;
   // Computes the logits of the plan's samples from the normed `hidden`, and chooses or scores.
+  // A group sums its shards' logits before the soft cap.
   virtual void sample(const Head& head, Activations& hidden) = 0;
 };
 

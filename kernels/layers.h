@@ -25,6 +25,9 @@ struct Embedding {
   std::shared_ptr<const Matrix> table;  // shared with a tied head
   int site = 0;
   float scale = 1;  // applied last
+  // A shard's table, and its adapters' `up`, gain and rows, give only some of a row's columns, from this one
+  // on. The others become zero.
+  int first_column = 0;
 };
 
 enum class NormKind { rms, layer };
@@ -73,6 +76,7 @@ enum class Activation { silu, gelu, gelu_tanh };
 struct Head {
   Linear linear;  // of one part
   float soft_cap = 0;
+  int first_input = 0;  // a shard's matrix, and its adapters' `down` and rows, read the columns from here on
 };
 
 }  // namespace troupe::kernels
