@@ -1,0 +1,118 @@
+#include "runtime/adapter/check.h"
+
+#include <fmt/format.h>
+#include <strings.h>
+
+#include <algorithm>
+
+#include "kernels/pack_layout.h"
+#include "runtime/adapter/changes.h"
+
+namespace troupe {
+namespace {
+
+template <class Value>
+void add_once(std::vector<Value>& values, const std::type_identity_t<Value>& value) {
+  if (!std::ranges::count(values, value)) values.push_back(value);
+}
+
+std::string last_part(std::string_view path, char separator) {
+  while (path.ends_with(separator)) path.remove_suffix(1);
+  return std::string(path.substr(path.rfind(separator) + 1));
+}
+
+size_t tiles_holding(size_t bytes) { return (bytes + kernels::kTileBytes - 1) / kernels::kTileBytes; }
+
+// What build_pack writes if nothing equals the base's.
+size_t most_tiles(const ModuleChange& change, const Module& module, int vocab) {
+  const auto [inputs, outputs, rows] = module_size(module, vocab);
+  const size_t vector = tiles_holding(outputs * sizeof(float));
+  if (module.kind == ModuleKind::norm) return module.has_bias ? 2 * vector : vector;
+  const size_t replaced = change.weight ? rows : change.token_ids.size();
+  const bool shifts = change.bias || change.up_bias || (change.magnitude && module.has_bias);
+  return kernels::matrix_tiles(change.rank, inputs) + kernels::matrix_tiles(change.rank, outputs) +
+         (change.magnitude ? vector : 0) + (shifts ? vector : 0) + tiles_holding(replaced * sizeof(int32_t)) +
+         kernels::matrix_tiles(replaced, module.columns);
+}
+
+void add_kinds(const ModuleChange& change, const Module& module, std::vector<std::string>& kinds) {
+  if (change.down) add_once(kinds, change.magnitude ? "DoRA" : "LoRA");
+  if (change.up_bias) add_once(kinds, "LoRA bias");
+  if (change.bias) add_once(kinds, "own biases");
+  if (change.token_rows) add_once(kinds, "trained tokens");
+  if (!change.weight) return;
+  add_once(kinds, module.kind == ModuleKind::norm ? "own norms"
+                  : is_embedding(module)          ? "own embedding"
+                                                  : "own head");
+}
+
+std::string in_units(size_t bytes) {
+  return bytes < 1 << 20 ? fmt::format("{:.1f} KiB", bytes / 1024.0)
+                         : fmt::format("{:.1f} MiB", bytes / 1048576.0);
+}
+
+// An adapter's own words must not steer a terminal or forge a log line.
+std::string printable(std::string_view text) {
+  std::string shown = fmt::format("{:.300}", text);
+  std::ranges::replace_if(
+      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return shown;
+}
+
+}  // namespace
+
+AdapterSummary check_adapter(const AdapterContent& content, const Architecture& architecture,
+                             std::string_view model) {
+  const AdapterChanges changes = resolve_changes(content, architecture);
+  AdapterSummary summary{.changed_modules = static_cast<int>(changes.sites.size()),
+                         .vocab = changes.vocab,
+                         .base_model = printable(changes.config.base_model),
+                         .content_bytes = content.bytes().size(),
+                         .warnings = changes.warnings};
+  size_t tiles = tiles_holding(architecture.modules.size() * sizeof(kernels::SiteChange));
+  for (const auto& [site, change] : changes.sites) {
+    const Module& module = architecture.modules[site];
+    add_kinds(change, module, summary.kinds);
+    add_once(summary.modules, last_part(module.path, '.'));
+    if (change.down) add_once(summary.ranks, change.rank);
+    tiles += most_tiles(change, module, changes.vocab);
+    if (change.weight || change.bias || change.token_rows) summary.exact = false;
+  }
+  summary.pack_bytes = tiles * kernels::kTileBytes;
+  std::ranges::sort(summary.ranks);
+  if (changes.config.rslora) summary.kinds.emplace_back("rsLoRA");
+  if (!changes.config.invocation.empty()) summary.kinds.emplace_back("aLoRA");
+  if (changes.vocab != architecture.shape.vocab) summary.kinds.emplace_back("resized vocabulary");
+  for (const auto& [key, tensor] : content.tensors()) summary.parameters += tensor.elements();
+  for (const auto& [name, bytes] : content.text_files()) summary.text_files.push_back(name);
+
+  // Only the last parts are compared: one model goes by many folders and owners.
+  if (!model.empty() && !summary.base_model.empty() &&
+      strcasecmp(last_part(model, '/').c_str(), last_part(summary.base_model, '/').c_str()) != 0) {
+    summary.warnings.push_back(
+        fmt::format("it names {} as its base, not {}; it answers well only on the "
+                    "weights that it was trained on",
+                    summary.base_model, model));
+  }
+  return summary;
+}
+
+std::string describe(const AdapterSummary& summary) {
+  std::string text;
+  const auto line = [&](std::string_view label, const std::string& value) {
+    if (!value.empty()) text += fmt::format("{:<12}{}\n", label, value);
+  };
+  line("kind", fmt::to_string(fmt::join(summary.kinds, ", ")));
+  line("rank", fmt::to_string(fmt::join(summary.ranks, ", ")));
+  line("modules", fmt::format("{} ({} in all)", fmt::join(summary.modules, ", "), summary.changed_modules));
+  line("vocabulary", fmt::format("{} tokens", summary.vocab));
+  line("base", summary.base_model);
+  line("text files", fmt::to_string(fmt::join(summary.text_files, ", ")));
+  line("stored", fmt::format("{} ({} parameters)", in_units(summary.content_bytes), summary.parameters));
+  line("memory",
+       fmt::format("{}{} of a worker's pool", summary.exact ? "" : "at most ", in_units(summary.pack_bytes)));
+  for (const std::string& warning : summary.warnings) line("warning", warning);
+  return text;
+}
+
+}  // namespace troupe

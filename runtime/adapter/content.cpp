@@ -1,0 +1,116 @@
+#include "runtime/adapter/content.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+
+#include "runtime/common/error.h"
+#include "runtime/common/sha256.h"
+
+namespace troupe {
+namespace {
+
+// The keys of the file's metadata. They are part of the store's format.
+constexpr char kVersionKey[] = "troupe.format";
+constexpr char kConfigKey[] = "troupe.config";
+constexpr std::string_view kFilePrefix = "troupe.file.";
+
+constexpr std::string_view kKeptTextFiles[] = {
+    "added_tokens.json",      "chat_template.jinja",  "chat_template.json",      "config.json",
+    "generation_config.json", "qwen.tiktoken",        "special_tokens_map.json", "tokenizer.json",
+    "tokenizer.model",        "tokenizer_config.json"};
+
+const uint8_t* as_unsigned(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
+
+std::string to_base64(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()), as_unsigned(bytes), bytes.size()));
+  return text;
+}
+
+std::string from_base64(std::string_view text, std::string_view name) {
+  std::string bytes(text.size() / 4 * 3 + 3, '\0');
+  const int size = EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()), as_unsigned(text), text.size());
+  const int padding = int{text.ends_with("=")} + int{text.ends_with("==")};
+  if (size < padding) refuse("the adapter's content is damaged: its {} is not in base64", name);
+  bytes.resize(size - padding);
+  return bytes;
+}
+
+void check_text_files(const NamedFiles& files) {
+  size_t total = 0;
+  for (const auto& [name, bytes] : files) {
+    if (!std::ranges::count(kKeptTextFiles, name)) refuse("an adapter can't hold a file named {:.100}", name);
+    total += bytes.size();
+  }
+  if (total > kMaxAdapterTextBytes) {
+    refuse("the adapter's tokenizer files have {} bytes; the limit is {}", total, kMaxAdapterTextBytes);
+  }
+}
+
+std::string write_content(std::string_view config, const NamedTensors& tensors,
+                          const NamedFiles& text_files) {
+  check_text_files(text_files);
+  Safetensors file{.tensors = tensors};
+  file.metadata[kVersionKey] = std::to_string(kContentFormatVersion);
+  file.metadata[kConfigKey] = config;
+  for (const auto& [name, bytes] : text_files)
+    file.metadata[std::string(kFilePrefix) + name] = to_base64(bytes);
+  return write_safetensors(file);
+}
+
+}  // namespace
+
+struct AdapterContent::Parsed {
+  std::shared_ptr<const void> owner;
+  std::string_view bytes;
+  std::string hash;
+  std::string config;
+  NamedTensors tensors;
+  NamedFiles text_files;
+};
+
+AdapterContent::AdapterContent(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  *this = AdapterContent(*owner, owner);
+}
+
+AdapterContent::AdapterContent(std::string_view config, const NamedTensors& tensors,
+                               const NamedFiles& text_files)
+    : AdapterContent(write_content(config, tensors, text_files)) {}
+
+AdapterContent::AdapterContent(std::string_view bytes, std::shared_ptr<const void> owner) {
+  if (bytes.size() > kMaxContentBytes) {
+    refuse("the adapter has {} bytes; the limit is {}", bytes.size(), kMaxContentBytes);
+  }
+  Safetensors file = parse_safetensors(bytes, "the adapter's content");
+  const auto version = file.metadata.extract(kVersionKey);
+  const auto config = file.metadata.extract(kConfigKey);
+  if (!version || !config)
+    refuse("this safetensors file is not an imported adapter; add the adapter's folder");
+  if (version.mapped() != std::to_string(kContentFormatVersion)) {
+    refuse("the adapter's content has format {:.20}, and this release reads format {}; upgrade Troupe",
+           version.mapped(), kContentFormatVersion);
+  }
+  for (const auto& [key, type] : file.other_types) refuse("tensor {:.300} has type {:.20}", key, type);
+
+  NamedFiles text_files;
+  for (const auto& [key, text] : file.metadata) {
+    if (!key.starts_with(kFilePrefix)) refuse("the adapter's content has an unknown entry, {:.100}", key);
+    const std::string name = key.substr(kFilePrefix.size(), 100);
+    text_files[name] = from_base64(text, name);
+  }
+  check_text_files(text_files);
+  parsed_ = std::make_shared<const Parsed>(Parsed{std::move(owner), bytes, sha256_hex(bytes), config.mapped(),
+                                                  std::move(file.tensors), std::move(text_files)});
+}
+
+std::string_view AdapterContent::bytes() const { return parsed_->bytes; }
+const std::string& AdapterContent::hash() const { return parsed_->hash; }
+const std::string& AdapterContent::config() const { return parsed_->config; }
+const NamedTensors& AdapterContent::tensors() const { return parsed_->tensors; }
+const NamedFiles& AdapterContent::text_files() const { return parsed_->text_files; }
+
+std::span<const std::string_view> adapter_text_file_names() { return kKeptTextFiles; }
+
+}  // namespace troupe

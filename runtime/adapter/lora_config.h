@@ -1,0 +1,54 @@
+#pragma once
+
+// The fields of adapter_config.json that bear on inference.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "kernels/step.h"
+
+namespace troupe {
+
+// PEFT takes either a list of names or one regular expression.
+struct ModuleChoice {
+  std::vector<std::string> names;
+  std::optional<std::string> regex;
+
+  bool empty() const { return names.empty() && !regex; }
+};
+
+using NumberPatterns = std::vector<std::pair<std::string, double>>;  // in file order
+
+struct TrainableTokens {
+  std::string module;  // the end of its path; empty: the input embedding
+  std::vector<kernels::TokenId> ids;
+};
+
+struct LoraConfig {
+  int rank = 8;
+  double alpha = 8;
+  NumberPatterns rank_pattern;
+  NumberPatterns alpha_pattern;
+  bool rslora = false;
+  std::optional<bool> dora;  // torchtune leaves it out
+  bool lora_bias = false;
+  bool ensure_weight_tying = false;
+
+  ModuleChoice targets;
+  ModuleChoice excluded;
+  std::vector<int> layers;  // empty: all
+  std::vector<std::string> layers_pattern;
+  std::vector<std::string> modules_to_save;
+  std::vector<TrainableTokens> trainable_tokens;
+  std::vector<kernels::TokenId> invocation;
+
+  std::string base_model;
+};
+
+// Refuses another PEFT method, a value of the wrong type, and any active field that Troupe can't honour.
+LoraConfig parse_lora_config(std::string_view json);
+
+}  // namespace troupe
