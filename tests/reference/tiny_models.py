@@ -96,7 +96,7 @@ MODELS = [
     # The prompts lie above LongRoPE's switch at 48 tokens, cross it while generating, and stay below it.
     Model(
         "phi3", "phi3",
-        shape(2, 1, 96, original_max_position_embeddings=48, rope_parameters=LONG_ROPE),
+        shape(1, 1, 96, hidden_size=96, original_max_position_embeddings=48, rope_parameters=LONG_ROPE),
         contrasts=[{"rope_parameters": LONG_ROPE | {"long_factor": LONG_ROPE["short_factor"]}}],
         prompt_lengths=(53, 45, 7),
     ),
