@@ -1,1 +1,5 @@
-troupe_add_folders()
+troupe_add_folders(http)
+
+# No request passes through the rest, and unoptimised it builds in half the time.
+add_compile_options(-O0)
+troupe_add_folders(config keys host node launch command)

@@ -43,13 +43,7 @@ Setting::Reader duration_into(double& seconds, double least = 0) {
   };
 }
 
-std::string one_of(Value value, const std::vector<std::string>& choices) {
-  std::string choice = lower_case(value.text());
-  if (std::ranges::count(choices, choice)) return choice;
-  std::string all;
-  for (const std::string& known : choices) all += (all.empty() ? "" : ", ") + known;
-  value.reject(fmt::format("'{}' is not one of {}", value.text(), all));
-}
+bool is_json_format(const std::string& text) { return parse_choice(text, {"text", "json"}) == "json"; }
 
 std::string from_environment(Value value) {
   const char* found = std::getenv(value.text().c_str());
@@ -70,7 +64,8 @@ NodeConfig read_node(Value entry) {
       {"host", [&](Value v) { v.parsed(check_host), node.host = lower_case(v.text()); }},
       {"ssh", into(node.ssh)},
       {"state_dir", into(node.state_dir)},
-      {"devices", [&](Value v) { node.devices = v.located([given = v.texts()] { return parse_devices(given); }); }},
+      {"devices",
+       [&](Value v) { node.devices = v.located([given = v.texts()] { return parse_devices(given); }); }},
       {"pool", size_into(node.pool_bytes)},
       {"memory_fraction", [&](Value v) { node.memory_fraction = v.number(0.01, 1); }},
       {"host_cache", size_into(node.host_cache_bytes)},
@@ -88,7 +83,8 @@ NodeConfig read_node(Value entry) {
 
 std::vector<NodeConfig> read_nodes(Value list) {
   const std::vector<Setting> entries = list.items();
-  if (entries.empty() || entries.size() > kMaxNodes) list.reject(fmt::format("list 1 to {} nodes", kMaxNodes));
+  if (entries.empty() || entries.size() > kMaxNodes)
+    list.reject(fmt::format("list 1 to {} nodes", kMaxNodes));
   std::vector<NodeConfig> nodes;
   for (Value entry : entries) {
     const NodeConfig node = read_node(entry);
@@ -126,7 +122,8 @@ void read_limits(Value entry, http::Limits& limits) {
       {"connections", into(limits.connections)},
       {"client_timeout",
        [&](Value v) {
-         limits.client_timeout = std::chrono::ceil<std::chrono::seconds>(in_milliseconds(v.parsed(parse_duration)));
+         limits.client_timeout =
+             std::chrono::ceil<std::chrono::seconds>(in_milliseconds(v.parsed(parse_duration)));
        }},
   });
 }
@@ -161,8 +158,11 @@ void read_adapters(Value entries, ClusterConfig& config) {
   }
 }
 
-// What no single key can show.
-void check_whole(const ClusterConfig& config) {
+fs::path folder_of(const fs::path& file) { return fs::absolute(file).lexically_normal().parent_path(); }
+
+}  // namespace
+
+void check_config(const ClusterConfig& config) {
   if (config.shared.model.empty()) refuse("the key 'model' is required");
   if (config.adapters.contains(config.shared.name)) {
     refuse("'{}' names both the base model and an adapter", config.shared.name);
@@ -174,10 +174,6 @@ void check_whole(const ClusterConfig& config) {
   }
   http::check_options(config.front);
 }
-
-fs::path folder_of(const fs::path& file) { return fs::absolute(file).lexically_normal().parent_path(); }
-
-}  // namespace
 
 ClusterConfig read_config(const fs::path& file) {
   ClusterConfig config{.folder = folder_of(file), .nodes = {{.name = "head"}}};
@@ -196,7 +192,8 @@ ClusterConfig read_config(const fs::path& file) {
       {"name", [&](Value v) { v.parsed(check_adapter_name), shared.name = v.text(); }},
       {"http", [&](Value v) { http = read_http(v); }},
       {"state_dir", path_into(config.state_dir)},
-      {"tensor_parallel", [](Value v) { v.located([n = v.integer(1, kMaxCount)] { check_tensor_parallel(n); }); }},
+      {"tensor_parallel",
+       [](Value v) { v.located([n = v.integer(1, kMaxCount)] { check_tensor_parallel(n); }); }},
       {"quantization", [](Value v) { v.parsed(check_quantization); }},
       {"quantize", [](Value v) { v.parsed(check_quantization); }},
       {"max_context", into(shared.max_context)},
@@ -206,12 +203,13 @@ ClusterConfig read_config(const fs::path& file) {
       {"grace", duration_into(shared.grace_seconds)},
       {"peer_timeout", duration_into(shared.peer_timeout_seconds, 0.1)},
       {"step_timeout", duration_into(shared.step_timeout_seconds, 1)},
-      {"log_format", [&](Value v) { shared.json_logs = one_of(v, {"text", "json"}) == "json"; }},
-      {"log_level", [&](Value v) { shared.log_level = one_of(v, {"debug", "info", "warning", "error"}); }},
+      {"log_format", [&](Value v) { shared.json_logs = v.parsed(is_json_format); }},
+      {"log_level", [&](Value v) { shared.log_level = v.parsed(parse_log_level); }},
       {"adapters", [&](Value v) { read_adapters(v, config); }},
       {"adapter_dirs",
        [&](Value v) {
-         for (const std::string& dir : v.texts()) config.adapter_dirs.push_back(absolute_from(config.folder, dir));
+         for (const std::string& dir : v.texts())
+           config.adapter_dirs.push_back(absolute_from(config.folder, dir));
        }},
       {"api_key", [&](Value v) { add_admin(v.text()); }},
       {"api_key_env", [&](Value v) { add_admin(from_environment(v)); }},
@@ -221,7 +219,8 @@ ClusterConfig read_config(const fs::path& file) {
        }},
       {"https",
        [&](Value v) {
-         v.read({{"certificate", path_into(config.front.certificate)}, {"key", path_into(config.front.private_key)}});
+         v.read({{"certificate", path_into(config.front.certificate)},
+                 {"key", path_into(config.front.private_key)}});
        }},
       {"allowed_origins", into(config.front.allowed_origins)},
       {"limits", [&](Value v) { read_limits(v, config.front.limits); }},
@@ -234,7 +233,7 @@ ClusterConfig read_config(const fs::path& file) {
   if (shared.name.empty()) shared.name = shared.model;
   if (!config.nodes[0].http) config.nodes[0].http = http;
   try {
-    check_whole(config);
+    check_config(config);
   } catch (const Error& error) {
     refuse("{}: {}", file.string(), error.what());
   }

@@ -75,6 +75,9 @@ struct ClusterConfig {
 // Refuses a mistake with the file's name, the line and the cause.
 ClusterConfig read_config(const std::filesystem::path& file);
 
+// Refuses the mistakes that no single setting shows.
+void check_config(const ClusterConfig& config);
+
 // Reads this key alone, so that a mistake elsewhere in the file doesn't put a running cluster out of reach.
 // A folder stands for itself.
 std::filesystem::path read_state_dir(const std::filesystem::path& file);

@@ -3,7 +3,6 @@
 #include <yaml-cpp/depthguard.h>
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 #include <set>
 
@@ -26,17 +25,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-template <class Number>
-Number number_in_range(const Setting& setting, const char* kind, Number min, Number max) {
-  const std::string given = setting.text();
-  Number value{};
-  const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), value);
-  if (error != std::errc() || *end || !(value >= min && value <= max)) {
-    setting.reject(fmt::format("'{}' is not {} from {} to {}", given, kind, min, max));
-  }
-  return value;
 }
 
 }  // namespace
@@ -70,10 +58,12 @@ bool Setting::flag() const {
 }
 
 int64_t Setting::integer(int64_t min, int64_t max) const {
-  return number_in_range(*this, "a whole number", min, max);
+  return parsed([&](const std::string& given) { return parse_integer(given, min, max); });
 }
 
-double Setting::number(double min, double max) const { return number_in_range(*this, "a number", min, max); }
+double Setting::number(double min, double max) const {
+  return parsed([&](const std::string& given) { return parse_number(given, min, max); });
+}
 
 std::vector<std::string> Setting::texts() const {
   if (node_.IsScalar()) return {text()};
@@ -105,10 +95,11 @@ std::vector<Setting> Setting::entries() const {
 void Setting::read(const std::vector<std::pair<std::string, Reader>>& readers) const {
   for (const Setting& entry : entries()) {
     const std::string key = lower_case(entry.key_.substr(0, 64));
-    const auto& [nearest, reader] =
-        *std::ranges::min_element(readers, {}, [&](const auto& known) { return edit_distance(key, known.first); });
+    const auto& [nearest, reader] = *std::ranges::min_element(
+        readers, {}, [&](const auto& known) { return edit_distance(key, known.first); });
     if (nearest != entry.key_) {
-      refuse("{}:{}: unknown key '{}'; the nearest known key is '{}'", file_, entry.line_, entry.key_, nearest);
+      refuse("{}:{}: unknown key '{}'; the nearest known key is '{}'", file_, entry.line_, entry.key_,
+             nearest);
     }
     if (!entry.is_null()) reader(entry);
   }

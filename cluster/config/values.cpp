@@ -1,5 +1,7 @@
 #include "cluster/config/values.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -38,7 +40,35 @@ bool is_word(std::string_view text, std::string_view punctuation, size_t max_len
          std::ranges::all_of(text, allowed);
 }
 
+template <class Number>
+Number number_in_range(std::string_view text, const char* kind, Number min, Number max) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || !(value >= min && value <= max)) {
+    refuse("'{}' is not {} from {} to {}", text, kind, min, max);
+  }
+  return value;
+}
+
 }  // namespace
+
+int64_t parse_integer(std::string_view text, int64_t min, int64_t max) {
+  return number_in_range(text, "a whole number", min, max);
+}
+
+double parse_number(std::string_view text, double min, double max) {
+  return number_in_range(text, "a number", min, max);
+}
+
+std::string parse_choice(std::string_view text, const std::vector<std::string>& choices) {
+  std::string choice = lower_case(text);
+  if (!std::ranges::count(choices, choice)) refuse("'{}' is not one of {}", text, fmt::join(choices, ", "));
+  return choice;
+}
+
+std::string parse_log_level(std::string_view text) {
+  return parse_choice(text, {"debug", "info", "warning", "error"});
+}
 
 std::string Address::text() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
@@ -61,9 +91,9 @@ Address parse_address(std::string_view text) {
 
 uint64_t parse_size(std::string_view text) {
   static const std::map<std::string, double> units = {
-      {"", 1},        {"b", 1},       {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},     {"tb", 1e12},
-      {"ki", 0x1p10}, {"mi", 0x1p20}, {"gi", 0x1p30},  {"ti", 0x1p40},  {"kib", 0x1p10}, {"mib", 0x1p20},
-      {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20},   {"g", 0x1p30},   {"t", 0x1p40}};
+      {"", 1},         {"b", 1},        {"kb", 1e3},    {"mb", 1e6},    {"gb", 1e9},     {"tb", 1e12},
+      {"ki", 0x1p10},  {"mi", 0x1p20},  {"gi", 0x1p30}, {"ti", 0x1p40}, {"kib", 0x1p10}, {"mib", 0x1p20},
+      {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10},  {"m", 0x1p20},  {"g", 0x1p30},   {"t", 0x1p40}};
   const auto bytes = parse_quantity(text, units);
   if (!bytes || *bytes < 1 || *bytes > 0x1p60) refuse("'{}' is not a size such as 512MiB or 60GiB", text);
   return static_cast<uint64_t>(*bytes);
@@ -91,7 +121,8 @@ std::chrono::milliseconds in_milliseconds(double seconds) {
 
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
-  for (const std::string& given : devices) {
+  const std::vector<std::string> items = split_list(fmt::to_string(fmt::join(devices, ",")));
+  for (const std::string& given : items) {
     std::string device = lower_case(given);
     if (device == "cuda") device = "cuda:0";
     uint16_t index = 0;
@@ -99,7 +130,7 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices) 
     if (!gpu && device != "cpu" && device != "auto") {
       refuse("'{}' is not a device; use cpu, cuda:N or auto", given);
     }
-    if (device == "auto" && devices.size() > 1) refuse("auto can't be combined with other devices");
+    if (device == "auto" && items.size() > 1) refuse("auto can't be combined with other devices");
     parsed.push_back(device);
   }
   return parsed;
@@ -129,9 +160,18 @@ void check_quantization(std::string_view method) {
 
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path) {
   const char* home = std::getenv("HOME");
-  const auto joined = path.starts_with("~/") && home ? std::filesystem::path(home) / path.substr(2) : folder / path;
+  const auto joined =
+      path.starts_with("~/") && home ? std::filesystem::path(home) / path.substr(2) : folder / path;
   const auto normal = std::filesystem::absolute(joined).lexically_normal();
   return normal.has_filename() ? normal : normal.parent_path();
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  for (size_t start = 0; (start = text.find_first_not_of(", ", start)) != std::string_view::npos;) {
+    start += items.emplace_back(text.substr(start, text.find_first_of(", ", start) - start)).size();
+  }
+  return items;
 }
 
 std::string lower_case(std::string_view text) {

@@ -22,6 +22,13 @@ struct Address {
 // "host:port", "[v6]:port", or a port alone, which is on loopback.
 Address parse_address(std::string_view text);
 
+int64_t parse_integer(std::string_view text, int64_t min, int64_t max);
+double parse_number(std::string_view text, double min, double max);
+
+// These take any letter case, and return lower case.
+std::string parse_choice(std::string_view text, const std::vector<std::string>& choices);
+std::string parse_log_level(std::string_view text);
+
 // Such as "64GiB", "1.5 GB" or "4096".
 uint64_t parse_size(std::string_view text);
 // Such as "1.5 GiB".
@@ -31,7 +38,7 @@ std::string describe_size(uint64_t bytes);
 double parse_duration(std::string_view text);
 std::chrono::milliseconds in_milliseconds(double seconds);
 
-// "auto" alone, or "cpu" and "cuda:N" in any letter case. Returns them in lower case.
+// "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
 
 // A node's name is also a folder's, and a host's goes to ssh.
@@ -45,6 +52,8 @@ void check_quantization(std::string_view method);
 // Absolute and normal. A leading "~/" is the home folder.
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path);
 
+// The items between commas and spaces.
+std::vector<std::string> split_list(std::string_view text);
 std::string lower_case(std::string_view text);
 
 }  // namespace troupe

@@ -56,8 +56,8 @@ class Confinement {
   }
 
   void check_contents(const fs::path& folder, int depth) const {
-    for (const auto names :
-         {std::span(&kAdapterConfigFile, 1).subspan(0), adapter_weight_file_names(), adapter_text_file_names()}) {
+    for (const auto names : {std::span(&kAdapterConfigFile, 1).subspan(0), adapter_weight_file_names(),
+                             adapter_text_file_names()}) {
       for (const std::string_view name : names) check(folder / name, folder / name);
     }
     std::error_code ignored;
@@ -90,14 +90,16 @@ Imported Importer::import_source(const std::string& source, PathAccess access) c
     const FetchOptions fetch{.progress = false, .max_bytes = kMaxContentBytes};
     return checked_import(fetch_adapter(source, fetch), source, base_, options_.model);
   }
-  const fs::path folder = access == PathAccess::anywhere ? fs::absolute(source) : Confinement(options_).admit(source);
+  const fs::path folder =
+      access == PathAccess::anywhere ? fs::absolute(source) : Confinement(options_).admit(source);
   return checked_import(folder, folder.string(), base_, options_.model);
 }
 
 Imported Importer::import_files(const std::map<std::string, std::string>& files) const {
   const ScratchFolder folder(options_.scratch);
   for (const auto& [name, bytes] : files) {
-    if (name.empty() || name[0] == '.' || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+    if (name.empty() || name[0] == '.' ||
+        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       refuse("'{}' can't name a file of an adapter", name);
     }
     write_durably(folder.path() / name, bytes);

@@ -100,7 +100,8 @@ void check_adapter_name(std::string_view name) {
   }
   while (!name.empty()) {
     utf8proc_int32_t character = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(name.data()), name.size(), &character);
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(name.data()), name.size(), &character);
     if (length < 0) refuse("an adapter's name must be UTF-8");
     if (utf8proc_category(character) == UTF8PROC_CATEGORY_CC) {
       refuse("an adapter's name can't hold control characters");
@@ -111,7 +112,10 @@ void check_adapter_name(std::string_view name) {
 
 struct Store::State {
   explicit State(const std::filesystem::path& folder)
-      : layout(folder), owner(own_store(layout)), writer(open_for_writing(layout)), reader(layout.catalogue()) {}
+      : layout(folder),
+        owner(own_store(layout)),
+        writer(open_for_writing(layout)),
+        reader(layout.catalogue()) {}
 
   // Both run `work` with a connection of their own; write() in one transaction.
   template <class Work>
@@ -256,7 +260,8 @@ std::vector<std::string> Store::collect() {
   state_->leases->condemn(none);
 
   Transaction transaction(state_->writer);
-  for (const std::string& content : unused) state_->writer.run("DELETE FROM contents WHERE hash = ?", content);
+  for (const std::string& content : unused)
+    state_->writer.run("DELETE FROM contents WHERE hash = ?", content);
   transaction.commit();
   return unused;
 }

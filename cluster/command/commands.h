@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cluster/command/command.h"
+#include "cluster/config/values.h"
+#include "troupe/client.h"
+
+namespace troupe {
+
+// Each adds its commands to the program.
+void add_cluster_commands(const Command& program);
+void add_serve_command(const Command& program);
+void add_status_command(const Command& program);
+void add_generate_command(const Command& program);
+void add_adapter_commands(const Command& program);
+
+// The argument that names a cluster.
+void take_cluster(const Command& command, std::string& file);
+client::Client connect_to_cluster(const std::string& file);
+
+template <class Number>
+Command::Take number_into(Number& field, double min, double max) {
+  return [&field, min, max](const std::string& text) {
+    if constexpr (std::is_integral_v<Number>) {
+      field = static_cast<Number>(parse_integer(text, static_cast<int64_t>(min), static_cast<int64_t>(max)));
+    } else {
+      field = static_cast<Number>(parse_number(text, min, max));
+    }
+  };
+}
+
+// In columns as wide as their cells.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace troupe

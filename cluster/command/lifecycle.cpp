@@ -1,0 +1,144 @@
+// up, down, drain, token, join and backup.
+
+#include <unistd.h>
+
+#include "cluster/command/commands.h"
+#include "cluster/host/logs.h"
+#include "cluster/host/process.h"
+#include "cluster/host/records.h"
+#include "cluster/keys/join_token.h"
+#include "cluster/launch/launch.h"
+#include "runtime/common/error.h"
+#include "runtime/store/store.h"
+
+namespace troupe {
+namespace {
+
+struct ClusterArguments {
+  std::string file;
+  std::string subject;  // a node, or a folder
+  std::optional<double> seconds;
+  bool detach = false;
+  bool standby = false;
+
+  StateDir state() const { return StateDir(read_state_dir(file)); }
+};
+
+Command::Take seconds_into(std::optional<double>& seconds) {
+  return [&seconds](const std::string& text) { seconds = parse_duration(text); };
+}
+
+void run_up(const ClusterArguments& arguments) {
+  const ClusterConfig config = read_config(arguments.file);
+  start_logging("cluster", config.shared);
+  bring_up(config, arguments.detach);
+}
+
+void run_down(const ClusterArguments& arguments) {
+  catch_stop_signals();
+  bring_down(arguments.state(), arguments.seconds);
+}
+
+void run_drain(const ClusterArguments& arguments) {
+  drain_node(connect_to_cluster(arguments.file), arguments.state(), arguments.subject);
+  fmt::print("drained {}\n", arguments.subject);
+}
+
+void run_token(const ClusterArguments& arguments) {
+  const StateDir state = arguments.state();
+  const auto record = load_record<ClusterRecord>(state.record());
+  if (!record) fail(ErrorKind::unavailable, "the cluster is not running");
+  const auto life =
+      std::chrono::ceil<std::chrono::seconds>(in_milliseconds(arguments.seconds.value_or(3600)));
+  const Authority authority(state.authority(), state.authority_key());
+  fmt::print("{}\n", JoinToken::mint(authority, record->join_address, life, arguments.standby).text());
+}
+
+void run_backup(const ClusterArguments& arguments) {
+  const StateDir state = arguments.state();
+  const auto members = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}).members;
+  if (!members.empty() && !members[0].access.local()) {
+    refuse("the store is on {}; there, run `{} backup {} FOLDER`", members[0].host,
+           members[0].access.program.string(), members[0].access.state_dir.string());
+  }
+  const StoreTotals totals = back_up_store(state.store(), absolute_from({}, arguments.subject));
+  fmt::print("copied {} names and {} to {}\n", totals.names, describe_size(totals.bytes), arguments.subject);
+}
+
+void run_join(const JoinOptions& given) {
+  JoinOptions options = given;
+  if (options.node.name.empty()) {
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    options.node.name = host;
+  }
+  check_node_name(options.node.name);
+  if (options.state_dir.empty()) options.state_dir = absolute_from({}, ".troupe/joined/" + options.node.name);
+  join_cluster(options);
+}
+
+void add_join_command(const Command& program) {
+  using Text = const std::string&;
+  const Command join = program.subcommand("join", "Add this machine to a cluster whose file doesn't list it");
+  JoinOptions& options = join.runs(run_join);
+  NodeConfig& node = options.node;
+  node.host.clear();
+  join.option("token", "From `cluster token`; not needed to start again", options.token)
+      .or_from("TROUPE_JOIN_TOKEN");
+  join.option("--name", "The node's name; default: the machine's", node.name);
+  join.option("--host", "Where other nodes reach it; default: its address towards the head",
+              [&](Text text) { check_host(node.host = text); });
+  join.option("--devices", "Such as cuda:0,cuda:1 or cpu; default: auto",
+              [&](Text text) { node.devices = parse_devices({text}); });
+  join.option("--pool", "KV cache and adapters of each worker",
+              [&](Text text) { node.pool_bytes = parse_size(text); });
+  join.option("--host-cache", "Adapters in RAM",
+              [&](Text text) { node.host_cache_bytes = parse_size(text); });
+  join.option("--threads", "Of each CPU worker", number_into(node.threads, 1, 4096));
+  join.option("--port", "For actors; default: any", number_into(node.port, 0, UINT16_MAX));
+  join.option("--transfer-port", "For weights; default: any", number_into(node.transfer_port, 0, UINT16_MAX));
+  join.option("--model", "This machine's copy of the base model",
+              [&](Text text) { options.model = locate_model(text, {}); });
+  join.option("--state-dir", "Default: .troupe/joined/NAME",
+              [&](Text text) { options.state_dir = absolute_from({}, text); });
+  join.flag("--detach,-d", "Exit once the node serves, and leave it running", options.detach);
+}
+
+}  // namespace
+
+void add_cluster_commands(const Command& program) {
+  const auto add = [&](const std::string& name, const std::string& description, auto action) {
+    const Command command = program.subcommand(name, description);
+    ClusterArguments& arguments = command.runs(action);
+    take_cluster(command, arguments.file);
+    return std::pair<Command, ClusterArguments&>(command, arguments);
+  };
+  {
+    const auto [command, arguments] = add("up", "Make the cluster match the file", run_up);
+    command.flag("--detach,-d", "Exit once every worker serves, and leave the cluster running",
+                 arguments.detach);
+  }
+  {
+    const auto [command, arguments] = add("down", "Finish running requests and stop every process", run_down);
+    command.option("--grace", "How long requests may take; default: the file's",
+                   seconds_into(arguments.seconds));
+  }
+  {
+    const auto [command, arguments] = add("drain", "Move a node's requests away and stop it", run_drain);
+    command.option("node", "The node's name", arguments.subject).required();
+  }
+  {
+    const auto [command, arguments] =
+        add("token", "Print a token with which one machine can join", run_token);
+    command.option("--valid-for", "Default: 1h", seconds_into(arguments.seconds));
+    command.flag("--standby", "Autoscaling may stop the node", arguments.standby);
+  }
+  add_join_command(program);
+  {
+    const auto [command, arguments] =
+        add("backup", "Copy the adapter store, even while it is in use", run_backup);
+    command.option("folder", "A new folder", arguments.subject).required();
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,52 @@
+#include <fmt/core.h>
+
+#include "cluster/command/commands.h"
+#include "cluster/host/logs.h"
+#include "cluster/host/operations.h"
+#include "cluster/host/process.h"
+#include "cluster/host/supervisor.h"
+#include "cluster/node/node_process.h"
+
+namespace troupe {
+namespace {
+
+struct InternalArguments {
+  std::string role;
+  std::string state_dir;
+  std::string node;
+};
+
+// The processes that `cluster up` starts are this program too.
+void run_internal(const InternalArguments& arguments) {
+  const StateDir state(arguments.state_dir);
+  if (arguments.role == "supervise") return supervise(state);
+  if (arguments.role == "host") return answer_host_request(state);
+  if (arguments.role == "node") std::exit(run_node(state, arguments.node));
+  throw UsageError("unknown role " + arguments.role);
+}
+
+void add_internal_command(const Command& program) {
+  const Command command = program.subcommand("internal", "");
+  auto& arguments = command.runs(run_internal);
+  command.option("role", "", arguments.role).required();
+  command.option("state_dir", "", arguments.state_dir).required();
+  command.option("node", "", arguments.node);
+}
+
+}  // namespace
+}  // namespace troupe
+
+int main(int count, char** words) {
+  using namespace troupe;
+  this_program();  // before an upgrade can replace the file
+  start_logging("cluster", {});
+  const Command program("cluster", "Serves many LoRA adapters over one base model.",
+                        fmt::format("Troupe {}", kVersion));
+  add_serve_command(program);
+  add_cluster_commands(program);
+  add_status_command(program);
+  add_generate_command(program);
+  add_adapter_commands(program);
+  add_internal_command(program);
+  return program.execute({words + 1, words + count});
+}

@@ -1,0 +1,114 @@
+#include "cluster/host/planning.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cluster/host/network.h"
+#include "cluster/host/process.h"
+#include "runtime/engine/devices.h"
+
+namespace troupe {
+namespace {
+
+// Of a device that several workers use, for all of them together.
+constexpr double kSharedGpuFraction = 0.85;
+constexpr double kSharedCpuFraction = 0.5;
+
+// A process that was just killed may hold its port a moment longer than its lock.
+bool comes_free(const Address& address) {
+  for (const Deadline deadline = from_now(std::chrono::seconds(1)); !has_passed(deadline);
+       nap(std::chrono::milliseconds(20))) {
+    if (can_listen_on(address)) return true;
+  }
+  return false;
+}
+
+void choose_ports(NodeSpec& spec, const NodeSpec& before, bool running, std::set<uint16_t>& taken) {
+  const auto choose = [&](const std::string& host, uint16_t& port, uint16_t earlier) {
+    if (!port && earlier && (running || comes_free({host, earlier}))) port = earlier;
+    while (!port) {
+      if (const uint16_t free = pick_free_port(host); taken.insert(free).second) port = free;
+    }
+  };
+  NodeConfig& node = spec.node;
+  choose(node.host, node.port, before.node.port);
+  if (node.http) choose(node.http->host, node.http->port, before.node.http.value_or(Address{}).port);
+  if (spec.head) choose(node.host, spec.head->join_port, before.head.value_or(HeadSpec{}).join_port);
+}
+
+std::set<uint16_t> ports_of(const NodeConfig& node) {
+  std::set<uint16_t> ports = {node.port, node.transfer_port, node.http.value_or(Address{}).port};
+  ports.erase(0);
+  return ports;
+}
+
+}  // namespace
+
+std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs) {
+  std::map<std::string, NodeSpec> installed;
+  std::set<uint16_t> taken;
+  for (const std::string& name : state.installed_nodes()) {
+    installed[name] = load_record<NodeSpec>(state.spec(name)).value_or(NodeSpec{});
+    taken.merge(ports_of(installed[name].node));
+  }
+  for (const NodeSpec& spec : specs) taken.merge(ports_of(spec.node));
+
+  std::vector<PlannedNode> planned;
+  for (NodeSpec spec : specs) {
+    const bool running = lock_holder(state.lock(spec.node.name));
+    const auto before = installed.extract(spec.node.name);
+    if (spec.node.devices == NodeConfig().devices) spec.node.devices = detect_devices();
+    choose_ports(spec, before ? before.mapped() : NodeSpec{}, running, taken);
+    const bool changed = before && encode_record(before.mapped()) != encode_record(spec);
+    planned.push_back({.spec = spec, .running = running, .changed = changed});
+  }
+  for (const auto& [name, spec] : installed) {
+    planned.push_back({.spec = spec, .listed = false, .running = lock_holder(state.lock(name)) != 0});
+  }
+  return planned;
+}
+
+bool compete(const NodeConfig& a, const NodeConfig& b) {
+  const auto is_gpu_of_b = [&](const std::string& device) {
+    return device != "cpu" && std::ranges::count(b.devices, device) > 0;
+  };
+  const auto is_port_of_b = [ports = ports_of(b)](uint16_t port) { return ports.contains(port); };
+  return std::ranges::any_of(a.devices, is_gpu_of_b) || std::ranges::any_of(ports_of(a), is_port_of_b);
+}
+
+Machine Machine::here() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return {cores, static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE)};
+}
+
+NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbours, const Machine& machine) {
+  const NodeConfig& node = spec.node;
+  NodeShare share{.host_cache_bytes = node.host_cache_bytes};
+  if (!share.host_cache_bytes && neighbours.size() > 1) {
+    share.host_cache_bytes = machine.memory_bytes / 4 / neighbours.size();
+  }
+  for (const std::string& device : node.devices) {
+    int users = 0;
+    for (const NodeConfig& neighbour : neighbours) users += std::ranges::count(neighbour.devices, device);
+    EngineOptions worker{.device = device,
+                         .threads = node.threads,
+                         .pool_bytes = node.pool_bytes,
+                         .memory_fraction = node.memory_fraction,
+                         .max_context = spec.shared.max_context,
+                         .step_tokens = spec.shared.step_tokens,
+                         .max_running = spec.shared.max_running,
+                         .prefix_cache = spec.shared.prefix_cache};
+    if (users > 1 && !worker.threads) worker.threads = std::max(1, machine.cores / users);
+    if (users > 1 && !worker.pool_bytes && worker.memory_fraction == 0) {
+      worker.memory_fraction = (device == "cpu" ? kSharedCpuFraction : kSharedGpuFraction) / users;
+    }
+    share.workers.push_back(worker);
+  }
+  return share;
+}
+
+}  // namespace troupe

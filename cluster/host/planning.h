@@ -1,0 +1,33 @@
+#pragma once
+
+// The choices that depend on the machine where a node runs.
+
+#include "cluster/host/records.h"
+#include "cluster/host/state_dir.h"
+#include "runtime/engine/engine.h"
+
+namespace troupe {
+
+// Gives the specs their devices and ports, keeping ports that were chosen before. The result is in their
+// order, and goes on with the installed nodes that they lack.
+std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs);
+
+// Whether two nodes of one machine need the same GPU or port.
+bool compete(const NodeConfig& a, const NodeConfig& b);
+
+struct Machine {
+  int cores = 1;
+  uint64_t memory_bytes = 0;
+
+  static Machine here();
+};
+
+struct NodeShare {
+  std::vector<EngineOptions> workers;
+  uint64_t host_cache_bytes = 0;
+};
+
+// Divides what the settings leave open evenly among `neighbours`: the machine's nodes, this one included.
+NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbours, const Machine& machine);
+
+}  // namespace troupe

@@ -1,0 +1,179 @@
+#include "cluster/launch/layout.h"
+
+#include <spdlog/spdlog.h>
+
+#include "cluster/host/network.h"
+#include "cluster/host/operations.h"
+#include "cluster/host/ssh.h"
+#include "cluster/launch/session.h"
+#include "runtime/common/error.h"
+#include "runtime/common/sha256.h"
+
+namespace troupe {
+namespace {
+
+bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
+
+void check_reachable(const std::vector<NodeConfig>& nodes) {
+  const auto hidden =
+      std::ranges::find_if(nodes, [](const NodeConfig& node) { return is_loopback(node.host); });
+  const auto afar =
+      std::ranges::find_if(nodes, [](const NodeConfig& node) { return !is_this_machine(node.host); });
+  if (hidden != nodes.end() && afar != nodes.end()) {
+    refuse("node {} on {} can't reach node {} at {}; give that one a host that is not loopback", afar->name,
+           afar->host, hidden->name, hidden->host);
+  }
+  for (const NodeConfig& node : nodes) {
+    if (node.host == "0.0.0.0" || node.host == "::") {
+      refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
+    }
+    if (!node.state_dir.empty() && runs_here(node)) {
+      refuse("node {} runs on this machine, so it uses the cluster's state_dir and can't have its own",
+             node.name);
+    }
+  }
+}
+
+}  // namespace
+
+ClusterLayout::ClusterLayout(const ClusterConfig& config, const std::filesystem::path& model_folder,
+                             const std::vector<Member>& earlier)
+    : config_(config),
+      model_folder_(model_folder),
+      state_(config.state_dir),
+      authority_(state_.authority(), state_.authority_key()) {
+  check_reachable(config.nodes);
+  find_sites(earlier);
+
+  // The head's port is part of every other node's spec, so it is chosen first.
+  NodeSpec& first = sites_[0].nodes[0].spec;
+  first = perform(sites_[0].access, {.operation = HostOperation::plan, .specs = {first}})[0].spec;
+  const Address head_address{first.node.host, first.node.port};
+  for_all_at_once(sites_, [&](Site& site) {
+    HostRequest request{HostOperation::plan};
+    for (PlannedNode& node : site.nodes) {
+      if (!node.spec.head) node.spec.head_address = head_address;
+      request.specs.push_back(node.spec);
+    }
+    try {
+      site.nodes = perform(site.access, request);
+    } catch (const Error& error) {
+      if (!site.nodes.empty() || stop_requested()) throw;
+      spdlog::warn("a machine that has left the file may still run nodes: {}", error.what());
+    }
+  });
+}
+
+void ClusterLayout::find_sites(const std::vector<Member>& earlier) {
+  using Group = std::pair<Site, std::vector<NodeConfig>>;
+  std::vector<Group> groups;
+  std::map<std::string, size_t> group_of_host;  // this machine is ""
+  for (const NodeConfig& node : config_.nodes) {
+    const auto [entry, added] = group_of_host.emplace(runs_here(node) ? "" : node.host, groups.size());
+    if (added) groups.emplace_back();
+    groups[entry->second].second.push_back(node);
+  }
+
+  Installer installer(state_.root());
+  const std::string cluster_id = sha256_hex(authority_.identity().certificate).substr(0, 8);
+  for_all_at_once(groups, [&](Group& group) {
+    auto& [site, nodes] = group;
+    const NodeConfig& any = nodes[0];
+    site.access =
+        runs_here(any)
+            ? HostAccess{.state_dir = state_.root(), .program = this_program()}
+            : installer.prepare(
+                  ssh_command(config_.ssh_options, any.ssh.empty() ? any.host : any.ssh),
+                  any.state_dir.empty() ? fmt::format(".troupe/{}-{}", cluster_id, any.host) : any.state_dir);
+    for (const NodeConfig& node : nodes) site.nodes.push_back({spec_of(node, site.access)});
+  });
+
+  for (const Group& group : groups) sites_.push_back(group.first);
+  for (const Member& member : earlier) {
+    if (std::ranges::none_of(sites_, [&](const Site& site) { return site.access.is(member.access); })) {
+      sites_.push_back({member.access});
+    }
+  }
+}
+
+NodeSpec ClusterLayout::spec_of(const NodeConfig& node, const HostAccess& access) const {
+  NodeSpec spec{.node = node, .shared = config_.shared, .program = access.program};
+  if (access.local()) {
+    spec.working_folder = config_.folder;
+    spec.model_folder = model_folder_;
+  }
+  if (node.http) spec.front = config_.front;
+  if (node.name == config_.nodes[0].name) {
+    spec.head = {config_.adapter_dirs, config_.adapter_dirs_setting, config_.join_port, config_.autoscale};
+  }
+  return spec;
+}
+
+std::vector<Member> ClusterLayout::members(bool with_unlisted) const {
+  std::vector<Member> members;
+  for (const Site& site : sites_) {
+    for (const PlannedNode& planned : site.nodes) {
+      const NodeConfig& node = planned.spec.node;
+      if (planned.listed || with_unlisted)
+        members.push_back({node.name, node.host, site.access, node.standby});
+    }
+  }
+  return members;
+}
+
+std::vector<NodeSpec> ClusterLayout::fronts() const {
+  std::vector<NodeSpec> fronts;
+  for (const Site& site : sites_) {
+    for (const PlannedNode& node : site.nodes) {
+      if (node.listed && (node.spec.head || node.spec.node.http)) fronts.push_back(node.spec);
+    }
+  }
+  return fronts;
+}
+
+// With each machine as the head reaches it, which may not be as this command does.
+HeadPlan ClusterLayout::head_plan() const {
+  HeadPlan plan{config_.adapters, members(false)};
+  for (Member& member : plan.members) {
+    if (member.access.is(sites_[0].access)) {
+      member.access.ssh.clear();
+    } else if (member.access.local()) {
+      member.access.ssh = ssh_command(config_.ssh_options, member.host);
+    }
+  }
+  return plan;
+}
+
+void ClusterLayout::install(const Site& site, const std::vector<PlannedNode>& nodes) const {
+  if (nodes.empty()) return;
+  const StateDir there;
+  HostRequest request{.operation = HostOperation::install,
+                      .files = {{there.authority(), authority_.identity().certificate}}};
+  for (const PlannedNode& node : nodes) {
+    if (node.spec.head) {
+      request.files[there.authority_key()] = authority_.identity().key;
+      request.files[there.head_plan()] = encode_record(head_plan());
+    }
+    if (node.running && !node.changed) continue;
+    const Identity identity = authority_.issue(node.spec.node.name);
+    request.files[there.certificate(node.spec.node.name)] = identity.certificate;
+    request.files[there.key(node.spec.node.name)] = identity.key;
+    request.specs.push_back(node.spec);
+  }
+  perform(site.access, request);
+}
+
+void ClusterLayout::publish_address() const {
+  if (!std::filesystem::exists(state_.client_certificate())) {
+    const Identity identity = authority_.issue("client");
+    write_durably(state_.client_key(), identity.key);
+    write_durably(state_.client_certificate(), identity.certificate);
+  }
+  const StateDir relative;
+  ClientRecord record{{}, relative.authority(), relative.client_certificate(), relative.client_key()};
+  for (const NodeSpec& front : fronts())
+    record.addresses.push_back(Address{front.node.host, front.node.port}.text());
+  save_record(state_.client_record(), record);
+}
+
+}  // namespace troupe

@@ -1,0 +1,205 @@
+#include <spdlog/spdlog.h>
+
+#include "cluster/host/operations.h"
+#include "cluster/host/planning.h"
+#include "cluster/launch/launch.h"
+#include "cluster/launch/layout.h"
+#include "cluster/launch/session.h"
+#include "runtime/common/error.h"
+#include "runtime/model/architecture.h"
+#include "runtime/source/source.h"
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class Predicate>
+std::vector<PlannedNode> nodes_where(const Site& site, Predicate predicate) {
+  std::vector<PlannedNode> nodes;
+  std::ranges::copy_if(site.nodes, std::back_inserter(nodes), predicate);
+  return nodes;
+}
+
+// A cluster of which this changes has to stop as a whole.
+std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
+  const NodeConfig& head = config.nodes[0];
+  return fmt::format("{}\n{}\n{}\n{}\n{}:{}", kVersion, model_folder.string(), config.shared.name, head.name,
+                     head.host, head.port);
+}
+
+// Changes the nodes in an order that leaves the most of them serving: the new ones start before any that
+// are out of date stop, and those are replaced one at a time.
+class Rollout {
+ public:
+  Rollout(const ClusterConfig& config, ClusterLayout& layout)
+      : config_(config), state_(config.state_dir), layout_(layout) {}
+
+  void run() {
+    make_way();
+    layout_.publish_address();
+    start_new();
+    for (Site& site : layout_.sites()) {
+      for (PlannedNode& node : site.nodes) {
+        if (node.listed && node.changed) replace(site, node);
+      }
+    }
+    for (Site& site : layout_.sites()) {
+      for (PlannedNode& node : site.nodes) {
+        if (!node.listed && node.running) retire(site, node);
+      }
+    }
+    await_members();
+  }
+
+ private:
+  void on(const Site& site, HostOperation operation, const std::vector<PlannedNode>& nodes) const {
+    if (nodes.empty()) return;
+    HostRequest request{
+        .operation = operation, .grace_seconds = config_.shared.grace_seconds, .show_logs = true};
+    for (const PlannedNode& node : nodes) request.names.push_back(node.spec.node.name);
+    perform(site.access, request);
+  }
+
+  // Stops the old nodes that can't wait for the new: the head, the dead, and those whose GPU or port is
+  // needed.
+  void make_way() {
+    for (Site& site : layout_.sites()) {
+      for (PlannedNode& old : site.nodes) {
+        if (old.listed && !old.changed) continue;
+        const bool in_the_way = !old.listed && std::ranges::any_of(site.nodes, [&](const PlannedNode& node) {
+          return node.listed && compete(node.spec.node, old.spec.node);
+        });
+        if (old.spec.head || !old.running || in_the_way) retire(site, old);
+      }
+    }
+  }
+
+  void retire(const Site& site, PlannedNode& node) const {
+    const std::string& name = node.spec.node.name;
+    if (node.running) spdlog::info("{} node {}", node.listed ? "restarting" : "removing", name);
+    // A name that has moved to another machine may by now be its successor's.
+    const bool moved = !node.listed && std::ranges::count(config_.nodes, name, &NodeConfig::name);
+    if (node.running && !node.spec.head && !moved) {
+      try {
+        const client::Client client(state_.root());
+        await_call([&](auto done) { client.drain(name, std::move(done)); });
+      } catch (const client::Error& error) {
+        spdlog::warn("stopping node {} without draining it: {}", name, error.what());
+      }
+    }
+    on(site, node.listed ? HostOperation::stop : HostOperation::forget, {node});
+    node.running = node.changed = false;
+  }
+
+  // Nodes that run already are asked too: the answer shows that they live, and has the head read its plan.
+  void start_new() {
+    const auto is_current = [](const PlannedNode& node) { return node.listed && !node.changed; };
+    for_all_at_once(layout_.sites(),
+                    [&](const Site& site) { layout_.install(site, nodes_where(site, is_current)); });
+    // Until the head answers the others wait for it, so its failure has to end their wait.
+    std::atomic<bool> failed = false;
+    std::exception_ptr first_failure;
+    for_all_at_once(layout_.sites(), [&](const Site& site) {
+      try {
+        on(site, HostOperation::start, nodes_where(site, [&](const PlannedNode& node) {
+             return is_current(node) && !node.spec.node.standby;
+           }));
+      } catch (const Error&) {
+        if (stop_requested() || failed.exchange(true)) return;
+        first_failure = std::current_exception();
+        stop_requested() = true;
+      }
+    });
+    if (first_failure) {
+      stop_requested() = false;
+      std::rethrow_exception(first_failure);
+    }
+    throw_if_stop_requested();
+  }
+
+  void replace(const Site& site, PlannedNode& node) const {
+    retire(site, node);
+    layout_.install(site, {node});
+    on(site, HostOperation::start, {node});
+  }
+
+  // A head that has just returned may not have heard from everyone yet.
+  void await_members() const {
+    const client::Client client(state_.root());
+    for (const Deadline deadline = from_now(1min);; nap(50ms)) {
+      const std::vector<client::NodeStatus> seen = client.status({.adapters = false}).nodes;
+      const auto missing = std::ranges::find_if(config_.nodes, [&](const NodeConfig& node) {
+        return !node.standby && std::ranges::none_of(seen, [&](const client::NodeStatus& status) {
+          return status.name == node.name && status.state == client::NodeState::ready;
+        });
+      });
+      if (missing == config_.nodes.end()) return;
+      throw_if_stop_requested();
+      if (has_passed(deadline))
+        fail(ErrorKind::unavailable, "node {} runs, but the head can't reach it", missing->name);
+    }
+  }
+
+  const ClusterConfig& config_;
+  StateDir state_;
+  ClusterLayout& layout_;
+};
+
+void reconcile(const ClusterConfig& config) {
+  const StateDir state(config.state_dir);
+  // What can be found wrong is found before a running cluster is touched.
+  const auto model_folder =
+      resolve_model(config.shared.model, ModelFiles::all, {.cancel = &stop_requested()});
+  read_architecture(model_folder);
+
+  ClusterRecord record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
+  const std::string identity = identity_of(config, model_folder);
+  if (!record.members.empty() && record.identity != identity) {
+    spdlog::info("the model, the head or the version has changed, so the whole cluster restarts");
+    bring_down(state);
+  }
+  ClusterLayout layout(config, model_folder, record.members);
+  const bool was_running = std::ranges::any_of(layout.sites(), [](const Site& site) {
+    return std::ranges::any_of(site.nodes, &PlannedNode::running);
+  });
+  record = {identity,
+            config.shared.grace_seconds,
+            {layout.head().node.host, layout.head().head->join_port},
+            layout.members(true)};
+  save_record(state.record(), record);
+
+  try {
+    Rollout(config, layout).run();
+  } catch (const std::exception&) {
+    if (!was_running) {
+      const bool interrupted = stop_requested().exchange(false);
+      bring_down(state, 0);
+      stop_requested() = interrupted;
+    }
+    throw;
+  }
+  record.members = layout.members(false);
+  save_record(state.record(), record);
+
+  for (const NodeSpec& front : layout.fronts()) {
+    if (!front.node.http) continue;
+    fmt::print("{}://{}\n", front.front.certificate.empty() ? "http" : "https", front.node.http->text());
+  }
+  std::fflush(stdout);
+  spdlog::info("serving {}", config.shared.name);
+}
+
+}  // namespace
+
+void bring_up(const ClusterConfig& config, bool detach) {
+  const StateDir state(config.state_dir);
+  Session{.state = state,
+          .detach = detach,
+          .start = [&] { reconcile(config); },
+          .runs = [&] { return std::filesystem::exists(state.record()); },
+          .stop = [&] { bring_down(state); }}
+      .run();
+}
+
+}  // namespace troupe

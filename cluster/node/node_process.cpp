@@ -1,0 +1,184 @@
+#include "cluster/node/node_process.h"
+
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "actors/node/node.h"
+#include "cluster/host/logs.h"
+#include "cluster/host/planning.h"
+#include "cluster/host/process.h"
+#include "cluster/http/front.h"
+#include "cluster/node/autoscaler.h"
+#include "cluster/node/declared_adapters.h"
+#include "cluster/node/join_service.h"
+#include "runtime/source/source.h"
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTimeToJoin = 10min;  // the head may itself be fetching or loading a model
+constexpr auto kTimeToFlush = 2s;    // for replies whose requests have ended
+
+NodeShare share_of_machine(const StateDir& state, const NodeSpec& spec) {
+  std::vector<NodeConfig> neighbours;
+  for (const std::string& name : state.installed_nodes()) {
+    if (const auto other = load_record<NodeSpec>(state.spec(name))) neighbours.push_back(other->node);
+  }
+  return share_of(spec, neighbours, Machine::here());
+}
+
+class NodeProcess {
+ public:
+  NodeProcess(StateDir state, NodeSpec spec) : state_(std::move(state)), spec_(std::move(spec)) {
+    if (!spec_.working_folder.empty()) std::filesystem::current_path(spec_.working_folder);
+    if (spec_.node.http) front_.emplace(front_options());  // first: a port in use shows before a long load
+    if (spec_.head && spec_.head->autoscale) autoscaler_.emplace(state_, spec_);
+    node_.emplace(settings());
+    if (spec_.head) join_service_.emplace(state_, spec_, node_->client());
+  }
+
+  ~NodeProcess() { stop_requested() = true; }  // ends whatever the autoscaler waits for
+
+  void serve() {
+    catch_stop_signals();  // until now a signal could simply end the process
+    std::string answered;
+    for (; !stop_requested(); nap(100ms)) {
+      const auto token = read_if_present(state_.wanted(name()));
+      if (!token) break;
+      if (*token != answered && await_admission()) answer(answered = *token);
+      tolerating([&] { rotate_log(state_.log(name())); });
+    }
+    finish();
+  }
+
+ private:
+  const std::string& name() const { return spec_.node.name; }
+
+  http::Options front_options() const {
+    http::Options options = spec_.front;
+    options.host = spec_.node.http->host;
+    options.port = spec_.node.http->port;
+    return options;
+  }
+
+  NodeSettings settings() {
+    const NodeShare share = share_of_machine(state_, spec_);
+    NodeSettings settings;
+    settings.name = name();
+    settings.host = spec_.node.host;
+    settings.port = spec_.node.port;
+    settings.transfer_port = spec_.node.transfer_port;
+    settings.credentials = {state_.authority(), state_.certificate(name()), state_.key(name())};
+    settings.head_address = {spec_.head_address.host, spec_.head_address.port};
+    settings.front = spec_.head || spec_.node.http;
+    settings.standby = spec_.node.standby;
+    settings.model_folder =
+        spec_.model_folder.empty() ? resolve_model(spec_.shared.model, ModelFiles::all) : spec_.model_folder;
+    settings.model_name = spec_.shared.name;
+    settings.model_source = spec_.shared.model;
+    settings.workers = share.workers;
+    settings.host_cache_bytes = share.host_cache_bytes;
+    settings.peer_timeout = in_milliseconds(spec_.shared.peer_timeout_seconds);
+    settings.step_timeout = in_milliseconds(spec_.shared.step_timeout_seconds);
+    if (spec_.head) {
+      HeadSettings& head = settings.head.emplace();
+      head.store_folder = state_.store();
+      head.adapter_dirs = spec_.head->adapter_dirs;
+      head.adapter_dirs_setting = spec_.head->adapter_dirs_setting;
+      if (autoscaler_) head.autoscaling = autoscaler_->hooks();
+    }
+    settings.on_stop = [this] { dismissed_ = true, stop_requested() = true; };
+    settings.on_failure = [](const std::string& cause) {
+      spdlog::error("{}", cause);
+      std::_Exit(1);
+    };
+    return settings;
+  }
+
+  // False if the node is to stop first. Only one that has never served gives up.
+  bool await_admission() const {
+    for (const Deadline deadline = from_now(kTimeToJoin); !node_->wait_until_ready(100ms);) {
+      if (stop_requested()) return false;
+      if (!serving_ && has_passed(deadline)) {
+        fail(ErrorKind::unavailable, "the head at {} does not answer", spec_.head_address.text());
+      }
+    }
+    return true;
+  }
+
+  // The file's adapters come before the front opens, so that its first request finds them.
+  void answer(const std::string& token) {
+    NodeReport report{.token = token, .serving = true};
+    if (spec_.head) report.error = tolerating([&] { register_declared_adapters(state_, node_->client()); });
+    if (!std::exchange(serving_, true)) {
+      if (front_) front_->serve(node_->client(), spec_.shared.name);
+      spdlog::info("ready{}", front_ ? " at " + front_->url() : "");
+    }
+    tolerating([&] { save_record(state_.report(name()), report); });
+  }
+
+  void finish() {
+    spdlog::info("stopping");
+    if (dismissed_) {
+      std::filesystem::remove(state_.wanted(name()));
+      if (front_) front_->stop(kTimeToFlush);
+    } else {
+      const Deadline deadline = from_now(in_milliseconds(spec_.shared.grace_seconds));
+      if (front_) front_->stop(in_milliseconds(spec_.shared.grace_seconds));
+      node_->finish_requests(
+          std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(deadline - from_now(0ms))));
+    }
+    front_.reset();
+    join_service_.reset();
+    stop_requested() = true;
+    node_.reset();
+    stop_requested() = false;
+    if (dismissed_ && autoscaler_) autoscaler_->release_all();
+  }
+
+  // For what must not end a node that serves, such as a full disk. Returns the error.
+  template <class Work>
+  static std::string tolerating(Work work) {
+    try {
+      work();
+      return {};
+    } catch (const std::exception& error) {
+      spdlog::error("{}", error.what());
+      return error.what();
+    }
+  }
+
+  StateDir state_;
+  NodeSpec spec_;
+  bool serving_ = false;
+  std::atomic<bool> dismissed_ = false;  // drained, or the cluster has shut down
+  std::optional<Autoscaler> autoscaler_;
+  std::optional<Node> node_;
+  std::optional<http::Front> front_;
+  std::optional<JoinService> join_service_;
+};
+
+}  // namespace
+
+int run_node(const StateDir& state, const std::string& name) {
+  std::signal(SIGPIPE, SIG_IGN);
+  const Descriptor lock = try_lock_file(state.lock(name));
+  if (!lock || !std::filesystem::exists(state.wanted(name))) return 0;
+  try {
+    const NodeSpec spec = decode_record<NodeSpec>(read_if_present(state.spec(name)).value_or(""), "its spec");
+    start_logging(name, spec.shared);
+    NodeProcess(state, spec).serve();
+    return 0;
+  } catch (const std::exception& error) {
+    spdlog::error("{}", error.what());
+    if (const auto token = read_if_present(state.wanted(name))) {
+      save_record(state.report(name), NodeReport{*token, error.what()});
+    }
+    return 1;
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_test(store troupe_store)

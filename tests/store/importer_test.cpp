@@ -1,0 +1,81 @@
+#include "runtime/store/importer.h"
+
+#include <catch2/catch.hpp>
+
+#include "runtime/common/files.h"
+#include "tests/support/files.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Contains;
+using std::filesystem::path;
+
+// An adapter inside the allowed folder, and one outside it whose path begins the same.
+struct Folders {
+  Folders() {
+    for (const path& copy : {inside, outside}) {
+      create_directories(copy);
+      std::filesystem::copy(test::source_path("tests/data/adapters/llama/r1"), copy);
+    }
+  }
+
+  Imported over_http(const path& source) const { return importer.import_source(source, PathAccess::adapter_dirs); }
+
+  test::TempFolder root;
+  path allowed = root.path() / "adapters";
+  path inside = allowed / "acme/sql";
+  path outside = root.path() / "adapters-private/sql";
+  Importer importer{read_architecture(test::source_path("tests/data/models/llama")),
+                    {{allowed}, root.path() / "scratch", "--adapter-dir"}};
+};
+
+TEST_CASE_METHOD(Folders, "a folder and its upload are the same content") {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : std::filesystem::directory_iterator(outside)) {
+    files[entry.path().filename()] = read_file(entry, SIZE_MAX);
+  }
+  const std::string content = importer.import_source(outside, PathAccess::anywhere).content;
+  CHECK((importer.import_files(files).content == content));
+  CHECK((over_http(inside).content == content));
+  CHECK(is_empty(root.path() / "scratch"));
+
+  files["../escape"] = "text";
+  CHECK_THROWS_WITH(importer.import_files(files), Contains("can't name a file"));
+}
+
+TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
+  create_directory_symlink(outside, allowed / "link");
+  create_directories(allowed / "run");
+  create_directory_symlink(outside, allowed / "run/checkpoint-1");
+  create_directories(allowed / "files");
+  for (const auto& entry : std::filesystem::directory_iterator(outside)) {
+    create_symlink(entry, allowed / "files" / entry.path().filename());
+  }
+  for (const path& source : {outside, root.path() / "missing", allowed / "../adapters-private/sql", allowed / "link",
+                             allowed / "missing/../link", allowed / "link/..", allowed / "run", allowed / "files",
+                             path("../adapters-private/sql"), path("link")}) {
+    CAPTURE(source);
+    CHECK_THROWS_WITH(over_http(source), Contains("lies outside") && Contains("--adapter-dir"));
+  }
+
+  create_directory_symlink(inside, allowed / "latest");
+  CHECK(over_http(allowed / "latest").source == canonical(inside));
+  CHECK(over_http("acme/sql").source == canonical(inside));
+}
+
+TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
+  CHECK(importer.find_by_name("acme/sql") == inside.string());
+  for (const std::string& name : {outside.string(), std::string("../adapters-private/sql"), std::string("."),
+                                  std::string("sql"), std::string(), std::string(5000, 'a')}) {
+    CHECK_FALSE(importer.find_by_name(name));
+  }
+}
+
+TEST_CASE_METHOD(Folders, "an adapter of another model is refused at import") {
+  CHECK_THROWS_WITH(importer.import_source(test::source_path("tests/data/adapters/qwen2/r5"), PathAccess::anywhere),
+                    Contains("shape"));
+}
+
+}  // namespace
+}  // namespace troupe
