@@ -27,6 +27,25 @@ HWY_INLINE Vec widen(const Bf16* values) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
 }
 
+// Walks along kRows rows at once.
+template <int kRows>
+struct RowCursor {
+  const float* rows[kRows];
+
+  HWY_INLINE RowCursor(const float* first, size_t stride) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) rows[row] = first + row * stride;
+  }
+
+  HWY_INLINE void advance(int columns) {
+#pragma GCC unroll 8
+    for (const float*& row : rows) {
+      row += columns;
+      asm("" : "+r"(row));  // or GCC works out an offset for each load, and keeps them on the stack
+    }
+  }
+};
+
 // Sums of kRows rows times two vectors of columns.
 template <class D, int kRows>
 struct PairSums {
@@ -41,13 +60,13 @@ struct PairSums {
     }
   }
 
-  // Adds column[row * stride] * pairs to each row.
-  HWY_INLINE void add(const float* column, size_t stride, const Bf16* pairs) {
+  // Adds rows[row][k] * pairs to each row.
+  HWY_INLINE void add(const RowCursor<kRows>& in, int k, const Bf16* pairs) {
     const auto low_weights = low_halves(D(), pairs);
     const auto high_weights = high_halves(D(), pairs);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      const auto x = hn::Set(D(), column[row * stride]);
+      const auto x = hn::Set(D(), in.rows[row][k]);
       low[row] = hn::MulAdd(x, low_weights, low[row]);
       high[row] = hn::MulAdd(x, high_weights, high[row]);
     }
@@ -64,9 +83,9 @@ struct PairSums {
 
 constexpr int kPanel = 2 * kLanes;
 constexpr int kPanelRows = kHas32Registers ? 8 : 6;
-constexpr int kInputsPerTurn = 4;
+constexpr int kInputsPerTurn = std::max(2, 32 / kPanel);  // at least a cache line of weights
 
-// Memory to bring into the cache, two lines for each turn of a product's loop.
+// Memory to bring into the cache, a step for each turn of a product's loop.
 struct Lookahead {
   const char* next;
   size_t step;
@@ -80,16 +99,16 @@ HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Bf16* panel, 
   }
   PairSums<Floats, kRows> sums;
   sums.start(bias ? load(bias) : all(0), bias ? load(bias + kLanes) : all(0));
-  const size_t stride = in.stride;
-  for (const float *column = in.data, *end = column + inputs; column < end; column += kInputsPerTurn) {
-#pragma GCC unroll 4
+  RowCursor<kRows> cursor(in.data, in.stride);
+  for (const Bf16* end = panel + inputs * kPanel; panel < end; panel += kInputsPerTurn * kPanel) {
+#pragma GCC unroll 2
     for (int line = 0; line < kInputsPerTurn * kPanel * 2; line += kCacheLine) {
       __builtin_prefetch(ahead.next + line, 0, 2);
     }
     ahead.next += ahead.step;
 #pragma GCC unroll 4
-    for (int k = 0; k < kInputsPerTurn; ++k) sums.add(column + k, stride, panel + k * kPanel);
-    panel += kInputsPerTurn * kPanel;
+    for (int k = 0; k < kInputsPerTurn; ++k) sums.add(cursor, k, panel + k * kPanel);
+    cursor.advance(kInputsPerTurn);
   }
   sums.store(out.data, out.data + kLanes, out.stride);
 }

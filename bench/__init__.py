@@ -1,0 +1,1 @@
+"""Benchmarks. Each of cpu/ and gpu/ has one command."""

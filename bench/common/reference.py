@@ -1,0 +1,78 @@
+"""Checks a server's greedy answers against a synthetic model run in NumPy."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from bench.common.synthetic import Floats, Shape, read_adapter, read_tensors, to_bf16, to_float
+
+
+class Reference:
+    def __init__(self, model: Path, shape: Shape, adapter: Path | None = None, rounded: bool = False) -> None:
+        """With `rounded`, every linear layer reads and writes bf16."""
+        self.shape = shape
+        self.rounded = rounded
+        self.tensors = read_tensors(model / "model.safetensors") | (read_adapter(adapter) if adapter else {})
+        self.tensors.setdefault("lm_head.weight", self.tensors["model.embed_tokens.weight"])
+
+    def shortfalls(self, prompt: list[int], answer: list[int]) -> Floats:
+        """How far the logit of each of the answer's tokens lies below the best one."""
+        logits = self.logits(prompt, answer)
+        return np.asarray(logits.max(axis=1) - logits[np.arange(len(answer)), answer])
+
+    def logits(self, prompt: list[int], answer: list[int]) -> Floats:
+        """A row for each of the answer's tokens, given all before it."""
+        x = to_float(self.tensors["model.embed_tokens.weight"][prompt + answer[:-1]])
+        for layer in (f"model.layers.{index}" for index in range(self.shape.layers)):
+            x = x + self._attention(f"{layer}.self_attn", self._norm(f"{layer}.input_layernorm", x))
+            normed = self._norm(f"{layer}.post_attention_layernorm", x)
+            gate, up = (self._linear(f"{layer}.mlp.{name}_proj", normed) for name in ("gate", "up"))
+            x = x + self._linear(f"{layer}.mlp.down_proj", gate / (1 + np.exp(-gate)) * up)
+        return self._linear("lm_head", self._norm("model.norm", x[-len(answer) :]))
+
+    def _stored(self, x: Floats) -> Floats:
+        return to_float(to_bf16(x)) if self.rounded else x
+
+    def _norm(self, path: str, x: Floats) -> Floats:
+        size = np.sqrt((x * x).mean(axis=1, keepdims=True) + self.shape.epsilon)
+        return np.asarray(x / size * to_float(self.tensors[f"{path}.weight"]))
+
+    def _linear(self, path: str, x: Floats) -> Floats:
+        weight = to_float(self.tensors[f"{path}.weight"])
+        if f"{path}.lora_A.weight" in self.tensors:
+            weight += to_float(self.tensors[f"{path}.lora_B.weight"]) @ to_float(
+                self.tensors[f"{path}.lora_A.weight"]
+            )
+        if (magnitude := self.tensors.get(f"{path}.lora_magnitude_vector")) is not None:
+            weight *= (to_float(magnitude) / np.linalg.norm(weight, axis=1))[:, None]
+        return self._stored(self._stored(x) @ weight.T)
+
+    def _attention(self, path: str, x: Floats) -> Floats:
+        shape, count = self.shape, len(x)
+        half = shape.head_size // 2
+        angles = np.outer(np.arange(count), shape.rope_theta ** (-np.arange(half) / half)).astype(np.float32)
+        cos, sin = np.cos(angles), np.sin(angles)
+
+        def heads(name: str) -> Floats:
+            rows = (
+                self._linear(f"{path}.{name}_proj", x).reshape(count, -1, shape.head_size).transpose(1, 0, 2)
+            )
+            return rows.repeat(shape.heads // len(rows), axis=0)
+
+        def rotated(rows: Floats) -> Floats:
+            low, high = rows[..., :half], rows[..., half:]
+            return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+
+        scores = rotated(heads("q")) @ rotated(heads("k")).transpose(0, 2, 1) / math.sqrt(shape.head_size)
+        weights = np.tril(np.exp(scores - scores.max(axis=-1, keepdims=True)))
+        mixed = weights / weights.sum(axis=-1, keepdims=True) @ heads("v")
+        return self._linear(f"{path}.o_proj", mixed.transpose(1, 0, 2).reshape(count, -1))
+
+
+def bf16_tolerance(model: Path, shape: Shape, tokens: list[int]) -> float:
+    """The most that rounding to bf16 can cost a token: the largest error, on its logit and on the best."""
+    exact, rounded = (
+        Reference(model, shape, rounded=r).logits(tokens[:1], tokens[1:]) for r in (False, True)
+    )
+    return 2 * float(np.abs(exact - rounded).max())

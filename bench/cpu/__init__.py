@@ -1,0 +1,1 @@
+"""The CPU benchmark; bench/cpu/run starts it."""

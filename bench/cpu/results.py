@@ -1,0 +1,117 @@
+"""A run's figures, and the tables and the chart that show them."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from bench.common.report import OURS, Target, bar_chart, markdown_table, targets_table
+from bench.cpu.workload import DECODING, NEW_TOKENS, OWN_HEADS, PROMPT_TOKENS, REQUESTS, SHAPE
+
+HEADINGS = {
+    "adapters": f"{REQUESTS} requests on {REQUESTS} adapters",
+    "base": f"{REQUESTS} base requests",
+    DECODING: "One base request, decoding",
+}
+COSTS = {
+    "dora": f"{REQUESTS} DoRA adapters",
+    "own_heads": f"{REQUESTS} adapters, {len(OWN_HEADS)} of them with an own head",
+}
+
+
+@dataclass
+class Results:
+    processor: str
+    threads: int
+    ceilings: dict[str, float]
+    tolerance: float
+    versions: dict[str, str] = field(default_factory=dict)
+    rates: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # system → kind → each round's
+    failures: dict[str, str] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)  # of Troupe's worker, in bytes
+
+    def rate(self, system: str, kind: str) -> float | None:
+        return max(self.rates.get(system, {}).get(kind, []), default=None)
+
+    def limits(self) -> dict[str, float]:
+        """Tokens a second if the base weights' products ran at the machine's peak and all else were free."""
+        layers, head = SHAPE.layer_parameters(), SHAPE.vocab * SHAPE.hidden
+        flops = 2 * (layers * (PROMPT_TOKENS + NEW_TOKENS - 1) + head * NEW_TOKENS) / NEW_TOKENS
+        return {
+            "base": self.ceilings["flops_per_second"] / flops,
+            DECODING: self.ceilings["bytes_per_second"] / (2 * (layers + head)),
+        }
+
+    def targets(self) -> list[Target]:
+        def ratio(kind: str, *others: float | None) -> float | None:
+            ours = self.rate(OURS, kind)
+            return ours / max(filter(None, others)) if ours and all(others) else None
+
+        def beside(kind: str, *peers: str) -> float | None:
+            return ratio(kind, *(self.rate(peer, kind) for peer in peers))
+
+        memory = self.memory
+        used = memory["peak"] / (1.1 * (memory["weights"] + memory["pool"]) + 200e6) if memory else None
+        return [
+            Target("Adapters to base requests", 0.7, ratio("adapters", self.rate(OURS, "base"))),
+            Target(
+                "Adapters, to the better of llama.cpp and PEFT", 3, beside("adapters", "llama.cpp", "PEFT")
+            ),
+            Target("Adapters, to vLLM", 1.5, beside("adapters", "vLLM")),
+            Target("Base requests, to llama.cpp", 2, beside("base", "llama.cpp")),
+            Target("Decoding, to llama.cpp", 1, beside(DECODING, "llama.cpp")),
+            Target("Worker's peak memory, to 1.1 × (weights + pool) + 200 MB", 1, used, at_most=True),
+        ]
+
+    def markdown(self, chart: str) -> str:
+        def cell(value: float | None) -> str:
+            return f"{value:.0f}" if value else ""
+
+        rates = [
+            [system, *(cell(self.rate(system, kind)) for kind in HEADINGS), version]
+            for system, version in self.versions.items()
+        ]
+        rates.append(["The machine's limit", *(cell(self.limits().get(kind)) for kind in HEADINGS), ""])
+        plain = self.rate(OURS, "adapters")
+        costs = [
+            [name, cell(rate), f"{rate / plain:.2f}"]
+            for kind, name in COSTS.items()
+            if plain and (rate := self.rate(OURS, kind))
+        ]
+        blocks = [
+            f"{self.processor}, {self.threads} threads. Measured ceilings: "
+            f"{self.ceilings['flops_per_second'] / 1e9:.0f} GFLOP/s in fp32, "
+            f"{self.ceilings['bytes_per_second'] / 1e9:.1f} GB/s of reads.\n",
+            f"![Generated tokens a second, by system]({chart})\n",
+            markdown_table(["Generated tokens a second", *HEADINGS.values(), "Version"], rates),
+            targets_table(self.targets()),
+            markdown_table(["Troupe, other kinds", "Generated tokens a second", "To plain adapters"], costs),
+            *(f"{system} failed: {cause}\n" for system, cause in self.failures.items()),
+        ]
+        return "\n".join(blocks)
+
+    def chart(self) -> str:
+        groups = {
+            heading: {system: rate for system in self.rates if (rate := self.rate(system, kind))}
+            for kind, heading in HEADINGS.items()
+        }
+        return bar_chart(
+            f"Generated tokens a second: SmolLM2-135M's shape, {self.threads} CPU threads", groups
+        )
+
+    def write(self, folder: Path) -> None:
+        content = asdict(self) | {
+            "limits": self.limits(),
+            "targets": [asdict(target) for target in self.targets()],
+        }
+        (folder / "cpu.json").write_text(json.dumps(content, indent=1) + "\n")
+        (folder / "cpu.md").write_text(self.markdown("cpu.svg"))
+        (folder / "cpu.svg").write_text(self.chart())
+
+    def write_docs(self, docs: Path) -> None:
+        """Replaces the figures in docs/performance.md."""
+        page = docs / "performance.md"
+        before, _, after = page.read_text().split(mark := "<!-- written by bench/cpu/run --docs -->\n")
+        page.write_text(f"{before}{mark}\n{self.markdown('performance/cpu.svg')}\n{mark}{after}")
+        (docs / "performance").mkdir(exist_ok=True)
+        self.write(docs / "performance")
+        (docs / "performance" / "cpu.md").unlink()
