@@ -12,7 +12,8 @@ namespace troupe::http {
 // Serves the cluster over HTTP, on threads of its own.
 class Front {
  public:
-  // Listens at once. Throws an Error that names the cause if the port is taken or the certificate is unusable.
+  // Listens at once. Throws an Error that names the cause if the port is taken or the certificate is
+  // unusable.
   explicit Front(Options options);
   // Stops with no grace.
   ~Front();

@@ -1,0 +1,95 @@
+#pragma once
+
+// What a route's handler works with.
+
+#include "cluster/http/encodings.h"
+#include "cluster/http/fields.h"
+#include "cluster/http/gate.h"
+#include "cluster/http/metrics.h"
+#include "cluster/http/problem.h"
+#include "cluster/http/status_feed.h"
+#include "cluster/http/transport/server.h"
+
+namespace troupe::http {
+
+// What all calls share.
+struct Services {
+  Services(client::Client cluster, std::string base, const Server& server)
+      : cluster(std::move(cluster)), base(std::move(base)), server(server) {}
+
+  client::Client cluster;
+  std::string base;  // the base model's name
+  const Server& server;
+  Metrics metrics{base};
+  std::shared_ptr<StatusFeed> figures = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = false});
+  std::shared_ptr<StatusFeed> places = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = true});
+};
+
+struct ErrorReply {
+  int status;
+  Json body;
+};
+using ErrorFormat = ErrorReply (*)(const Problem&);
+
+// One request to a route. It lives until its reply is whole or its client has left, and all of its work runs
+// on its connection's loop.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format);
+
+  Exchange& exchange() const { return *exchange_; }
+  const client::Client& cluster() const { return services->cluster; }
+  const std::string& id() const { return id_; }
+  Clock::time_point began() const { return began_; }
+
+  bool is_base(std::string_view model) const { return model.empty() || model == services->base; }
+  // Whether the caller may know of, and use, this base model or adapter.
+  bool may_use(std::string_view model) const { return is_base(model) || http::may_use(*tenant, model); }
+  void require_use(std::string_view model, const std::string& field) const;
+
+  void reply(const Json& body, int status = 200);
+  // A stream of server-sent events.
+  void begin_events();
+  void send_event(std::string_view data);
+  // In the route's dialect. If the reply has begun, this is its last piece.
+  void fail(const Problem& problem);
+
+  // Does nothing if the call is over. What `work` throws fails the call.
+  void run(const Task& work);
+
+  // Wraps `handle` for another thread to call. It then runs like run(), so it may refer to this call.
+  template <class T>
+  std::function<void(T)> on_loop(std::function<void(T&)> handle) {
+    return [weak = weak_from_this(), loop = exchange_->loop(), handle = std::move(handle)](T value) {
+      loop->post([weak, handle, value = std::move(value)]() mutable {
+        if (const auto call = weak.lock()) call->run([&] { handle(value); });
+      });
+    };
+  }
+
+  // A callback for the cluster: a failure fails the call, and a value goes to `handle`.
+  template <class T>
+  client::Callback<T> then(std::function<void(T&)> handle) {
+    return on_loop<client::Result<T>>([handle = std::move(handle)](auto& result) { handle(result.value()); });
+  }
+
+  // Set before the handler runs.
+  Services* services = nullptr;
+  const Tenant* tenant = nullptr;
+  ErrorFormat error_format;
+  Parameters path;
+  std::vector<client::File> files;  // of a form
+
+  Json log = Json::object();   // joins the request's line in the log; never a prompt or an answer
+  std::shared_ptr<void> work;  // destroyed with the call
+
+ private:
+  std::shared_ptr<Exchange> exchange_;
+  std::string id_;
+  Clock::time_point began_ = Clock::now();
+  bool events_ = false;
+};
+
+inline constexpr std::string_view kJsonType = "application/json";
+
+}  // namespace troupe::http

@@ -1,0 +1,44 @@
+#pragma once
+
+// The one path from any dialect to the cluster and back.
+
+#include "cluster/http/call.h"
+
+namespace troupe::http {
+
+// One answer, as far as it has come.
+struct Choice {
+  int index = 0;   // among all prompts' answers
+  int prompt = 0;  // which request it answers
+  client::Start start;
+  std::string text;
+  std::vector<client::Token> prompt_tokens;  // these two stay empty in a stream
+  std::vector<client::Token> tokens;
+  client::Finish finish;
+};
+
+enum class Delivery {
+  whole,
+  padded,  // whole, after spaces that keep a waiting client from timing out
+  events,
+};
+
+// A dialect's half of a generation.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+  // Only with Delivery::events. `choice` already includes `update`.
+  virtual void stream(Call& call, const Choice& choice, const client::Update& update) = 0;
+  // Ends the reply.
+  virtual void finish(Call& call, const std::vector<Choice>& choices) = 0;
+};
+
+// Runs the requests, which differ only in their prompts, as the caller's tenant and on one version of their
+// adapter. They are cancelled if the client leaves.
+void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
+              std::unique_ptr<Writer> writer);
+
+// A name as LoRAX takes it: one that nothing has yet is loaded if it is a path, a URL or a hub id.
+client::Model model_or_source(std::string name);
+
+}  // namespace troupe::http

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+
+#include "cluster/http/route.h"
+
+namespace troupe::http {
+
+// Takes a request from its head to its route's handler, and logs it when it is over.
+class Router {
+ public:
+  explicit Router(const Options& options) : limits_(options.limits), gate_(options) {}
+
+  void open(Services& services) { services_ = &services; }
+  void handle(const std::shared_ptr<Exchange>& exchange);
+
+ private:
+  void dispatch(Call& call);
+  void admit(Call& call, Access access);
+  void read_body(Call& call, const Route& route) const;
+
+  const Limits limits_;
+  Gate gate_;
+  std::atomic<Services*> services_ = nullptr;
+};
+
+}  // namespace troupe::http

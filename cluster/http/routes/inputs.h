@@ -1,0 +1,21 @@
+#pragma once
+
+// The request fields that several dialects share.
+
+#include "cluster/http/generation.h"
+
+namespace troupe::http {
+
+inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxTopLogprobs = 20;
+
+// Absent or empty: the base model.
+client::Model read_model(Fields& fields);
+// The three penalties, the seed and the stop strings.
+void read_penalties_and_stops(Fields& fields, client::Request& request);
+// All of vLLM's sampling fields, but for the length and log-probabilities.
+void read_sampling(Fields& fields, client::Request& request);
+// The messages, the tools and the template's options.
+client::Chat read_chat(Fields& fields);
+
+}  // namespace troupe::http

@@ -1,0 +1,179 @@
+#include "cluster/http/routes/openai.h"
+
+#include <fmt/core.h>
+
+#include "cluster/http/route.h"
+
+namespace troupe::http {
+namespace {
+
+Json usage_json(int64_t prompt, int64_t completion) {
+  return {
+      {"prompt_tokens", prompt}, {"completion_tokens", completion}, {"total_tokens", prompt + completion}};
+}
+
+Json total_usage(const std::vector<Choice>& choices, int n) {
+  int64_t prompt = 0;
+  int64_t cached = 0;
+  int64_t completion = 0;
+  for (const Choice& choice : choices) {
+    completion += choice.finish.generated_tokens;
+    if (choice.index % n != 0) continue;  // a prompt counts once
+    prompt += choice.finish.prompt_tokens;
+    cached += choice.finish.cached_tokens;
+  }
+  Json usage = usage_json(prompt, completion);
+  usage["prompt_tokens_details"]["cached_tokens"] = cached;
+  return usage;
+}
+
+Json model_card(const Call& call, const std::optional<client::Adapter>& adapter, int max_context) {
+  const std::string& base = call.services->base;
+  return {{"id", adapter ? adapter->name : base},
+          {"object", "model"},
+          {"created", adapter ? adapter->created : std::time(nullptr)},
+          {"owned_by", "troupe"},
+          {"root", adapter ? adapter->source : base},
+          {"parent", adapter ? Json(base) : Json()},
+          {"max_model_len", max_context}};
+}
+
+void list_models_after(Call& call, const std::shared_ptr<Json>& cards, int max_context,
+                       const std::string& after) {
+  call.cluster().list_adapters(
+      {.after = after},
+      call.then<client::AdapterPage>([&call, cards, max_context](client::AdapterPage& page) {
+        for (const client::Adapter& adapter : page.adapters) {
+          if (call.may_use(adapter.name)) cards->push_back(model_card(call, adapter, max_context));
+        }
+        if (!page.next.empty()) return list_models_after(call, cards, max_context, page.next);
+        call.reply({{"object", "list"}, {"data", std::move(*cards)}});
+      }));
+}
+
+void list_models(Call& call, Fields&) {
+  call.cluster().model_info({}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
+    const auto cards =
+        std::make_shared<Json>(Json::array({model_card(call, std::nullopt, info.max_context)}));
+    list_models_after(call, cards, info.max_context, "");
+  }));
+}
+
+void show_model(Call& call, Fields&) {
+  const std::string& name = call.path.at("model");
+  call.require_use(name, "model");
+  call.cluster().model_info({name}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
+    call.reply(model_card(call, info.adapter, info.max_context));
+  }));
+}
+
+}  // namespace
+
+ErrorReply openai_error(const Problem& problem) {
+  static const std::map<int, const char*> kTypes = {
+      {401, "AuthenticationError"},    {403, "PermissionDeniedError"}, {404, "NotFoundError"},
+      {409, "ConflictError"},          {429, "RateLimitError"},        {500, "InternalServerError"},
+      {503, "ServiceUnavailableError"}};
+  const auto type = kTypes.find(problem.status);
+  const Json error = {{"message", problem.what()},
+                      {"type", type == kTypes.end() ? "BadRequestError" : type->second},
+                      {"param", problem.field.empty() ? Json() : Json(problem.field)},
+                      {"code", problem.status}};
+  return {problem.status, {{"error", error}}};
+}
+
+std::vector<Route> openai_routes() {
+  return {{"POST", "/v1/completions", Access::metered, openai_completions, openai_error},
+          {"POST", "/v1/chat/completions", Access::metered, openai_chat, openai_error},
+          {"GET", "/v1/models", Access::read, list_models, openai_error},
+          {"GET", "/v1/models/{model}", Access::read, show_model, openai_error}};
+}
+
+std::string text_of(const std::vector<client::Token>& tokens) {
+  std::string text;
+  for (const client::Token& token : tokens) text += token.delta;
+  return text;
+}
+
+OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& request, const Names& names)
+    : streams_(fields.flag("stream")),
+      with_token_ids_(fields.flag("return_token_ids")),
+      spell_ids_(fields.flag("return_tokens_as_token_ids")),
+      ids_at_top_(request.prompt.chat.has_value()) {
+  request.model = read_model(fields);
+  read_sampling(fields, request);
+  n_ = request.n;
+  request.prompt.add_special_tokens = fields.boolean("add_special_tokens");
+  request.cache_salt = fields.text("cache_salt").value_or("");
+  if (request.cache_salt.size() > 256) fields.refuse("cache_salt", "may be 256 bytes long");
+  if (auto options = fields.object("stream_options")) {
+    final_usage_ = options->flag("include_usage");
+    running_usage_ = options->flag("continuous_usage_stats") && final_usage_;
+    options->unsupported("include_obfuscation", "false");
+    options->refuse_unknown();
+  }
+  fields.unsupported("response_format", R"({"type": "text"})");
+  fields.text("user");  // a label for the caller's own records
+
+  const std::string id = fields.text("request_id").value_or(call.id());
+  head_ = {{"id", names.id_prefix + excerpt(id)},
+           {"object", streams_ ? names.chunk : names.whole},
+           {"created", std::time(nullptr)},
+           {"model", request.model.name.empty() ? call.services->base : request.model.name}};
+}
+
+void OpenAiWriter::stream(Call& call, const Choice& choice, const client::Update& update) {
+  // An event before the first token would pass for that token in clients that time it.
+  if (update.tokens.empty() && update.prompt.empty() && !update.finish) return;
+  const auto [sent, first] = streamed_tokens_.try_emplace(choice.index, 0);
+  sent->second += static_cast<int>(update.tokens.size());
+  Json event = envelope(
+      choice, Json::array({item({choice, first, update.finish.has_value(), update.prompt, update.tokens})}));
+  if (first && with_token_ids_ && ids_at_top_) event["prompt_token_ids"] = choice.start.prompt_token_ids;
+  if (running_usage_) event["usage"] = usage_json(std::ssize(choice.start.prompt_token_ids), sent->second);
+  call.send_event(dump(event));
+}
+
+void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {
+  Json reply = envelope(choices[0], Json::array());
+  reply["usage"] = total_usage(choices, n_);
+  if (streams_) {
+    if (final_usage_) call.send_event(dump(reply));
+    call.send_event("[DONE]");
+    return call.exchange().end();
+  }
+  for (const Choice& choice : choices) {
+    reply["choices"].push_back(item({choice, true, true, choice.prompt_tokens, choice.tokens}));
+  }
+  if (with_token_ids_ && ids_at_top_) reply["prompt_token_ids"] = choices[0].start.prompt_token_ids;
+  call.reply(reply);
+}
+
+std::string OpenAiWriter::spell(const client::Piece& piece) const {
+  return spell_ids_ ? fmt::format("token_id:{}", piece.id) : piece.text;
+}
+
+Json OpenAiWriter::item(const Part& part) {
+  const client::Finish& finish = part.choice.finish;
+  Json result = {{"index", part.choice.index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+  if (part.last) {
+    result["finish_reason"] = finish.reason == client::FinishReason::length ? "length" : "stop";
+    result["stop_reason"] =
+        finish.reason == client::FinishReason::stop_string ? Json(finish.stop_string) : Json();
+  }
+  result.update(describe(part));
+  if (!with_token_ids_) return result;
+  Json& ids = result["token_ids"] = Json::array();
+  for (const client::Token& token : part.tokens) ids.push_back(token.piece.id);
+  if (part.first && !ids_at_top_) result["prompt_token_ids"] = part.choice.start.prompt_token_ids;
+  return result;
+}
+
+Json OpenAiWriter::envelope(const Choice& choice, Json items) const {
+  Json result = head_;
+  result["system_fingerprint"] = choice.start.fingerprint;
+  result["choices"] = std::move(items);
+  return result;
+}
+
+}  // namespace troupe::http

@@ -1,0 +1,60 @@
+#pragma once
+
+// What OpenAI's two generating routes share.
+
+#include "cluster/http/routes/inputs.h"
+
+namespace troupe::http {
+
+class OpenAiWriter : public Writer {
+ public:
+  struct Names {
+    const char* id_prefix;
+    const char* whole;
+    const char* chunk;
+  };
+
+  // Reads the fields of both routes, into `request` and for itself.
+  OpenAiWriter(const Call& call, Fields& fields, client::Request& request, const Names& names);
+
+  Delivery delivery() const { return streams_ ? Delivery::events : Delivery::whole; }
+  void stream(Call& call, const Choice& choice, const client::Update& update) final;
+  void finish(Call& call, const std::vector<Choice>& choices) final;
+
+ protected:
+  // A piece of a streamed answer, or all of another.
+  struct Part {
+    const Choice& choice;
+    bool first;
+    bool last;
+    const std::vector<client::Token>& prompt;
+    const std::vector<client::Token>& tokens;
+  };
+
+  // The route's own members of an item of `choices`.
+  virtual Json describe(const Part& part) = 0;
+
+  bool streams() const { return streams_; }
+  std::string spell(const client::Piece& piece) const;
+
+ private:
+  Json item(const Part& part);
+  Json envelope(const Choice& choice, Json items) const;
+
+  Json head_;
+  bool streams_;
+  bool final_usage_ = false;
+  bool running_usage_ = false;
+  bool with_token_ids_;
+  bool spell_ids_;
+  bool ids_at_top_;  // where prompt_token_ids goes
+  int n_;
+  std::map<int, int> streamed_tokens_;  // by choice
+};
+
+void openai_completions(Call& call, Fields& fields);
+void openai_chat(Call& call, Fields& fields);
+
+std::string text_of(const std::vector<client::Token>& tokens);
+
+}  // namespace troupe::http

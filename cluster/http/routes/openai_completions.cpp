@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include "cluster/http/routes/openai.h"
+
+namespace troupe::http {
+namespace {
+
+constexpr size_t kMaxAnswers = 1024;  // prompts times n
+
+// A string, a list of token ids, or a list of either.
+std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::Request& shared) {
+  const Json* given = fields.find("prompt");
+  if (!given || given->empty()) fields.refuse("prompt", "is needed, and can't be empty");
+  const bool several = given->is_array() && !given->front().is_number();
+  const size_t count = several ? given->size() : 1;
+  if (count * shared.n > kMaxAnswers) {
+    fields.refuse("prompt",
+                  fmt::format("asks for {} answers; the limit is {}", count * shared.n, kMaxAnswers));
+  }
+  std::vector<client::Request> requests(count, shared);
+  for (size_t i = 0; i < count; ++i) {
+    const Json& prompt = several ? (*given)[i] : *given;
+    if (prompt.is_string()) {
+      requests[i].prompt.text = prompt.get<std::string>();
+    } else if (prompt.is_array() && !prompt.empty()) {
+      requests[i].prompt.token_ids = fields.token_ids("prompt", prompt);
+    } else {
+      fields.refuse("prompt", "must be a string, a list of token ids, or a list of either");
+    }
+  }
+  return requests;
+}
+
+class CompletionWriter final : public OpenAiWriter {
+ public:
+  CompletionWriter(const Call& call, Fields& fields, client::Request& request)
+      : OpenAiWriter(call, fields, request, {"cmpl-", "text_completion", "text_completion"}),
+        echo_(fields.flag("echo")),
+        logprobs_(fields.integer("logprobs", 0, kMaxTopLogprobs)) {
+    request.top_logprobs = logprobs_.value_or(0);
+    // An explicit null asks for the rest of the context.
+    request.max_tokens =
+        fields.json().contains("max_tokens") ? fields.integer("max_tokens", echo_ ? 0 : 1) : 16;
+  }
+
+  // Text is echoed as it came. Token ids and a truncated text come back with the prompt's scores.
+  void prepare_echo(client::Request& request) {
+    const bool verbatim = request.prompt.token_ids.empty() && request.prompt.truncate == 0;
+    request.score_prompt = echo_ && (logprobs_ || !verbatim || request.max_tokens == 0);
+    echoes_.push_back(echo_ && verbatim ? std::optional(request.prompt.text) : std::nullopt);
+  }
+
+ private:
+  Json describe(const Part& part) override {
+    const auto& verbatim = echoes_[part.choice.prompt];
+    const std::string echo = !verbatim ? text_of(part.prompt) : part.first ? *verbatim : "";
+    Json result = {{"text", echo + text_of(part.tokens)}};
+    if (logprobs_) result["logprobs"] = scores(part);
+    return result;
+  }
+
+  Json scores(const Part& part) {
+    Json tokens = Json::array();
+    Json logprobs = Json::array();
+    Json tops = Json::array();
+    Json offsets = Json::array();
+    int64_t& offset = offsets_[part.choice.index];
+    for (const auto* list : {&part.prompt, &part.tokens}) {
+      for (const client::Token& token : *list) {
+        const bool scored = &token != part.prompt.data();
+        tokens.push_back(spell(token.piece));
+        logprobs.push_back(scored ? Json(token.piece.logprob) : Json());
+        tops.push_back(scored ? alternatives(token) : Json());
+        offsets.push_back(offset);
+        offset += std::ranges::count_if(token.delta, [](char byte) { return (byte & 0xC0) != 0x80; });
+      }
+    }
+    return {{"tokens", std::move(tokens)},
+            {"token_logprobs", std::move(logprobs)},
+            {"top_logprobs", std::move(tops)},
+            {"text_offset", std::move(offsets)}};
+  }
+
+  Json alternatives(const client::Token& token) const {
+    Json top = Json::object();
+    for (const client::Piece& piece : token.top) top.emplace(spell(piece), piece.logprob);
+    top.emplace(spell(token.piece), token.piece.logprob);
+    return top;
+  }
+
+  bool echo_;
+  std::optional<int> logprobs_;
+  std::vector<std::optional<std::string>> echoes_;  // by prompt
+  std::map<int, int64_t> offsets_;                  // by choice, in characters
+};
+
+}  // namespace
+
+void openai_completions(Call& call, Fields& fields) {
+  client::Request shared;
+  auto writer = std::make_unique<CompletionWriter>(call, fields, shared);
+  std::vector<client::Request> requests = one_for_each_prompt(fields, shared);
+  for (client::Request& request : requests) writer->prepare_echo(request);
+  fields.unsupported("suffix", R"("")");
+  fields.refuse_unknown();
+  const Delivery delivery = writer->delivery();
+  generate(call, std::move(requests), delivery, std::move(writer));
+}
+
+}  // namespace troupe::http
