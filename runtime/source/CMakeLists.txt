@@ -1,1 +1,2 @@
-troupe_library(source PUBLIC troupe_common)
+find_package(CURL REQUIRED)
+troupe_library(source PUBLIC troupe_common PRIVATE troupe_text troupe_unicode CURL::libcurl)

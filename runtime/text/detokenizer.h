@@ -15,6 +15,8 @@ class Detokenizer {
   std::string finish();
 
  private:
+  bool shows(int32_t token) const;
+
   ModelText text_;
   bool skip_special_tokens_;
   bool at_start_ = true;

@@ -73,6 +73,8 @@ class ModelText {
  private:
   friend class Detokenizer;
   struct Parts;
+  // What the token adds at the start of a text.
+  std::string first_token_bytes(int32_t token) const;
   explicit ModelText(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
   std::shared_ptr<const Parts> parts_;

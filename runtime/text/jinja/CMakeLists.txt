@@ -1,0 +1,1 @@
+troupe_library(jinja PUBLIC troupe_unicode)

@@ -1,0 +1,208 @@
+#include "runtime/text/model_text.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "runtime/common/error.h"
+#include "runtime/common/files.h"
+#include "runtime/common/sha256.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/detokenizer.h"
+#include "runtime/text/text_config.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/text/unicode/unicode.h"
+
+namespace troupe {
+namespace {
+
+using tokenizer::Pipeline;
+using tokenizer::Tokenizer;
+
+// In order of preference.
+constexpr std::string_view kVocabularyFiles[] = {"tokenizer.json", "tokenizer.model", "qwen.tiktoken"};
+
+const TextFiles::value_type* find_vocabulary_file(const TextFiles& files) {
+  for (const std::string_view name : kVocabularyFiles) {
+    if (const auto file = files.find(std::string(name)); file != files.end()) return &*file;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+// Trainers save the tokenizer again with each adapter, so many adapters bring the same large file.
+class PipelineCache {
+ public:
+  std::shared_ptr<const Pipeline> get(const std::string& name, const std::string& bytes, bool legacy) {
+    if (bytes.size() > kMaxTextFileBytes) refuse("{} is longer than {} bytes", name, kMaxTextFileBytes);
+    const Key key{sha256(bytes), name == "tokenizer.model" && legacy};
+    if (auto known = find(key)) return known;
+
+    auto pipeline = std::make_shared<Pipeline>();
+    reading_file(name, [&] {
+      *pipeline = name == "tokenizer.json"    ? tokenizer::read_tokenizer_json(bytes)
+                  : name == "tokenizer.model" ? tokenizer::read_sentencepiece(bytes, legacy)
+                                              : tokenizer::read_qwen_tiktoken(bytes);
+    });
+    const std::lock_guard lock(mutex_);
+    std::erase_if(pipelines_, [](const auto& entry) { return entry.second.expired(); });
+    pipelines_[key] = pipeline;
+    return pipeline;
+  }
+
+ private:
+  using Key = std::pair<Sha256, bool>;
+
+  std::shared_ptr<const Pipeline> find(const Key& key) {
+    const std::lock_guard lock(mutex_);
+    return pipelines_[key].lock();
+  }
+
+  std::mutex mutex_;
+  std::map<Key, std::weak_ptr<const Pipeline>> pipelines_;
+};
+
+struct ModelText::Parts {
+  TextConfig config;
+  std::shared_ptr<PipelineCache> cache;
+  std::shared_ptr<const Pipeline> pipeline;
+  bool from_json = false;
+
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::vector<int32_t> prefix;
+  std::vector<int32_t> suffix;
+  std::optional<ChatTemplate> chat;
+  std::string chat_error;  // a base whose template can't be read still serves plain prompts
+  std::vector<int32_t> eos_tokens;
+
+  void load_pipeline(const TextFiles::value_type& file) {
+    pipeline = cache->get(file.first, file.second, config.legacy.value_or(true));
+    from_json = file.first == "tokenizer.json";
+  }
+
+  std::vector<int32_t> named_token(const std::string& name) const {
+    const auto named = config.named_tokens.find(name);
+    const auto id = named == config.named_tokens.end() ? std::nullopt : tokenizer->find(named->second);
+    return id ? std::vector{*id} : std::vector<int32_t>{};
+  }
+
+  void set_special_tokens() {
+    prefix = pipeline->prefix;
+    suffix = pipeline->suffix;
+    if (!from_json && config.add_bos.value_or(true)) prefix = named_token("bos_token");
+    if (!from_json && config.add_eos.value_or(false)) suffix = named_token("eos_token");
+    for (const int32_t id : named_token("eos_token")) config.eos_tokens.insert(id);
+    eos_tokens.assign(config.eos_tokens.begin(), config.eos_tokens.end());
+  }
+
+  // Trainers often bring a template whose turns end with a token that no config calls EOS.
+  void stop_at_end_of_turn() {
+    const std::string ending = chat->text_after_answer();
+    std::vector<int32_t> tokens;
+    tokenizer->encode(unicode::trim_start(ending, unicode::is_space), tokens);
+    if (!tokens.empty() && tokenizer->is_special(tokens[0])) config.eos_tokens.insert(tokens[0]);
+  }
+};
+
+TextFiles read_text_files(const std::filesystem::path& folder) {
+  TextFiles files;
+  for (const std::string_view name : kTextFileNames) {
+    if (exists(folder / name)) files.emplace(name, read_file(folder / name, kMaxTextFileBytes));
+  }
+  return files;
+}
+
+ModelText::ModelText(TextFiles files) {
+  const auto* file = find_vocabulary_file(files);
+  if (!file) fail(ErrorKind::not_found, "the model has no tokenizer.json, tokenizer.model or qwen.tiktoken");
+  auto parts = std::make_shared<Parts>(Parts{TextConfig(files), std::make_shared<PipelineCache>()});
+  parts->load_pipeline(*file);
+  files.clear();
+  parts->tokenizer = std::make_shared<Tokenizer>(parts->pipeline, parts->config.added_tokens);
+  parts->set_special_tokens();
+  try {
+    parts->chat.emplace(parts->config.chat_templates, parts->config.named_tokens);
+  } catch (const Error& error) {
+    parts->chat_error = error.what();
+  }
+  parts_ = std::move(parts);
+}
+
+ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
+  if (adapter_files.empty()) return *this;
+  const Parts& base = *parts_;
+  auto parts =
+      std::make_shared<Parts>(Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.from_json});
+  TextConfig& config = parts->config;
+  const bool own_template =
+      !config.chat_templates.empty() && config.chat_templates != base.config.chat_templates;
+  config.inherit(base.config);
+  if (const auto* file = find_vocabulary_file(adapter_files)) parts->load_pipeline(*file);
+  adapter_files.clear();
+
+  const bool same_pipeline = parts->pipeline == base.pipeline;
+  const bool same_tokenizer = same_pipeline && config.added_tokens.empty();
+  if (same_pipeline) {
+    config.added_tokens.insert(config.added_tokens.begin(), base.config.added_tokens.begin(),
+                               base.config.added_tokens.end());
+  }
+  parts->tokenizer =
+      same_tokenizer ? base.tokenizer : std::make_shared<Tokenizer>(parts->pipeline, config.added_tokens);
+  for (const int32_t id : base.eos_tokens) {
+    if (parts->tokenizer->token_bytes(id) == token_bytes(id)) config.eos_tokens.insert(id);
+  }
+
+  if (own_template || base.chat) parts->chat.emplace(config.chat_templates, config.named_tokens);
+  parts->chat_error = base.chat_error;
+  if (own_template) parts->stop_at_end_of_turn();
+  parts->set_special_tokens();
+  return ModelText(std::move(parts));
+}
+
+std::vector<int32_t> ModelText::encode(std::string_view text, bool add_special_tokens) const {
+  std::vector<int32_t> tokens;
+  parts_->tokenizer->encode(text, tokens);
+  if (add_special_tokens) {
+    tokens.insert(tokens.begin(), parts_->prefix.begin(), parts_->prefix.end());
+    tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
+  }
+  return tokens;
+}
+
+std::string ModelText::decode(std::span<const int32_t> tokens, bool skip_special_tokens) const {
+  Detokenizer detokenizer(*this, {}, skip_special_tokens);
+  std::string text;
+  for (const int32_t token : tokens) {
+    text += detokenizer.push(token);
+    if (text.size() > tokenizer::kMaxTextBytes)
+      refuse("the tokens make over {} bytes", tokenizer::kMaxTextBytes);
+  }
+  return text + detokenizer.finish();
+}
+
+std::string_view ModelText::token_bytes(int32_t token) const { return parts_->tokenizer->token_bytes(token); }
+
+std::string ModelText::first_token_bytes(int32_t token) const {
+  std::string bytes(token_bytes(token));
+  const tokenizer::LeadingSpace rule = parts_->pipeline->leading_space;
+  if (rule == tokenizer::LeadingSpace::first_dropped && bytes.starts_with(' ')) bytes.erase(0, 1);
+  if (rule == tokenizer::LeadingSpace::all_dropped) std::erase(bytes, ' ');
+  return bytes;
+}
+
+bool ModelText::is_special(int32_t token) const { return parts_->tokenizer->is_special(token); }
+
+int32_t ModelText::vocabulary_size() const { return parts_->tokenizer->size(); }
+
+bool ModelText::has_chat_template() const { return !parts_->config.chat_templates.empty(); }
+
+std::string ModelText::render_chat(const Chat& chat) const {
+  if (!parts_->chat) throw Error(ErrorKind::invalid, parts_->chat_error, "messages");
+  return parts_->chat->render(chat);
+}
+
+const std::vector<int32_t>& ModelText::eos_tokens() const { return parts_->eos_tokens; }
+
+const SamplingDefaults& ModelText::sampling_defaults() const { return parts_->config.sampling; }
+
+}  // namespace troupe

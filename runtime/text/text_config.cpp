@@ -1,0 +1,166 @@
+#include "runtime/text/text_config.h"
+
+#include <algorithm>
+
+#include "runtime/common/error.h"
+#include "runtime/text/tokenizer/added_token_json.h"
+#include "runtime/text/tokenizer/bpe.h"
+
+namespace troupe {
+namespace {
+
+using tokenizer::AddedToken;
+
+// Qwen 1 builds this prompt in Python, and names it only by its chat_format.
+constexpr std::string_view kQwenChatTemplate =
+    "{% if messages[0].role != 'system' %}{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' "
+    "}}"
+    "{% endif %}{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
+
+template <class Setting>
+void read_setting(const SortedJson& object, const char* key, std::optional<Setting>& setting) {
+  if (!object.contains(key) || object.at(key).is_null()) return;
+  reading_file(key, [&] { setting = object.at(key).get<Setting>(); });
+}
+
+template <class Setting>
+void inherit_setting(std::optional<Setting>& setting, const std::optional<Setting>& base) {
+  if (!setting) setting = base;
+}
+
+bool describes_token(const SortedJson& entry) { return entry.is_string() || entry.contains("content"); }
+
+AddedToken read_special_token(const SortedJson& entry) {
+  AddedToken token = entry.is_string() ? AddedToken{.content = entry} : tokenizer::read_added_token(entry);
+  token.special = true;
+  return token;
+}
+
+void read_special_tokens(const SortedJson& object, TextConfig& config) {
+  const auto add = [&](const std::string& name, const SortedJson& entry) {
+    config.added_tokens.push_back(read_special_token(entry));
+    if (name.ends_with("_token")) config.named_tokens[name] = config.added_tokens.back().content;
+  };
+  // New ids are given out in this order.
+  for (const std::string name :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    if (object.contains(name) && describes_token(object.at(name))) add(name, object.at(name));
+  }
+  for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+    if (!object.contains(list)) continue;
+    for (const auto& entry : object.at(list).items()) add(entry.key(), entry.value());
+  }
+}
+
+void read_chat_templates(const SortedJson& object, TextConfig& config) {
+  const SortedJson templates = object.value("chat_template", SortedJson());
+  if (templates.is_string()) {
+    config.chat_templates = {{"default", templates}};
+  } else {
+    for (const SortedJson& entry : templates) {
+      const std::string name = entry.at("name");
+      if (name == "default" || name == "tool_use") config.chat_templates[name] = entry.at("template");
+    }
+  }
+}
+
+void read_tokenizer_config(const SortedJson& object, TextConfig& config) {
+  const SortedJson by_id = object.value("added_tokens_decoder", SortedJson());
+  for (const auto& [id, entry] : by_id.items()) {
+    config.added_tokens.push_back(tokenizer::read_added_token(entry));
+    config.added_tokens.back().id = parse_sorted_json(id, "an id in added_tokens_decoder");
+  }
+  read_special_tokens(object, config);
+  read_setting(object, "add_bos_token", config.add_bos);
+  read_setting(object, "add_eos_token", config.add_eos);
+  read_setting(object, "legacy", config.legacy);
+  read_chat_templates(object, config);
+}
+
+// added_tokens.json has only names and ids. What the configs call special is special.
+void read_token_ids(const SortedJson& object, TextConfig& config) {
+  std::set<std::string> special;
+  for (const AddedToken& token : config.added_tokens) special.insert(token.content);
+  for (const auto& [content, id] : object.items()) {
+    config.added_tokens.push_back({.content = content, .id = id, .special = special.contains(content)});
+  }
+}
+
+void read_eos_tokens(const SortedJson& object, TextConfig& config) {
+  if (object.contains("text_config")) read_eos_tokens(object.at("text_config"), config);
+  if (!object.contains("eos_token_id")) return;
+  // A loop over a number visits it once, and a loop over null not at all.
+  for (const SortedJson& id : object.at("eos_token_id")) {
+    if (!id.is_number_integer() || id > tokenizer::kMaxTokenId) refuse("eos_token_id must hold token ids");
+    if (id >= 0) config.eos_tokens.insert(id.get<int32_t>());
+  }
+}
+
+void read_generation_config(const SortedJson& object, TextConfig& config) {
+  read_eos_tokens(object, config);
+  read_setting(object, "temperature", config.sampling.temperature);
+  read_setting(object, "top_k", config.sampling.top_k);
+  read_setting(object, "top_p", config.sampling.top_p);
+  read_setting(object, "min_p", config.sampling.min_p);
+  read_setting(object, "repetition_penalty", config.sampling.repetition_penalty);
+  read_setting(object, "max_new_tokens", config.sampling.max_new_tokens);
+  if (config.chat_templates.empty() && object.value("chat_format", SortedJson()) == "chatml") {
+    config.chat_templates["default"] = kQwenChatTemplate;
+    config.named_tokens["eos_token"] = "<|im_end|>";
+  }
+}
+
+}  // namespace
+
+void reading_file(std::string_view name, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    refuse("{}: {}", name, error.what());
+  } catch (const SortedJson::exception& error) {
+    const std::string_view cause = error.what();
+    refuse("{}: {:.300}", name, cause.substr(cause.find("] ") + 2));
+  }
+}
+
+TextConfig::TextConfig(const TextFiles& files) {
+  const auto read = [&](const std::string& name, void (*read_object)(const SortedJson&, TextConfig&)) {
+    const auto file = files.find(name);
+    if (file == files.end()) return;
+    if (file->second.size() > kMaxConfigBytes) refuse("{} is longer than {} bytes", name, kMaxConfigBytes);
+    const SortedJson object = parse_sorted_json(file->second, name);
+    if (!object.is_object()) refuse("{} must hold a JSON object", name);
+    reading_file(name, [&] { read_object(object, *this); });
+  };
+  const auto has_id = [](const AddedToken& token) { return token.id >= 0; };
+
+  read("chat_template.json", read_chat_templates);
+  read("tokenizer_config.json", read_tokenizer_config);
+  // As in transformers, the two older files count only where there is no added_tokens_decoder.
+  if (std::ranges::none_of(added_tokens, has_id)) {
+    read("special_tokens_map.json", read_special_tokens);
+    if (!files.contains("tokenizer.json")) read("added_tokens.json", read_token_ids);
+  }
+  std::ranges::stable_partition(added_tokens, has_id);
+  if (files.contains("chat_template.jinja")) chat_templates = {{"default", files.at("chat_template.jinja")}};
+  read("config.json", read_eos_tokens);
+  read("generation_config.json", read_generation_config);
+}
+
+void TextConfig::inherit(const TextConfig& base) {
+  named_tokens.insert(base.named_tokens.begin(), base.named_tokens.end());
+  if (chat_templates.empty()) chat_templates = base.chat_templates;
+  inherit_setting(add_bos, base.add_bos);
+  inherit_setting(add_eos, base.add_eos);
+  inherit_setting(legacy, base.legacy);
+  inherit_setting(sampling.temperature, base.sampling.temperature);
+  inherit_setting(sampling.top_k, base.sampling.top_k);
+  inherit_setting(sampling.top_p, base.sampling.top_p);
+  inherit_setting(sampling.min_p, base.sampling.min_p);
+  inherit_setting(sampling.repetition_penalty, base.sampling.repetition_penalty);
+  inherit_setting(sampling.max_new_tokens, base.sampling.max_new_tokens);
+}
+
+}  // namespace troupe
