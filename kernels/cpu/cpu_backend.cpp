@@ -11,6 +11,7 @@
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/token_ops.h"
+#include "kernels/footprint.h"
 
 namespace troupe::kernels {
 namespace cpu {
@@ -21,17 +22,29 @@ constexpr int kSamplesAtOnce = 48;
 
 int width_of(const Activations& activations) { return static_cast<const RowBuffer&>(activations).width(); }
 
+int threads_of(const BackendOptions& options) {
+  return options.threads > 0 ? options.threads : usable_cores();
+}
+
+size_t page_bytes_of(const ModelShape& shape) {
+  return kv_block_elements(shape.head_size) * shape.layers * shape.kv_heads * sizeof(Bf16);
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Simd& simd, const BackendOptions& options)
       : simd_(simd),
         options_(options),
-        threads_(options.threads > 0 ? options.threads : usable_cores()),
+        threads_(threads_of(options)),
         sampled_hidden_(kSamplesAtOnce, options.shape.hidden),
         logits_(kSamplesAtOnce, options.shape.vocab + kMaxAddedTokens) {}
 
   std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) override {
-    return std::make_shared<PackedMatrix>(outputs, inputs, read, simd_.lanes, weights_);
+    return std::make_shared<StripMatrix>(simd_, weights_, outputs, inputs, read);
+  }
+
+  std::shared_ptr<const Matrix> load_packed(int outputs, int inputs, const PackedReader& read) override {
+    return std::make_shared<StripMatrix>(simd_, weights_, outputs, inputs, options_.packing, read);
   }
 
   std::shared_ptr<const Vector> load_vector(std::span<const float> values) override {
@@ -44,12 +57,17 @@ class CpuBackend final : public Backend {
 
   MemoryInfo memory() const override { return usable_memory(); }
 
-  size_t page_bytes() const override {
-    const ModelShape& shape = options_.shape;
-    return kv_block_elements(shape.head_size) * shape.layers * shape.kv_heads * sizeof(Bf16);
-  }
+  size_t page_bytes() const override { return page_bytes_of(options_.shape); }
 
   void create_pool(int pages) override { pool_ = std::make_unique<PagePool>(page_bytes(), pages); }
+
+  void join_group(std::shared_ptr<Peers> peers) override {
+    peers_ = std::move(peers);
+    uncollected_.clear();
+  }
+
+  // Every collective goes through Peers, which throws by itself.
+  void abort_group() override {}
 
   HostBytes allocate_host(size_t bytes) override {
     constexpr std::align_val_t kAlignment{64};
@@ -87,8 +105,9 @@ class CpuBackend final : public Backend {
   }
 
   void embed(const Embedding& tokens, Activations& out) override {
-    for_each_token(*step_, width_of(out) * 32, [&](size_t i) {
-      look_up(simd_, tokens, step_->tokens[i].pack, step_->tokens[i].id, rows_of(out)[i]);
+    const size_t width = width_of(out);
+    for_each_token(*step_, width * 32, [&](size_t i) {
+      look_up(simd_, tokens, step_->tokens[i].pack, step_->tokens[i].id, {rows_of(out)[i], width});
     });
   }
 
@@ -96,7 +115,7 @@ class CpuBackend final : public Backend {
     const int width = width_of(rows);
     for_each_token(*step_, width * 32, [&](size_t i) {
       std::vector<float> entry(width);
-      look_up(simd_, positions, step_->tokens[i].pack, step_->tokens[i].position, entry.data());
+      look_up(simd_, positions, step_->tokens[i].pack, step_->tokens[i].position, entry);
       simd_.scale_and_shift(rows_of(rows)[i], width, nullptr, entry.data());
     });
   }
@@ -119,6 +138,8 @@ class CpuBackend final : public Backend {
   void linear(const Linear& linear, Activations& in, Activations& out) override {
     linear_.run(*step_, linear, step_->segments, rows_of(in), rows_of(out));
   }
+
+  void all_reduce(Activations& rows) override { sum_over_group(rows_of(rows)); }
 
   void attend(const Attention& attention, Activations& qkv, Activations& out) override {
     attention_->run(attention, rows_of(qkv), rows_of(out));
@@ -153,6 +174,11 @@ class CpuBackend final : public Backend {
     return static_cast<const RowBuffer&>(activations).rows(step_->tokens.size());
   }
 
+  void sum_over_group(Rows rows) {
+    if (!peers_) throw std::runtime_error("this shard has not joined its group");
+    peers_->all_reduce({rows.data, rows.count * rows.stride});
+  }
+
   Step resolve(const StepPlan& plan) {
     Step step{simd_, threads_, *pool_, plan, std::vector<StepToken>(plan.tokens.size())};
     for (const SequenceSlice& slice : plan.slices) {
@@ -177,7 +203,7 @@ class CpuBackend final : public Backend {
     std::vector<AdapterRows> adapters;
     int vocab = options_.shape.vocab;
     for (int i = 0; i < in.count; ++i) {
-      std::copy_n(hidden[samples[i].token], options_.shape.hidden, in[i]);
+      std::copy_n(hidden[samples[i].token] + head.first_input, strips_of(head.linear.weight).inputs(), in[i]);
       if (samples[i].segment == kNoSegment) continue;
       const PackView& pack = step_->packs[samples[i].segment];
       if (i == 0 || samples[i].segment != samples[i - 1].segment) adapters.push_back({i, 0, &pack});
@@ -188,6 +214,7 @@ class CpuBackend final : public Backend {
     Rows logits = logits_.rows(in.count);
     logits.stride = RowBuffer::stride_for(vocab);
     linear_.run_head(*step_, head.linear, adapters, in, logits);
+    if (options_.shard.count > 1) sum_over_group(logits);
     return logits;
   }
 
@@ -196,6 +223,7 @@ class CpuBackend final : public Backend {
   ThreadPool threads_;
   Arena weights_;
   std::unique_ptr<PagePool> pool_;
+  std::shared_ptr<Peers> peers_;
   LinearRunner linear_;
   RowBuffer sampled_hidden_;
   RowBuffer logits_;
@@ -211,6 +239,18 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
   return std::make_unique<cpu::CpuBackend>(*cpu::supported_simd().front(), options);
+}
+
+Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widths) {
+  const ModelShape& shape = options.shape;
+  const auto stride = cpu::RowBuffer::stride_for;
+  size_t floats = cpu::kSamplesAtOnce * (stride(shape.hidden) + stride(shape.vocab + kMaxAddedTokens));
+  for (const int width : widths) floats += options.limits.tokens * stride(width);
+  // Each thread has a row of logits, and a strip of widened weights.
+  const int widened =
+      options.packing == Packing::none ? 0 : cpu::kStrip * std::max(shape.hidden, shape.intermediate);
+  floats += cpu::threads_of(options) * (stride(shape.vocab) + widened);
+  return {.page_bytes = cpu::page_bytes_of(shape), .workspace_bytes = floats * sizeof(float)};
 }
 
 std::vector<std::string> cpu_instruction_sets() {

@@ -86,21 +86,18 @@ Rows LinearRunner::shrunk(const Update& update) {
 
 void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, Rows in, Rows out) {
   if (shrunk_.size() < shrunk_size_) shrunk_.resize(shrunk_size_);
-  const PackedMatrix& weight = packed(linear.weight);
+  const StripMatrix& weight = strips_of(linear.weight);
   const float* bias = floats(linear.bias);
   const int inputs = weight.inputs();
   const int block = rows_per_block(in.count, inputs);
-  const size_t strips = divide_up(weight.outputs(), kStrip);
+  const size_t strips = weight.strips();
   const size_t tasks = divide_up(in.count, block) * strips;
   const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
 
   step.threads.run(tasks, work, [&](size_t task) {
     const int first = task / strips * block;
     const int rows = std::min(block, in.count - first);
-    const size_t strip = task % strips;
-    step.simd.multiply_strip(in.slice(first, rows), inputs, weight.strip(strip),
-                             bias ? bias + strip * kStrip : nullptr,
-                             out.slice(first, rows).from_column(strip * kStrip));
+    weight.multiply(task % strips, in.slice(first, rows), bias, out.slice(first, rows));
 
     // Each task takes its share of the shrinks, which then need no job of their own.
     for (size_t i = shrinks_.size() * task / tasks; i < shrinks_.size() * (task + 1) / tasks; ++i) {
@@ -113,7 +110,7 @@ void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, R
 }
 
 void LinearRunner::replace_rows(const Step& step, const Linear& head) {
-  const PackedMatrix& weight = packed(head.weight);
+  const StripMatrix& weight = strips_of(head.weight);
   const float* bias = floats(head.bias);
   const int inputs = weight.inputs();
   const size_t work = replacements_.size() * kPieceReplacedRows * inputs * kReadCost;

@@ -10,30 +10,10 @@
 #include "kernels/cpu/mapping.h"
 #include "kernels/cpu/page_pool.h"
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/strip_matrix.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace troupe::kernels::cpu {
-
-// Laid out in the order in which Simd::multiply_strip reads it.
-class PackedMatrix final : public Matrix {
- public:
-  PackedMatrix(int outputs, int inputs, const RowReader& read, int lanes, Arena& arena);
-
-  int outputs() const { return outputs_; }
-  int inputs() const { return inputs_; }
-  const Bf16* strip(size_t index) const { return values() + index * kStrip * inputs_; }
-  void read_row(int row, float* out) const;
-
- private:
-  Bf16* values() const { return reinterpret_cast<Bf16*>(memory_.get()); }
-  // A row's elements lie 2 * lanes_ apart.
-  Bf16* row_start(size_t row) const;
-
-  int outputs_;
-  int inputs_;
-  size_t lanes_;
-  std::shared_ptr<std::byte> memory_;
-};
 
 struct FloatVector final : Vector {
   explicit FloatVector(std::span<const float> source);
@@ -57,8 +37,8 @@ class RowBuffer final : public Activations {
   std::shared_ptr<std::byte> memory_;
 };
 
-inline const PackedMatrix& packed(const std::shared_ptr<const Matrix>& matrix) {
-  return static_cast<const PackedMatrix&>(*matrix);
+inline const StripMatrix& strips_of(const std::shared_ptr<const Matrix>& matrix) {
+  return static_cast<const StripMatrix&>(*matrix);
 }
 
 inline const float* floats(const std::shared_ptr<const Vector>& vector) {

@@ -18,6 +18,7 @@ namespace {
 // clang-format off
 #include "kernels/cpu/simd_rows.h"
 #include "kernels/cpu/simd_products.h"
+#include "kernels/cpu/simd_packed.h"
 #include "kernels/cpu/simd_attention.h"
 // clang-format on
 
@@ -27,6 +28,8 @@ namespace {
 constexpr Simd kSimd = {.target = HWY_TARGET,
                         .lanes = kLanes,
                         .multiply_strip = multiply_strip,
+                        .multiply_nf4 = multiply_packed<Nf4Codes>,
+                        .multiply_fp8 = multiply_packed<Fp8Codes>,
                         .shrink = shrink,
                         .expand = expand,
                         .attend = attend<kMaxQueries>,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/layers.h"
+#include "kernels/packing.h"
 #include "kernels/step.h"
 
 namespace troupe::kernels::cpu {
@@ -25,6 +26,20 @@ struct Rows {
   Rows slice(int first, int rows) const { return {(*this)[first], stride, rows}; }
   Rows from_column(size_t column) const { return {data + column, stride, count}; }
 };
+
+// A strip of packed weights is a run of blocks: kStrip scales, then the codes of [kPackedBlock][kStrip]
+// weights. FP8's lie in that order, and NF4's where byte shuffles of `lanes` floats bring them into it.
+struct Nibble {
+  int byte;
+  int shift;
+};
+
+constexpr Nibble nf4_place(int weight, int lanes) {
+  const int lane = weight % lanes;
+  const int vector = weight / lanes;
+  return {vector / 8 * 4 * lanes + lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4,
+          vector / 4 % 2 * 4};
+}
 
 // One KV head of one layer in a page: the keys, then the values. In both, the halves of a 32-bit word
 // belong to different vectors, so that one load and two bit operations give two vectors of floats.
@@ -66,6 +81,11 @@ struct Simd {
 
   // out[:, :kStrip] = in * strip + bias, which may be null. Fetches the next strip into the cache meanwhile.
   void (*multiply_strip)(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out);
+  // The same with packed weights. Several rows share the strip, widened into `spare`.
+  using PackedProduct = void(Rows in, int inputs, const uint8_t* strip, const float* bias, Rows out,
+                             float* spare);
+  PackedProduct* multiply_nf4;
+  PackedProduct* multiply_fp8;
   // out[:, :kTileRanks] = scale * in * the kTileRanks rows in `tiles`, which lie at down_index
   void (*shrink)(Rows in, int inputs, const Bf16* tiles, float scale, Rows out);
   // out[:, :outputs] += in * `tiles`, which lie at up_index

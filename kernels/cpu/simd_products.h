@@ -20,6 +20,10 @@ HWY_INLINE hn::Vec<D> high_halves(D d, const Bf16* pairs) {
   return hn::BitCast(d, hn::And(both, hn::Set(words, 0xFFFF0000)));
 }
 
+// Weights that are already floats lie as two vectors, one after the other.
+HWY_INLINE Vec low_halves(Floats, const float* pairs) { return load(pairs); }
+HWY_INLINE Vec high_halves(Floats, const float* pairs) { return load(pairs + kLanes); }
+
 HWY_INLINE Vec widen(const Bf16* values) {
   const hn::Rebind<uint16_t, Floats> halves;
   const hn::RebindToUnsigned<Floats> words;
@@ -61,7 +65,8 @@ struct PairSums {
   }
 
   // Adds rows[row][k] * pairs to each row.
-  HWY_INLINE void add(const RowCursor<kRows>& in, int k, const Bf16* pairs) {
+  template <class Weight>
+  HWY_INLINE void add(const RowCursor<kRows>& in, int k, const Weight* pairs) {
     const auto low_weights = low_halves(D(), pairs);
     const auto high_weights = high_halves(D(), pairs);
 #pragma GCC unroll 8
@@ -91,8 +96,8 @@ struct Lookahead {
   size_t step;
 };
 
-template <int kRows>
-HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Bf16* panel, const float* bias,
+template <int kRows, class Weight>
+HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Weight* panel, const float* bias,
                                  const Rows& out, Lookahead ahead) {
   if constexpr (kRows > 1) {
     if (in.count < kRows) return multiply_panel<kRows - 1>(in, inputs, panel, bias, out, ahead);
@@ -100,7 +105,7 @@ HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Bf16* panel, 
   PairSums<Floats, kRows> sums;
   sums.start(bias ? load(bias) : all(0), bias ? load(bias + kLanes) : all(0));
   RowCursor<kRows> cursor(in.data, in.stride);
-  for (const Bf16* end = panel + inputs * kPanel; panel < end; panel += kInputsPerTurn * kPanel) {
+  for (const Weight* end = panel + inputs * kPanel; panel < end; panel += kInputsPerTurn * kPanel) {
 #pragma GCC unroll 2
     for (int line = 0; line < kInputsPerTurn * kPanel * 2; line += kCacheLine) {
       __builtin_prefetch(ahead.next + line, 0, 2);
@@ -113,24 +118,35 @@ HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Bf16* panel, 
   sums.store(out.data, out.data + kLanes, out.stride);
 }
 
-inline void multiply_strip(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out) {
-  // A single pass is bound by memory and looks a little ahead. Several share the fetching of the next panel.
-  constexpr size_t kStreamingDistance = 2048;
+// Fetches `bytes_ahead` from `ahead` on for each panel, spread evenly over its passes.
+template <class Weight>
+void multiply_panels(Rows in, int inputs, const Weight* panels, const float* bias, Rows out,
+                     const void* ahead, int bytes_ahead) {
   const int passes = (in.count + kPanelRows - 1) / kPanelRows;
-  const size_t panel_bytes = sizeof(Bf16) * kPanel * inputs;
-  const size_t step = (sizeof(Bf16) * kPanel * kInputsPerTurn + passes - 1) / passes;
+  const int turns = inputs / kInputsPerTurn * passes;
+  const size_t step = (bytes_ahead + turns - 1) / turns;
+  const int least_rows = in.count / passes;
+  const int fuller_passes = in.count % passes;
+  const int bytes_per_pass = bytes_ahead / passes;
   for (int column = 0; column < kStrip; column += kPanel) {
-    const Bf16* panel = strip + column * inputs;
-    const char* next =
-        reinterpret_cast<const char*>(panel) + (passes == 1 ? kStreamingDistance : panel_bytes);
-    for (int pass = 0, row = 0; pass < passes; ++pass) {
-      const int rows = (in.count - row) / (passes - pass);
-      multiply_panel<kPanelRows>(in.slice(row, rows), inputs, panel, bias ? bias + column : nullptr,
-                                 out.slice(row, rows).from_column(column),
-                                 {next + panel_bytes * pass / passes, step});
+    const char* next = static_cast<const char*>(ahead) + column / kPanel * bytes_ahead;
+    for (int pass = 0, row = 0; pass < passes; ++pass, next += bytes_per_pass) {
+      const int rows = least_rows + (pass < fuller_passes);
+      multiply_panel<kPanelRows>(in.slice(row, rows), inputs, panels + column * inputs,
+                                 bias ? bias + column : nullptr, out.slice(row, rows).from_column(column),
+                                 {next, step});
       row += rows;
     }
   }
+}
+
+constexpr int kStreamingDistance = 2048;
+
+inline void multiply_strip(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out) {
+  // A single pass is bound by memory and looks a little ahead. Several share the fetching of the next panel.
+  const int panel_bytes = sizeof(Bf16) * kPanel * inputs;
+  const int distance = in.count <= kPanelRows ? kStreamingDistance : panel_bytes;
+  multiply_panels(in, inputs, strip, bias, out, strip + distance / sizeof(Bf16), panel_bytes);
 }
 
 constexpr int kTileElements = kTileRanks * kTileWidth;

@@ -41,14 +41,13 @@ void change_entry(const Simd& simd, const PackView& pack, const SiteChange& chan
 
 }  // namespace
 
-void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack, int id, float* out) {
-  const PackedMatrix& table = packed(embedding.table);
+void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack, int id,
+             std::span<float> row) {
+  const StripMatrix& table = strips_of(embedding.table);
   const int width = table.inputs();
-  if (id < table.outputs()) {
-    table.read_row(id, out);
-  } else {
-    std::fill_n(out, width, 0.0F);
-  }
+  std::fill(row.begin(), row.end(), 0.0F);
+  float* out = &row[embedding.first_column];
+  if (id < table.outputs()) table.read_row(id, out);
   if (pack) change_entry(simd, *pack, pack->site(embedding.site), id, width, out);
   if (embedding.scale == 1) return;
   for (int i = 0; i < width; ++i) out[i] *= embedding.scale;

@@ -7,7 +7,8 @@
 namespace troupe::kernels::cpu {
 
 // Entry `id` of the table, with the changes of `pack`, which may be null.
-void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack, int id, float* out);
+void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack, int id,
+             std::span<float> row);
 
 void apply_norm(const Simd& simd, const Norm& norm, const PackView* pack, const float* in, int width,
                 float* out);

@@ -208,6 +208,16 @@ TEST_CASE("Wide layers and a wide vocabulary are right", "[conformance]") {
   scene.check({3, 1});
 }
 
+TEST_CASE("Packed weights are right under adapters, for one token and for many", "[conformance]") {
+  const Packing packing = GENERATE(Packing::nf4, Packing::fp8);
+  CAPTURE(packing);
+  Scene scene(
+      {.layers = 1, .hidden = 128, .intermediate = 192, .heads = 2, .biases = true, .packing = packing});
+  scene.add(40, scene.adapter({.rank = 8, .gains = true}));
+  scene.add(38);
+  scene.check({34, 3, 1});
+}
+
 TEST_CASE("The same plan gives the same bits", "[conformance]") {
   Scene scene({.layers = 1});
   scene.add(9, scene.adapter(kEverything));

@@ -14,6 +14,12 @@ double dot(const float* weights, const Values& x) {
   return std::inner_product(x.begin(), x.end(), weights, 0.0);
 }
 
+double error_of_rounded_weights(const float* weights, const Values& x) {
+  double error = 0;
+  for (size_t i = 0; i < x.size(); ++i) error += (to_float(to_bf16(weights[i])) - weights[i]) * x[i];
+  return error;
+}
+
 double capped(double x, double cap) { return cap == 0 ? x : cap * std::tanh(x / cap); }
 
 Values sum(Values x, const Values& y) {
@@ -90,6 +96,9 @@ class Oracle {
     Values y(site == kHeadSite && sequence_.adapter ? sequence_.adapter->vocab : module.weight.rows);
     for (size_t i = 0; i < y.size(); ++i)
       y[i] = dot(row_of(site, i), x) + (i < module.bias.size() ? module.bias[i] : 0);
+    if (!module.codes.empty() && rounding_ == Rounding::activations) {
+      for (size_t i = 0; i < y.size(); ++i) y[i] += error_of_rounded_weights(module.weight[i], x);
+    }
     Values shrunk(change.down.rows);
     for (size_t r = 0; r < shrunk.size(); ++r) shrunk[r] = dot(change.down[r], x);
     return stored(changed(change, stored(y), stored(shrunk)));

@@ -16,6 +16,22 @@ std::vector<float> random_around(float mean, float deviation, int count, uint64_
 // Keeps outputs about as large as inputs.
 float unit_gain(int inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
 
+// Replaces the weight by random codes, of which every one but NaN occurs, and random scales.
+void make_packed(PlainModule& module, Packing packing, uint64_t seed) {
+  std::vector<float>& weights = module.weight.values;
+  const bool nf4 = packing == Packing::nf4;
+  const float scale = unit_gain(module.weight.columns) / (nf4 ? 0.5F : 100);
+  module.scales = random_around(scale, scale / 3, weights.size() / kPackedBlock, seed);
+  for (const int byte : random_tokens(code_bytes(packing, weights.size()), 256, seed)) {
+    module.codes.push_back(!nf4 && byte % 128 == 127 ? 0 : byte);
+  }
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const float value =
+        nf4 ? kNf4Values[module.codes[i / 2] >> (i % 2 ? 0 : 4) & 15] : fp8_to_float(module.codes[i]);
+    weights[i] = value * module.scales[i / kPackedBlock];
+  }
+}
+
 void add_low_rank(PlainChange& change, int rank, int inputs, int outputs, float deviation, uint64_t seed) {
   change.down = random_table(rank, inputs, deviation, seed);
   change.up = random_table(outputs, rank, unit_gain(rank), seed + 1);
@@ -46,6 +62,7 @@ PlainModel::PlainModel(const ModelSpec& spec) : spec(spec) {
     const float deviation = role == Role::embedding ? 1 : unit_gain(columns);
     PlainModule module{role, random_table(rows, columns, deviation, seed)};
     if (role == Role::norm) module.weight.values = random_around(1, 0.2F, columns, seed);
+    if (role == Role::linear && spec.packing != Packing::none) make_packed(module, spec.packing, seed);
     const bool biased =
         role == Role::norm ? spec.norm == NormKind::layer : spec.biases && role != Role::embedding;
     if (biased) module.bias = random_around(0, 0.3F, role == Role::norm ? columns : rows, seed + 1);

@@ -12,7 +12,7 @@ namespace troupe::kernels::conformance {
 struct Table {
   int rows = 0;
   int columns = 0;
-  std::vector<float> values;  // each is exactly a bf16
+  std::vector<float> values;  // each is exactly a bf16, or a packed weight
 
   const float* operator[](size_t row) const { return values.data() + row * columns; }
 };
@@ -39,7 +39,8 @@ struct ModelSpec {
   int window = 0;  // of the first layer
   float attention_cap = 0;
   float logit_cap = 0;
-  bool bare = false;  // only the embedding and the head
+  Packing packing = Packing::none;  // of the linear layers
+  bool bare = false;                // only the embedding and the head
 };
 
 inline constexpr int kPositions = 320;
@@ -58,6 +59,9 @@ struct PlainModule {
   Role role = Role::linear;
   Table weight;  // a norm's is one row
   std::vector<float> bias;
+  // If the weight is packed:
+  std::vector<uint8_t> codes;
+  std::vector<float> scales;
 };
 
 struct PlainModel {

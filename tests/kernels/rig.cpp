@@ -14,7 +14,8 @@ Rig::Rig(const Subject& subject, const PlainModel& model, size_t pool_bytes, int
   const ModelShape shape{
       spec.layers,   spec.hidden,    spec.intermediate, spec.heads,
       spec.kv_heads, spec.head_size, spec.vocab,        static_cast<int>(model.modules.size())};
-  backend_ = subject.make({.shape = shape, .limits = kRigLimits, .threads = threads});
+  backend_ =
+      subject.make({.shape = shape, .limits = kRigLimits, .threads = threads, .packing = spec.packing});
 
   embedding_ = {load_rows(model.modules[kEmbeddingSite].weight.values, spec.hidden), kEmbeddingSite,
                 spec.embedding_scale};
@@ -49,16 +50,25 @@ std::shared_ptr<const Matrix> Rig::load_rows(const std::vector<float>& values, i
 
 Linear Rig::load_linear(const std::vector<int>& sites) {
   Linear linear;
-  std::vector<float> weights, bias;
+  std::vector<float> weights, bias, scales;
+  std::vector<uint8_t> codes;
   int outputs = 0;
   for (const int site : sites) {
     const PlainModule& module = model_.modules[site];
     weights.insert(weights.end(), module.weight.values.begin(), module.weight.values.end());
     bias.insert(bias.end(), module.bias.begin(), module.bias.end());
+    codes.insert(codes.end(), module.codes.begin(), module.codes.end());
+    scales.insert(scales.end(), module.scales.begin(), module.scales.end());
     linear.parts.push_back({site, outputs, module.weight.rows});
     outputs += module.weight.rows;
   }
-  linear.weight = load_rows(weights, weights.size() / outputs);
+  const int inputs = weights.size() / outputs;
+  const auto read_packed = [&](int first_row, std::span<uint8_t> row_codes, std::span<float> row_scales) {
+    std::copy_n(&codes[codes.size() / outputs * first_row], row_codes.size(), row_codes.data());
+    std::copy_n(&scales[scales.size() / outputs * first_row], row_scales.size(), row_scales.data());
+  };
+  linear.weight =
+      codes.empty() ? load_rows(weights, inputs) : backend_->load_packed(outputs, inputs, read_packed);
   if (!bias.empty()) linear.bias = backend_->load_vector(bias);
   return linear;
 }

@@ -9,7 +9,8 @@
 
 namespace troupe::kernels::conformance {
 
-// What a back end rounds to bf16. The tests' tolerances follow from it.
+// What a back end rounds to bf16; `activations` includes unpacked weights. The tests' tolerances follow from
+// it.
 enum class Rounding { nothing, keys_and_values, activations };
 
 struct Subject {

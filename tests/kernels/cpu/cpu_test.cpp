@@ -22,7 +22,9 @@ std::vector<Subject> backends_under_test() {
 }
 
 TEST_CASE("A token's result depends on neither the threads nor the batch") {
-  const PlainModel model({.heads = 4, .kv_heads = 2, .window = 21});
+  const Packing packing = GENERATE(Packing::none, Packing::nf4, Packing::fp8);
+  const PlainModel model(
+      {.hidden = 128, .intermediate = 192, .heads = 4, .kv_heads = 2, .window = 21, .packing = packing});
   const PlainAdapter adapter(model, {.rank = 20, .table_rank = 4, .gains = true, .replace_every = 3}, 1);
   const Sequence tuned{random_tokens(70, adapter.vocab, 1), &adapter};
   const Sequence other{random_tokens(45, model.spec.vocab, 2)};
