@@ -24,12 +24,12 @@ class Model:
     prompt_lengths: tuple = (53, 7)
 
 
-def shape(heads, kv_heads, head_dim, **settings):
+def shape(kv_heads, head_dim, layers=2, **settings):
     return {
         "hidden_size": 64,
-        "intermediate_size": 64,
-        "num_hidden_layers": 2,
-        "num_attention_heads": heads,
+        "intermediate_size": 128,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,  # so that four shards can split it
         "num_key_value_heads": kv_heads,
         "head_dim": head_dim,
         "max_position_embeddings": 2048,
@@ -47,8 +47,8 @@ LLAMA3_ROPE = rope(
 )  # fmt: skip
 LONG_ROPE = rope(
     "longrope",
-    short_factor=[1 + i / 32 for i in range(36)],
-    long_factor=[1.5 + i / 2 for i in range(36)],
+    short_factor=[1 + i / 12 for i in range(12)],
+    long_factor=[1.5 + i for i in range(12)],
     original_max_position_embeddings=48,
     partial_rotary_factor=0.75,
 )
@@ -57,37 +57,40 @@ GEMMA = {"tie_word_embeddings": True}
 
 MODELS = [
     Model(
-        "llama", "llama", shape(4, 2, 64, intermediate_size=128, rope_parameters=LLAMA3_ROPE),
+        "llama", "llama", shape(2, 64, rope_parameters=LLAMA3_ROPE),
         contrasts=[{"rope_parameters": rope(theta=500000.0)}],
     ),
     Model(
         "qwen2", "qwen2",
-        shape(2, 1, 64, hidden_size=128, intermediate_size=128, vocab_size=400, tie_word_embeddings=True,
+        shape(1, 64, hidden_size=128, vocab_size=400, tie_word_embeddings=True,
               rope_parameters=rope(theta=1e6)),
         contrasts=[{"rope_parameters": rope()}],
     ),
     Model(
-        "llama2", "llama", shape(2, 2, 64, rope_parameters=rope("linear", factor=2.0)),
+        "llama2", "llama", shape(4, 64, layers=1, rope_parameters=rope("linear", factor=2.0)),
         contrasts=[{"rope_parameters": rope()}], dtype=torch.float16, shard_size="120KB",
     ),
-    Model("mistral", "mistral", shape(2, 1, 64, sliding_window=20), contrasts=[{"sliding_window": 21}]),
+    Model(
+        "mistral", "mistral", shape(1, 96, layers=1, sliding_window=20),
+        contrasts=[{"sliding_window": 21}], dtype=torch.float32,
+    ),
     Model(
         "qwen3", "qwen3",
-        shape(2, 1, 128, vocab_size=400, tie_word_embeddings=True,
+        shape(1, 128, vocab_size=400, tie_word_embeddings=True,
               rope_parameters=rope("yarn", factor=4.0, original_max_position_embeddings=512)),
         contrasts=[{"rope_parameters": rope()}],
     ),
-    Model("gemma", "gemma", shape(1, 1, 256, **GEMMA)),
+    Model("gemma", "gemma", shape(1, 256, layers=1, **GEMMA)),
     Model(
         "gemma2", "gemma2",
-        shape(2, 1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=32,
+        shape(1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=32,
               attn_logit_softcapping=2.0, final_logit_softcapping=8.0, **GEMMA),
         contrasts=[{"sliding_window": 13}, {"query_pre_attn_scalar": 64}, {"attn_logit_softcapping": None},
                    {"final_logit_softcapping": None}],
     ),
     Model(
         "gemma3", "gemma3_text",
-        shape(2, 1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=48,
+        shape(1, 64, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL, query_pre_attn_scalar=48,
               rope_parameters={"sliding_attention": rope(),
                                "full_attention": rope("linear", 1e6, factor=8.0)}, **GEMMA),
         contrasts=[{"sliding_window": 13},
@@ -96,18 +99,18 @@ MODELS = [
     # The prompts lie above LongRoPE's switch at 48 tokens, cross it while generating, and stay below it.
     Model(
         "phi3", "phi3",
-        shape(1, 1, 96, hidden_size=96, original_max_position_embeddings=48, rope_parameters=LONG_ROPE),
+        shape(2, 32, hidden_size=128, tie_word_embeddings=True, original_max_position_embeddings=48,
+              rope_parameters=LONG_ROPE),
         contrasts=[{"rope_parameters": LONG_ROPE | {"long_factor": LONG_ROPE["short_factor"]}}],
         prompt_lengths=(53, 45, 7),
     ),
     Model(
         "gpt2", "gpt2",
-        {"n_embd": 64, "n_inner": 96, "n_layer": 2, "n_head": 1, "n_positions": 512, "vocab_size": 389},
-        dtype=torch.float32,
+        {"n_embd": 128, "n_inner": 128, "n_layer": 2, "n_head": 4, "n_positions": 128, "vocab_size": 389},
     ),
     # transformers has no class for these two: the answers come from an equivalent model.
-    Model("qwen", "qwen2", shape(2, 2, 64, hidden_size=128, num_hidden_layers=1), conversion=QWEN1),
-    Model("internlm2", "llama", shape(4, 2, 64, hidden_size=256, num_hidden_layers=1), conversion=INTERNLM2),
+    Model("qwen", "qwen2", shape(4, 32, layers=1, hidden_size=128), conversion=QWEN1),
+    Model("internlm2", "llama", shape(2, 32, layers=1, hidden_size=128), conversion=INTERNLM2),
 ]  # fmt: skip
 
 

@@ -1,0 +1,2 @@
+troupe_library(peft_harness PUBLIC troupe_engine troupe_test_support)
+target_compile_options(troupe_peft_harness PRIVATE -O0)
