@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxSourceBytes = 4096;
-constexpr int kMaxSearchDepth = 3;  // deeper than import_adapter looks for a checkpoint
+constexpr int kMaxSearchDepth = 1;  // as deep as import_adapter looks for a checkpoint
 
 bool is_folder(const fs::path& path) {
   std::error_code ignored;

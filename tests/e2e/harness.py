@@ -48,10 +48,10 @@ def answers(model="llama"):
     return json.loads((ROOT / f"tests/data/answers/{model}.json").read_text())
 
 
-def run(*arguments, status=0, env=None, cwd=None, prefix=()):
+def run(*arguments, status=0, env=None, cwd=None):
     """Runs the `cluster` command and checks its exit status."""
     result = subprocess.run(
-        [*prefix, PROGRAM, *map(str, arguments)],
+        [PROGRAM, *map(str, arguments)],
         env=os.environ | ENVIRONMENT | (env or {}),
         cwd=cwd,
         stdin=subprocess.DEVNULL,
@@ -134,7 +134,9 @@ def check_answer(url, name, reference=None, model="llama", case=0):
     sample = expected["cases"][case]
     choice = complete(url, name, sample["prompt"], max_tokens=len(sample["tokens"]))
     assert choice["token_ids"] == sample["tokens"]
-    assert choice["logprobs"]["token_logprobs"] == pytest.approx(sample["logprobs"], abs=expected["tolerance"])
+    assert choice["logprobs"]["token_logprobs"] == pytest.approx(
+        sample["logprobs"], abs=expected["tolerance"]
+    )
 
 
 class Cluster:
@@ -149,7 +151,6 @@ class Cluster:
         self.file = folder / "nodes.yaml"
         self.state_dir = folder / ".troupe"
         self.env = env
-        self.prefix = ()  # a program that runs the command
         self.urls = []  # of the fronts, the head's first
         self.settings = {
             "model": str(MODELS / "llama"),
@@ -167,7 +168,7 @@ class Cluster:
 
     def run(self, command, *arguments, status=0):
         """Such as run("adapter add", name, source): the file goes between command and arguments."""
-        return run(*command.split(), self.file, *arguments, status=status, env=self.env, prefix=self.prefix)
+        return run(*command.split(), self.file, *arguments, status=status, env=self.env)
 
     def up(self):
         self.urls = self.run("up", "--detach").stdout.split()

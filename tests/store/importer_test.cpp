@@ -20,7 +20,9 @@ struct Folders {
     }
   }
 
-  Imported over_http(const path& source) const { return importer.import_source(source, PathAccess::adapter_dirs); }
+  Imported over_http(const path& source) const {
+    return importer.import_source(source, PathAccess::adapter_dirs);
+  }
 
   test::TempFolder root;
   path allowed = root.path() / "adapters";
@@ -52,9 +54,10 @@ TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
   for (const auto& entry : std::filesystem::directory_iterator(outside)) {
     create_symlink(entry, allowed / "files" / entry.path().filename());
   }
-  for (const path& source : {outside, root.path() / "missing", allowed / "../adapters-private/sql", allowed / "link",
-                             allowed / "missing/../link", allowed / "link/..", allowed / "run", allowed / "files",
-                             path("../adapters-private/sql"), path("link")}) {
+  for (const path& source :
+       {outside, root.path() / "missing", allowed / "../adapters-private/sql", allowed / "link",
+        allowed / "missing/../link", allowed / "link/..", allowed / "run", allowed / "files",
+        path("../adapters-private/sql"), path("link")}) {
     CAPTURE(source);
     CHECK_THROWS_WITH(over_http(source), Contains("lies outside") && Contains("--adapter-dir"));
   }
@@ -73,8 +76,9 @@ TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
 }
 
 TEST_CASE_METHOD(Folders, "an adapter of another model is refused at import") {
-  CHECK_THROWS_WITH(importer.import_source(test::source_path("tests/data/adapters/qwen2/r5"), PathAccess::anywhere),
-                    Contains("shape"));
+  CHECK_THROWS_WITH(
+      importer.import_source(test::source_path("tests/data/adapters/qwen2/r5"), PathAccess::anywhere),
+      Contains("shape"));
 }
 
 }  // namespace

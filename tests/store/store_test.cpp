@@ -30,7 +30,8 @@ std::string bytes_named(const Store& store, const std::string& name) {
 }
 
 size_t files_in(const fs::path& folder) {
-  return std::ranges::count_if(fs::recursive_directory_iterator(folder), [](const auto& entry) { return entry.is_regular_file(); });
+  return std::ranges::count_if(fs::recursive_directory_iterator(folder),
+                               [](const auto& entry) { return entry.is_regular_file(); });
 }
 
 template <class Call>
@@ -77,7 +78,8 @@ TEST_CASE("names are any text without control characters, and list in pages") {
   Store store(folder.path());
   const std::vector<std::string> names = {"'; DROP TABLE names; --", "../up", "A", "a", "acme/sql", "é"};
   for (const std::string& name : names) add_bytes(store, name, "same");
-  for (const std::string& bad : {std::string(), std::string("a\nb"), std::string("\xff"), std::string(513, 'a')}) {
+  for (const std::string& bad :
+       {std::string(), std::string("a\nb"), std::string("\xff"), std::string(513, 'a')}) {
     CHECK(kind_thrown([&] { add_bytes(store, bad, "same"); }) == ErrorKind::invalid);
   }
 
@@ -193,7 +195,8 @@ TEST_CASE("a write that fails changes nothing, and the store goes on") {
     setrlimit(RLIMIT_FSIZE, &usual);
     return kind;
   };
-  CHECK(failure_under(1 << 20, [&] { add_bytes(store, "sql", std::string(2 << 20, 'x')); }) == ErrorKind::unavailable);
+  CHECK(failure_under(1 << 20, [&] { add_bytes(store, "sql", std::string(2 << 20, 'x')); }) ==
+        ErrorKind::unavailable);
   CHECK(failure_under(1, [&] { store.add("sql", small, "test", true); }) == ErrorKind::unavailable);
   CHECK(bytes_named(store, "sql") == "old");
   CHECK(files_in(folder.path() / "incoming") == 0);

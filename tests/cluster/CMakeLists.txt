@@ -1,0 +1,1 @@
+troupe_test(cluster troupe_host troupe_keys)

@@ -1,0 +1,129 @@
+#include "cluster/config/config.h"
+
+#include <catch2/catch.hpp>
+
+#include "cluster/host/planning.h"
+#include "tests/support/files.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Contains;
+using Texts = std::vector<std::string>;
+
+struct ConfigFile {
+  ClusterConfig read(const std::string& text) const { return read_config(folder.write("nodes.yaml", text)); }
+
+  test::TempFolder folder;
+};
+
+constexpr char kFullConfig[] = R"(model: models/tiny  # a comment
+name: base
+http: 0.0.0.0:9000
+state_dir: ../state
+tensor_parallel: 1
+adapters:
+  sql: adapters/sql/
+  support: hf://acme/support-lora@v3
+adapter_dirs: [adapters]
+tenants:
+  acme: {key: secret, adapters: [sql, "acme-*"], requests_per_minute: 600, weight: 2}
+autoscale: {min: 1, max: 3, down_after: 5m}
+nodes:
+  - name: head
+    devices: []
+  - name: a
+    host: GPU-1.example
+    devices: [CUDA:0, cuda:1]
+    pool: 60GiB
+    host_cache: 1.5 gb
+    http: "[::1]:8001"
+    standby: yes
+)";
+
+TEST_CASE_METHOD(ConfigFile, "only the model is required") {
+  const ClusterConfig config = read("model: acme/tiny");
+  CHECK(config.shared.model == "acme/tiny");
+  CHECK(config.shared.name == "acme/tiny");
+  CHECK(config.state_dir == folder.path() / ".troupe");
+  REQUIRE(config.nodes.size() == 1);
+  CHECK(config.nodes[0].devices == Texts{"auto"});
+  CHECK(config.nodes[0].http.value().text() == "127.0.0.1:8000");
+}
+
+TEST_CASE_METHOD(ConfigFile, "a full file is read the same however it was saved") {
+  folder.write("models/tiny/config.json", "{}");
+  std::string text = kFullConfig;
+  if (GENERATE(false, true)) {
+    text = "\xEF\xBB\xBF";
+    for (const char c : std::string(kFullConfig)) text += c == '\n' ? " \r\n" : std::string(1, c);
+  }
+  const ClusterConfig config = read(text);
+  CHECK(config.shared.model == folder.path() / "models/tiny");
+  CHECK(config.state_dir == folder.path().parent_path() / "state");
+  CHECK(read_state_dir(folder.path() / "nodes.yaml") == config.state_dir);
+  CHECK(config.adapters.at("sql") == folder.path() / "adapters/sql");
+  CHECK(config.adapters.at("support") == "hf://acme/support-lora@v3");
+  CHECK(config.front.tenants.at(0).adapters == Texts{"sql", "acme-*"});
+  CHECK(config.autoscale.value().down_after_seconds == 300);
+  CHECK(config.nodes[0].devices.empty());
+  CHECK(config.nodes[0].http.value().text() == "0.0.0.0:9000");
+  const NodeConfig& node = config.nodes.at(1);
+  CHECK(node.host == "gpu-1.example");
+  CHECK(node.devices == Texts{"cuda:0", "cuda:1"});
+  CHECK(node.pool_bytes == uint64_t{60} << 30);
+  CHECK(node.host_cache_bytes == 1'500'000'000);
+  CHECK(node.http.value().host == "::1");
+  CHECK(node.standby);
+}
+
+TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause") {
+  const auto [text, message] = GENERATE(table<std::string, std::string>({
+      {"adaptors: {}", ":2: unknown key 'adaptors'; the nearest known key is 'adapters'"},
+      {"nodes:\n  - name: a\n    Pool: 1GiB", ":4: unknown key 'Pool'; the nearest known key is 'pool'"},
+      {"model: other", ":2: model: given twice"},
+      {"nodes:\n  - name: a\n    pool: 1,5GiB", ":4: pool: '1,5GiB' is not a size"},
+      {"nodes:\n  - name: a\n  - name: a", ":4: nodes: two nodes are named 'a'"},
+      {"nodes: [{name: ../a}]", "can't name a node"},
+      {"nodes: [{name: a, host: -oProxyCommand=x}]", "is not a host name"},
+      {"nodes: [{name: a, devices: [gpu0]}]", "'gpu0' is not a device"},
+      {"nodes: [{name: a}, {name: b, standby: true}]", "need the key 'autoscale'"},
+      {"nodes: []", "list 1 to"},
+      {"http: localhost", ":2: http: 'localhost' is not an address"},
+      {"http: 127.0.0.1:70000", "is not an address"},
+      {"tensor_parallel: 0", ":2: tensor_parallel: '0' is not a whole number"},
+      {"adapters:\n  sql:", ":3: sql: expected one value"},
+      {"adapters: {m: path}", "'m' names both the base model and an adapter"},
+      {"autoscale: {max: 2, start: sbatch x, stop: [x]}", "start: expected a list"},
+      {"api_key_env: TROUPE_TEST_UNSET", "TROUPE_TEST_UNSET is not set"},
+      {"name: [a", "not valid YAML"},
+      {"---\nmodel: n", "a second YAML document"},
+      {"name: " + std::string(100'000, '['), "nested too deeply"},
+  }));
+  CHECK_THROWS_WITH(read("model: m\n" + text), Contains("nodes.yaml") && Contains(message));
+}
+
+TEST_CASE_METHOD(ConfigFile, "an empty file lacks the model") {
+  CHECK_THROWS_WITH(read(""), Contains("'model' is required"));
+}
+
+TEST_CASE("workers on one machine divide its cores and memory") {
+  const NodeConfig head{.devices = {}};
+  const NodeConfig two{.devices = {"cpu", "cpu"}};
+  const NodeConfig fixed{.devices = {"cpu"}, .pool_bytes = 100, .host_cache_bytes = 50, .threads = 7};
+  const NodeConfig gpu{.devices = {"cuda:0"}};
+  const auto share = [&](const NodeConfig& node) {
+    return share_of({node}, {head, two, fixed, gpu}, {12, 1600});
+  };
+
+  CHECK(share(two).workers.at(1).threads == 4);
+  CHECK(share(two).workers.at(1).memory_fraction == Approx(0.5 / 3));
+  CHECK(share(two).host_cache_bytes == 100);
+  CHECK(share(fixed).workers.at(0).threads == 7);
+  CHECK(share(fixed).workers.at(0).memory_fraction == 0);
+  CHECK(share(fixed).host_cache_bytes == 50);
+  CHECK(share(gpu).workers.at(0).memory_fraction == 0);
+}
+
+}  // namespace
+}  // namespace troupe
