@@ -37,6 +37,9 @@ Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format)
 }
 
 void Call::require_use(std::string_view model, const std::string& field) const {
+  constexpr size_t kMaxNameBytes = 4096;
+  if (model.size() > kMaxNameBytes)
+    throw Problem(400, fmt::format("{} is too long for a name", field), field);
   if (may_use(model)) return;
   throw Problem(403, fmt::format("this API key may not use the adapter '{}'", excerpt(model)), field);
 }

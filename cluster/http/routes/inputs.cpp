@@ -9,13 +9,18 @@
 namespace troupe::http {
 namespace {
 
+// Each prompt of a request gets a copy of these, so they are kept small.
+constexpr size_t kMaxListedTokens = 1024;
+constexpr size_t kMaxStops = 64;
+constexpr size_t kMaxStopBytes = 1024;
+
 std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
-  constexpr size_t kMaxBiases = 1024;
   std::vector<client::LogitBias> biases;
   auto map = fields.object("logit_bias");
   if (!map) return biases;
-  if (map->json().size() > kMaxBiases)
-    fields.refuse("logit_bias", fmt::format("may have {} tokens", kMaxBiases));
+  if (map->json().size() > kMaxListedTokens) {
+    fields.refuse("logit_bias", fmt::format("may have {} tokens", kMaxListedTokens));
+  }
   for (const auto& item : map->json().items()) {
     const std::string& key = item.key();
     client::TokenId token = -1;
@@ -101,6 +106,11 @@ void read_penalties_and_stops(Fields& fields, client::Request& request) {
   sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(0);
   sampling.seed = fields.seed("seed");
   request.stop = fields.texts("stop");
+  if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, [](const std::string& stop) {
+        return stop.size() > kMaxStopBytes;
+      })) {
+    fields.refuse("stop", fmt::format("may have {} strings of {} bytes", kMaxStops, kMaxStopBytes));
+  }
 }
 
 void read_sampling(Fields& fields, client::Request& request) {
@@ -113,6 +123,9 @@ void read_sampling(Fields& fields, client::Request& request) {
   sampling.logit_bias = read_logit_bias(fields);
   request.n = fields.integer("n", 1, kMaxChoices).value_or(1);
   request.stop_token_ids = fields.token_ids("stop_token_ids");
+  if (request.stop_token_ids.size() > kMaxListedTokens) {
+    fields.refuse("stop_token_ids", fmt::format("may have {} tokens", kMaxListedTokens));
+  }
   request.ignore_eos = fields.flag("ignore_eos");
   request.include_stop = fields.flag("include_stop_str_in_output");
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);

@@ -101,6 +101,7 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
       spell_ids_(fields.flag("return_tokens_as_token_ids")),
       ids_at_top_(request.prompt.chat.has_value()) {
   request.model = read_model(fields);
+  call.require_use(request.model.name, "model");  // before it is copied for each prompt
   read_sampling(fields, request);
   n_ = request.n;
   request.prompt.add_special_tokens = fields.boolean("add_special_tokens");
