@@ -15,6 +15,7 @@ void add_serve_command(const Command& program);
 void add_status_command(const Command& program);
 void add_generate_command(const Command& program);
 void add_adapter_commands(const Command& program);
+void add_bench_command(const Command& program);
 
 // The argument that names a cluster.
 void take_cluster(const Command& command, std::string& file);

@@ -48,8 +48,7 @@ void run_token(const ClusterArguments& arguments) {
   const StateDir state = arguments.state();
   const auto record = load_record<ClusterRecord>(state.record());
   if (!record) fail(ErrorKind::unavailable, "the cluster is not running");
-  const auto life =
-      std::chrono::ceil<std::chrono::seconds>(in_milliseconds(arguments.seconds.value_or(3600)));
+  const auto life = in_whole_seconds(arguments.seconds.value_or(3600));
   const Authority authority(state.authority(), state.authority_key());
   fmt::print("{}\n", JoinToken::mint(authority, record->join_address, life, arguments.standby).text());
 }

@@ -47,6 +47,7 @@ int main(int count, char** words) {
   add_status_command(program);
   add_generate_command(program);
   add_adapter_commands(program);
+  add_bench_command(program);
   add_internal_command(program);
   return program.execute({words + 1, words + count});
 }

@@ -30,7 +30,9 @@ struct Overview {
     });
     for (const Member& member : members) {
       if (std::ranges::count(status.nodes, member.name, &NodeStatus::name)) continue;
-      status.nodes.push_back({.name = member.name, .host = member.host, .state = NodeState::down});
+      status.nodes.push_back({.name = member.name,
+                              .host = member.host,
+                              .state = member.drained ? NodeState::drained : NodeState::down});
     }
   }
 

@@ -121,10 +121,7 @@ void read_limits(Value entry, http::Limits& limits) {
       {"upload", size_into(limits.upload_bytes)},
       {"connections", into(limits.connections)},
       {"client_timeout",
-       [&](Value v) {
-         limits.client_timeout =
-             std::chrono::ceil<std::chrono::seconds>(in_milliseconds(v.parsed(parse_duration)));
-       }},
+       [&](Value v) { limits.client_timeout = in_whole_seconds(v.parsed(parse_duration)); }},
   });
 }
 
@@ -200,6 +197,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"step_tokens", into(shared.step_tokens)},
       {"max_running", into(shared.max_running)},
       {"prefix_cache", into(shared.prefix_cache)},
+      {"random_weights", into(shared.random_weights)},
       {"grace", duration_into(shared.grace_seconds)},
       {"peer_timeout", duration_into(shared.peer_timeout_seconds, 0.1)},
       {"step_timeout", duration_into(shared.step_timeout_seconds, 1)},

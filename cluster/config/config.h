@@ -11,6 +11,7 @@
 
 #include "cluster/config/values.h"
 #include "cluster/http/options.h"
+#include "runtime/source/source.h"
 
 namespace troupe {
 
@@ -38,11 +39,14 @@ struct SharedConfig {
   int step_tokens = 0;
   int max_running = 0;
   bool prefix_cache = true;
+  bool random_weights = false;
   double grace_seconds = 30;
   double peer_timeout_seconds = 2;
   double step_timeout_seconds = 300;
   bool json_logs = false;
   std::string log_level = "info";
+
+  ModelFiles model_files() const { return random_weights ? ModelFiles::text : ModelFiles::all; }
 };
 
 struct AutoscaleConfig {

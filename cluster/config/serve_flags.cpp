@@ -193,6 +193,12 @@ std::vector<ServeFlag> foreign_flags() {
        Takes::nothing,
        "As --log-format json",
        [](Setup s, Given f) { s.config.shared.json_logs = is_on(f); }},
+      {{"--load-format"},
+       Takes::value,
+       "auto, safetensors, or dummy for random weights",
+       [](Setup s, Given f) {
+         s.config.shared.random_weights = parse_choice(f.value, {"auto", "safetensors", "dummy"}) == "dummy";
+       }},
       {{"--dtype"}, Takes::value, "auto, bfloat16 or float16", check_dtype},
       {{"--tensor-parallel-size", "--tp", "--num-shard"},
        Takes::value,

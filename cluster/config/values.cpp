@@ -119,6 +119,10 @@ std::chrono::milliseconds in_milliseconds(double seconds) {
   return std::chrono::milliseconds(std::llround(seconds * 1000));
 }
 
+std::chrono::seconds in_whole_seconds(double seconds) {
+  return std::chrono::seconds(std::llround(std::ceil(seconds)));
+}
+
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
   const std::vector<std::string> items = split_list(fmt::to_string(fmt::join(devices, ",")));

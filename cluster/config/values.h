@@ -37,6 +37,7 @@ std::string describe_size(uint64_t bytes);
 // Seconds, from such as "30", "500ms", "30s", "5m" or "1h".
 double parse_duration(std::string_view text);
 std::chrono::milliseconds in_milliseconds(double seconds);
+std::chrono::seconds in_whole_seconds(double seconds);  // rounded up
 
 // "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);

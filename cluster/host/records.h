@@ -59,14 +59,17 @@ struct Member {
   std::string host;
   HostAccess access;
   bool standby = false;
+  bool drained = false;  // since the last `up`
 };
 
 // What `cluster up` has started.
 struct ClusterRecord {
   std::string identity;  // nodes with different ones can't work together
   double grace_seconds = 0;
+  std::filesystem::path model_folder;
   Address join_address;
-  std::vector<Member> members;  // the head first
+  std::vector<std::string> urls;  // of the HTTP fronts
+  std::vector<Member> members;    // the head first
 };
 
 // What the head takes up without a restart.

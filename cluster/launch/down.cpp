@@ -45,13 +45,13 @@ void bring_down(const StateDir& state, std::optional<double> grace_seconds) {
 
 void drain_node(const client::Client& client, const StateDir& state, const std::string& name) {
   await_call([&](auto done) { client.drain(name, std::move(done)); });
-  const auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
-  for (const Member& member : record.members) {
-    if (member.name == name) {
-      perform(member.access,
-              {.operation = HostOperation::stop, .names = {name}, .grace_seconds = record.grace_seconds});
-    }
-  }
+  auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
+  const auto member = std::ranges::find(record.members, name, &Member::name);
+  if (member == record.members.end()) return;  // it joined by itself, and ends by itself
+  member->drained = true;
+  save_record(state.record(), record);
+  perform(member->access,
+          {.operation = HostOperation::stop, .names = {name}, .grace_seconds = record.grace_seconds});
 }
 
 }  // namespace troupe

@@ -46,7 +46,7 @@ void join_cluster(const JoinOptions& options) {
     spec->program = this_program();
     const std::string& model = options.model.empty() ? spec->shared.model : options.model;
     if (!options.model.empty() || spec->model_folder.empty()) {
-      spec->model_folder = resolve_model(model, ModelFiles::all, {.cancel = &stop_requested()});
+      spec->model_folder = resolve_model(model, spec->shared.model_files(), {.cancel = &stop_requested()});
     }
     save_record(state.spec(name), *spec);
     try {

@@ -14,6 +14,8 @@ namespace {
 
 bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
 
+bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
 void check_reachable(const std::vector<NodeConfig>& nodes) {
   const auto hidden =
       std::ranges::find_if(nodes, [](const NodeConfig& node) { return is_loopback(node.host); });
@@ -24,7 +26,7 @@ void check_reachable(const std::vector<NodeConfig>& nodes) {
            afar->host, hidden->name, hidden->host);
   }
   for (const NodeConfig& node : nodes) {
-    if (node.host == "0.0.0.0" || node.host == "::") {
+    if (is_wildcard(node.host)) {
       refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
     }
     if (!node.state_dir.empty() && runs_here(node)) {
@@ -129,6 +131,17 @@ std::vector<NodeSpec> ClusterLayout::fronts() const {
     }
   }
   return fronts;
+}
+
+std::vector<std::string> ClusterLayout::urls() const {
+  std::vector<std::string> urls;
+  for (const NodeSpec& spec : fronts()) {
+    if (!spec.node.http) continue;
+    Address address = *spec.node.http;
+    if (is_wildcard(address.host)) address.host = spec.node.host;
+    urls.push_back((spec.front.certificate.empty() ? "http://" : "https://") + address.text());
+  }
+  return urls;
 }
 
 // With each machine as the head reaches it, which may not be as this command does.

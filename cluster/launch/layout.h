@@ -27,8 +27,8 @@ class ClusterLayout {
   const NodeSpec& head() const { return sites_[0].nodes[0].spec; }
   // The head first. Those that have left the file too, if asked for.
   std::vector<Member> members(bool with_unlisted) const;
-  // Those with a front, the head first.
-  std::vector<NodeSpec> fronts() const;
+  // Of the HTTP fronts.
+  std::vector<std::string> urls() const;
 
   // Writes the specs of `nodes`, with the keys they need.
   void install(const Site& site, const std::vector<PlannedNode>& nodes) const;
@@ -38,6 +38,7 @@ class ClusterLayout {
  private:
   void find_sites(const std::vector<Member>& earlier);
   NodeSpec spec_of(const NodeConfig& node, const HostAccess& access) const;
+  std::vector<NodeSpec> fronts() const;
   HeadPlan head_plan() const;
 
   const ClusterConfig& config_;

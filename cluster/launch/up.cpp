@@ -24,8 +24,8 @@ std::vector<PlannedNode> nodes_where(const Site& site, Predicate predicate) {
 // A cluster of which this changes has to stop as a whole.
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
   const NodeConfig& head = config.nodes[0];
-  return fmt::format("{}\n{}\n{}\n{}\n{}:{}", kVersion, model_folder.string(), config.shared.name, head.name,
-                     head.host, head.port);
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n{}:{}", kVersion, model_folder.string(),
+                     config.shared.random_weights, config.shared.name, head.name, head.host, head.port);
 }
 
 // Changes the nodes in an order that leaves the most of them serving: the new ones start before any that
@@ -49,7 +49,9 @@ class Rollout {
         if (!node.listed && node.running) retire(site, node);
       }
     }
-    await_members();
+    const client::Client client(state_.root());
+    await_members(client);
+    dismiss_dead(client);
   }
 
  private:
@@ -125,8 +127,7 @@ class Rollout {
   }
 
   // A head that has just returned may not have heard from everyone yet.
-  void await_members() const {
-    const client::Client client(state_.root());
+  void await_members(const client::Client& client) const {
     for (const Deadline deadline = from_now(1min);; nap(50ms)) {
       const std::vector<client::NodeStatus> seen = client.status({.adapters = false}).nodes;
       const auto missing = std::ranges::find_if(config_.nodes, [&](const NodeConfig& node) {
@@ -141,6 +142,16 @@ class Rollout {
     }
   }
 
+  // The head lists a dead node until it is drained.
+  void dismiss_dead(const client::Client& client) const {
+    const std::vector<Member> known = layout_.members(true);
+    for (const client::NodeStatus& node : client.status({.adapters = false}).nodes) {
+      const bool removed = std::ranges::count(known, node.name, &Member::name) &&
+                           !std::ranges::count(config_.nodes, node.name, &NodeConfig::name);
+      if (removed && node.state == client::NodeState::down) client.drain(node.name);
+    }
+  }
+
   const ClusterConfig& config_;
   StateDir state_;
   ClusterLayout& layout_;
@@ -150,7 +161,7 @@ void reconcile(const ClusterConfig& config) {
   const StateDir state(config.state_dir);
   // What can be found wrong is found before a running cluster is touched.
   const auto model_folder =
-      resolve_model(config.shared.model, ModelFiles::all, {.cancel = &stop_requested()});
+      resolve_model(config.shared.model, config.shared.model_files(), {.cancel = &stop_requested()});
   read_architecture(model_folder);
 
   ClusterRecord record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
@@ -163,10 +174,9 @@ void reconcile(const ClusterConfig& config) {
   const bool was_running = std::ranges::any_of(layout.sites(), [](const Site& site) {
     return std::ranges::any_of(site.nodes, &PlannedNode::running);
   });
-  record = {identity,
-            config.shared.grace_seconds,
-            {layout.head().node.host, layout.head().head->join_port},
-            layout.members(true)};
+  record = {identity,      config.shared.grace_seconds,
+            model_folder,  {layout.head().node.host, layout.head().head->join_port},
+            layout.urls(), layout.members(true)};
   save_record(state.record(), record);
 
   try {
@@ -182,10 +192,7 @@ void reconcile(const ClusterConfig& config) {
   record.members = layout.members(false);
   save_record(state.record(), record);
 
-  for (const NodeSpec& front : layout.fronts()) {
-    if (!front.node.http) continue;
-    fmt::print("{}://{}\n", front.front.certificate.empty() ? "http" : "https", front.node.http->text());
-  }
+  for (const std::string& url : record.urls) fmt::print("{}\n", url);
   std::fflush(stdout);
   spdlog::info("serving {}", config.shared.name);
 }

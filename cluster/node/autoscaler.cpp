@@ -87,7 +87,7 @@ bool Autoscaler::start_standby(const Member& member) const {
 bool Autoscaler::rent() const {
   if (config_.start.empty()) return false;
   const std::string name = "auto-" + random_hex(3);
-  const auto life = std::chrono::ceil<std::chrono::seconds>(in_milliseconds(config_.start_timeout_seconds));
+  const auto life = in_whole_seconds(config_.start_timeout_seconds);
   const auto token = JoinToken::mint({state_.authority(), state_.authority_key()}, join_address_, life, true);
   spdlog::info("autoscaling: asking for {}", name);
   write_durably(state_.rented_nodes() / name, "");  // first, so that no crash loses track of a machine

@@ -75,10 +75,12 @@ class NodeProcess {
     settings.head_address = {spec_.head_address.host, spec_.head_address.port};
     settings.front = spec_.head || spec_.node.http;
     settings.standby = spec_.node.standby;
-    settings.model_folder =
-        spec_.model_folder.empty() ? resolve_model(spec_.shared.model, ModelFiles::all) : spec_.model_folder;
+    settings.model_folder = spec_.model_folder.empty()
+                                ? resolve_model(spec_.shared.model, spec_.shared.model_files())
+                                : spec_.model_folder;
     settings.model_name = spec_.shared.name;
     settings.model_source = spec_.shared.model;
+    settings.random_weights = spec_.shared.random_weights;
     settings.workers = share.workers;
     settings.host_cache_bytes = share.host_cache_bytes;
     settings.peer_timeout = in_milliseconds(spec_.shared.peer_timeout_seconds);

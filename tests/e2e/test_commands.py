@@ -85,6 +85,16 @@ def test_json_logs_hold_no_prompt(cluster):
     assert "private" not in cluster.log
 
 
+def test_bench_takes_a_cluster_or_a_url(cluster):
+    before = listed(cluster)
+    trace = ["--requests", 12, "--input-tokens", "4-20", "--output-tokens", 5, "--round-robin", "--json"]
+    report = json.loads(cluster.run("bench", "--random-adapters", 3, "--ranks", "2,8", *trace).stdout)
+    assert (report["completed"], report["models_used"], report["output_tokens"]) == (12, 3, 60)
+    assert listed(cluster) == before
+    assert json.loads(run("bench", cluster.url, "--model", "r5", *trace).stdout)["completed"] == 12
+    assert "12 requests failed" in run("bench", cluster.url, "--model", "nobody", *trace, status=1).stderr
+
+
 def test_check_needs_no_cluster(tmp_path):
     assert "DoRA" in run("adapter", "check", LLAMA / "dora", "--model", MODELS / "llama").stdout
     assert "shape" in run("adapter", "check", LLAMA / "r5", "--model", MODELS / "qwen2", status=1).stderr
