@@ -39,7 +39,7 @@ void Answer::receive(std::string_view bytes, double now) {
     if (line_.starts_with("data:")) {
       read_event(std::string_view(line_).substr(5), now);
     } else if (other_text_.size() < 10 * kMaxMessageBytes) {
-      other_text_ += line_;
+      other_text_ += line_.substr(0, 10 * kMaxMessageBytes);
     }
     line_.clear();
   }

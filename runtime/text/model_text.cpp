@@ -66,7 +66,7 @@ struct ModelText::Parts {
   TextConfig config;
   std::shared_ptr<PipelineCache> cache;
   std::shared_ptr<const Pipeline> pipeline;
-  bool from_json = false;
+  std::string vocabulary_file;
 
   std::shared_ptr<const Tokenizer> tokenizer;
   std::vector<int32_t> prefix;
@@ -77,7 +77,7 @@ struct ModelText::Parts {
 
   void load_pipeline(const TextFiles::value_type& file) {
     pipeline = cache->get(file.first, file.second, config.legacy.value_or(true));
-    from_json = file.first == "tokenizer.json";
+    vocabulary_file = file.first;
   }
 
   std::vector<int32_t> named_token(const std::string& name) const {
@@ -89,8 +89,11 @@ struct ModelText::Parts {
   void set_special_tokens() {
     prefix = pipeline->prefix;
     suffix = pipeline->suffix;
-    if (!from_json && config.add_bos.value_or(true)) prefix = named_token("bos_token");
-    if (!from_json && config.add_eos.value_or(false)) suffix = named_token("eos_token");
+    if (vocabulary_file == "tokenizer.model") {
+      config.named_tokens.insert({{"bos_token", "<s>"}, {"eos_token", "</s>"}});
+      if (config.add_bos.value_or(true)) prefix = named_token("bos_token");
+      if (config.add_eos.value_or(false)) suffix = named_token("eos_token");
+    }
     for (const int32_t id : named_token("eos_token")) config.eos_tokens.insert(id);
     eos_tokens.assign(config.eos_tokens.begin(), config.eos_tokens.end());
   }
@@ -132,7 +135,7 @@ ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   if (adapter_files.empty()) return *this;
   const Parts& base = *parts_;
   auto parts =
-      std::make_shared<Parts>(Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.from_json});
+      std::make_shared<Parts>(Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.vocabulary_file});
   TextConfig& config = parts->config;
   const bool own_template =
       !config.chat_templates.empty() && config.chat_templates != base.config.chat_templates;

@@ -36,7 +36,7 @@ std::string StopMatcher::push(std::string_view text) {
       return finish();
     }
   }
-  if (include_stop_) return finish();
+  if (include_stop_) return std::exchange(held_, {});
 
   size_t doubtful = 0;
   for (const Stop& stop : stops_) doubtful = std::max(doubtful, stop.progress);

@@ -15,7 +15,7 @@ struct TextConfig {
 
   std::vector<tokenizer::AddedToken> added_tokens;
   std::map<std::string, std::string> named_tokens;  // such as eos_token
-  // These three apply only where there is no tokenizer.json.
+  // These three apply only to a tokenizer.model.
   std::optional<bool> add_bos;
   std::optional<bool> add_eos;
   std::optional<bool> legacy;

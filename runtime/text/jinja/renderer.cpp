@@ -167,7 +167,7 @@ class Renderer {
   }
 
   void assign(const Expression& target, const Value& value, const ScopePointer& scope) {
-    Budget::spend();
+    Budget::spend(4);
     if (target.kind == Expression::Kind::variable) {
       scope->variables[target.value.string()] = value;
     } else if (target.kind == Expression::Kind::attribute) {
@@ -201,7 +201,9 @@ class Renderer {
   }
 
   Items evaluate_all(const std::vector<Expression>& expressions, const ScopePointer& scope) {
+    const Budget::Holding holding(expressions.size() * sizeof(Value));
     Items values;
+    values.reserve(expressions.size());
     for (const Expression& expression : expressions) values.push_back(evaluate(expression, scope));
     return values;
   }
