@@ -75,11 +75,15 @@ def make(spec):
         answers[adapter.name] = make_adapter(adapter, spec, folder, adapters / adapter.name)
     if spec.conversion:
         spec.conversion.rewrite(folder, adapters.iterdir())
+    write_answers(spec.name, answers)
+
+
+def write_answers(model, answers):
     lines = (f'"{name}": {json.dumps(entry, separators=(",", ":"))}' for name, entry in answers.items())
-    (DATA / "answers" / f"{spec.name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (DATA / "answers" / f"{model}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def main():
+def prepare():
     warnings.simplefilter("ignore")  # PEFT warns of most of what is tested here
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -87,6 +91,10 @@ def main():
     for folder in ("models", "adapters", "answers"):
         (DATA / folder).mkdir(parents=True, exist_ok=True)
     os.chdir(DATA / "models")  # so that adapters name their base by a relative path
+
+
+def main():
+    prepare()
     models = {spec.name: spec for spec in MODELS}
     for name in sys.argv[1:] or models:
         make(models[name])
