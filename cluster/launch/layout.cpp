@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "cluster/host/network.h"
 #include "cluster/host/operations.h"
 #include "cluster/host/ssh.h"

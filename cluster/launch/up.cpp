@@ -1,5 +1,7 @@
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "cluster/host/operations.h"
 #include "cluster/host/planning.h"
 #include "cluster/launch/launch.h"

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "cluster/host/operations.h"
 #include "cluster/host/process.h"
 #include "cluster/keys/join_token.h"
