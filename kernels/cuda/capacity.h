@@ -1,0 +1,47 @@
+#pragma once
+
+// The sizes of all that the back end allocates. kernels/cuda_footprint.cpp works them out, with no toolkit.
+
+#include "kernels/backend.h"
+#include "kernels/cuda/views.h"
+
+namespace troupe::kernels::cuda {
+
+// Batches are padded to a few sizes, which bounds the number of graphs and of cuBLASLt's recipes.
+constexpr int padded_rows(int rows) {
+  if (rows <= 2) return rows;
+  return round_up(rows, rows <= 4 ? 4 : rows <= 128 ? 8 : rows <= 256 ? 16 : 32);
+}
+
+inline constexpr size_t kMatmulWorkspaceBytes = size_t{32} << 20;  // as cuBLAS's manual recommends
+inline constexpr int kStepTables = 16;
+inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // at first
+// A step's decodes are split into at most this many chunks of keys beyond one a slice.
+inline constexpr int kMaxExtraChunks = 64;
+// Packed weights are widened in slabs of a multiple of this many outputs, which keeps `out` aligned.
+inline constexpr int kSlabOutputs = 128;
+
+struct Capacity {
+  explicit Capacity(const BackendOptions& options);
+
+  size_t page_bytes() const { return size_t{page_elements} * sizeof(Bf16); }
+  // The elements of so many rows of padded query heads.
+  size_t head_elements(int count) const { return size_t{1} * count * layout.heads * layout.padded_size; }
+
+  HeadLayout layout;
+  int hidden;
+  int sites;
+  int rows;
+  int slices;
+  int sample_rows;
+  int partials;
+  uint32_t key_elements;  // of one layer in one page
+  uint32_t page_elements;
+  int base_logits;  // in a row
+  int most_logits;
+  int sums_per_rank;  // the most that one row needs in the scratch: parts times splits
+  int scratch_floats;
+  size_t widened_elements;
+};
+
+}  // namespace troupe::kernels::cuda

@@ -1,0 +1,138 @@
+// What comes before and after attention. A thread has 8 elements of a padded head, so a head is 8, 16 or
+// 32 lanes of one warp.
+
+#include "kernels/cuda/changes.cuh"
+
+namespace troupe::kernels::cuda {
+namespace {
+
+constexpr int kHeadThreads = 256;
+constexpr int kMaxHeadSize = 256;
+
+struct HeadPlace {
+  int head;
+  int element;
+};
+
+__device__ HeadPlace head_place(const HeadLayout& layout) {
+  const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * kVector;
+  return {column / layout.padded_size, column % layout.padded_size};
+}
+
+template <class Args>
+void launch_over_heads(void (*kernel)(Args), int rows, int heads, cudaStream_t stream, const Args& args) {
+  const int vectors = heads * args.layout.padded_size / kVector;
+  const int threads = block_threads(vectors, kHeadThreads);
+  launch(kernel, dim3(rows, ceil_div(vectors, threads)), threads, stream, args);
+}
+
+// The whole block calls this. Element e lies at [e % 8][e / 8], so that lanes fall in different banks.
+__device__ void rotate(const AppendArgs& args, const TokenInfo& token, int element, bool rotated,
+                       Columns<kVector>& values) {
+  __shared__ float elements[kVector][kHeadThreads];
+  __shared__ float2 turns[kVector][kMaxHeadSize / 2 / kVector];
+  const int half = args.rope_size / 2;
+  const float* frequencies = token.long_rope ? args.long_frequencies : args.frequencies;
+  for (int i = thread_index(); i < half; i += thread_count()) {
+    float sine;
+    float cosine;
+    sincosf(static_cast<float>(token.position) * frequencies[i], &sine, &cosine);
+    turns[i % kVector][i / kVector] = {cosine * args.rope_scale, sine * args.rope_scale};
+  }
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) elements[i][thread_index()] = values.at[i];
+  block_barrier();
+  if (!rotated) return;
+
+  const int first_of_head = thread_index() - element / kVector;
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) {
+    const int own = element + i;
+    if (own >= args.rope_size) continue;
+    const int other = own < half ? own + half : own - half;
+    const int pair = min(own, other);
+    const float2 turn = turns[pair % kVector][pair / kVector];
+    const float partner = elements[other % kVector][first_of_head + other / kVector];
+    values.at[i] = values.at[i] * turn.x + (own < half ? -partner : partner) * turn.y;
+  }
+}
+
+__global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_constant__ AppendArgs args) {
+  const HeadLayout& layout = args.layout;
+  const int row = static_cast<int>(blockIdx.x);
+  const TokenInfo token = args.step.tokens[row];
+  if (token.kv_page == kNone) return;
+  const HeadPlace place = head_place(layout);
+  const int kv_head = place.head - layout.heads;
+  const bool is_query = kv_head < 0;
+  const bool is_query_or_key = kv_head < layout.kv_heads;
+  const bool exists = kv_head < 2 * layout.kv_heads;
+  const bool is_padding = place.element >= layout.size;
+
+  Columns<kVector> values{};
+  if (exists && !is_padding) {
+    const int column = place.head * layout.size + place.element;
+    values = finish(args.step, args.qkv, row, column, fetch<kVector>(args.qkv, row, column));
+  }
+  if (args.query_norm.weight != nullptr || args.key_norm.weight != nullptr) {
+    const float squares = warp_reduce(sum_of_squares(values, 0), layout.padded_size / kVector, Add{});
+    const NormView& norm = is_query ? args.query_norm : args.key_norm;
+    if (is_query_or_key && !is_padding && norm.weight != nullptr) {
+      const NormParameters parameters = read_norm(args.step, norm, token.pack, place.element);
+      values *= rsqrtf(squares / layout.size + norm.epsilon);
+      values *= parameters.weight;
+      values += parameters.bias;
+    }
+  }
+  if (args.rope_size != 0) rotate(args, token, place.element, is_query_or_key, values);
+  if (!exists) return;
+
+  // Padding is written too: the page may hold NaN there.
+  Bf16* to = args.queries + (static_cast<size_t>(row) * layout.heads + place.head) * layout.padded_size;
+  if (!is_query) {
+    const int slot = kv_head % layout.kv_heads * kPageTokens + token.position % kPageTokens;
+    to = (is_query_or_key ? args.kv.keys : args.kv.values) +
+         static_cast<size_t>(token.kv_page) * args.kv.page_stride + slot * layout.padded_size;
+  }
+  store_bf16(to + place.element, values);
+}
+
+// Weighs each chunk's result by its share of the softmax's sum.
+__global__ void merge_kernel(const __grid_constant__ MergeArgs args) {
+  const HeadLayout& layout = args.layout;
+  const int first = args.slices.first_partial[blockIdx.x];
+  const int end = args.slices.first_partial[blockIdx.x + 1];
+  const HeadPlace place = head_place(layout);
+  if (first == end || place.head >= layout.heads) return;
+  const auto head_in = [&](int row) { return static_cast<size_t>(row) * layout.heads + place.head; };
+
+  float largest = -INFINITY;
+#pragma unroll 4
+  for (int partial = first; partial < end; ++partial)
+    largest = fmaxf(largest, args.log_sums[head_in(partial)]);
+  Columns<kVector> sum{};
+  float total = 0;
+#pragma unroll 4
+  for (int partial = first; partial < end; ++partial) {
+    const float weight = exp2f(args.log_sums[head_in(partial)] - largest);
+    auto values = load_bf16<kVector>(args.partials + head_in(partial) * layout.padded_size + place.element);
+    values *= weight;
+    sum += values;
+    total += weight;
+  }
+  sum *= 1 / total;
+  store_bf16(args.out + head_in(args.slices.first_token[blockIdx.x]) * layout.padded_size + place.element,
+             sum);
+}
+
+}  // namespace
+
+void append_heads(const AppendArgs& args, int rows, cudaStream_t stream) {
+  launch_over_heads(append_kernel, rows, args.layout.heads + 2 * args.layout.kv_heads, stream, args);
+}
+
+void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream) {
+  launch_over_heads(merge_kernel, slices, args.layout.heads, stream, args);
+}
+
+}  // namespace troupe::kernels::cuda

@@ -1,0 +1,192 @@
+#pragma once
+
+// Every kernel, as its arguments and a function that queues it.
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/views.h"
+
+namespace troupe::kernels::cuda {
+
+// transfer.cu
+
+inline constexpr int kMaxTransfers = 16;
+inline constexpr int kTransferAlignment = 16;
+
+// Copies by kernel, to or from pinned memory: on a copy engine a step would queue behind adapters.
+struct TransferArgs {
+  struct Range {
+    const std::byte* from;
+    std::byte* to;
+    size_t bytes;  // rounded up to kTransferAlignment
+  };
+  Range ranges[kMaxTransfers];
+  int count;
+};
+void transfer(const TransferArgs& args, cudaStream_t stream);
+
+struct ResolveArgs {
+  TokenInfo* tokens;
+  int count;
+  const SampleResult* previous;
+};
+void resolve_pending_tokens(const ResolveArgs& args, cudaStream_t stream);
+
+struct GatherArgs {
+  const Bf16* from;
+  int from_stride;
+  const SampleInfo* samples;  // whose tokens are the rows to take; null: every row
+  Bf16* to;
+  int width;
+  int rows;
+};
+void gather_rows(const GatherArgs& args, cudaStream_t stream);
+
+// rowwise.cu
+
+struct EmbedArgs {
+  StepView step;
+  const Bf16* table;
+  int entries;
+  int width;
+  int first_column;  // of `out`, whose other columns the table lacks
+  int out_width;
+  int site;
+  float scale;
+  bool positions;  // add the position's entry to `out`, in place of writing the token's
+  Bf16* out;
+};
+void embed_rows(const EmbedArgs& args, int rows, cudaStream_t stream);
+
+inline constexpr int kMaxNormWidth = 16384;
+
+struct NormArgs {
+  StepView step;
+  RowSource in;
+  Bf16* residual;  // may be null
+  NormView norm;
+  Bf16* out;
+};
+void norm_rows(const NormArgs& args, int rows, cudaStream_t stream);
+
+struct ActivateArgs {
+  StepView step;
+  RowSource in;
+  Activation function;
+  Bf16* out;
+  int width;
+  bool skip_lora_tiles;  // expand_and_activate writes those rows
+};
+void activate_rows(const ActivateArgs& args, int rows, cudaStream_t stream);
+
+struct FinishArgs {
+  StepView step;
+  RowSource in;
+  Bf16* out;
+};
+void finish_rows(const FinishArgs& args, int rows, cudaStream_t stream);
+
+// lora.cu
+
+struct LoraArgs {
+  StepView step;
+  TileList list;
+  Parts parts;
+  const Bf16* in;
+  int inputs;
+  float* scratch;
+  int max_blocks;
+};
+void shrink(const LoraArgs& args, cudaStream_t stream);
+// Writes the tiles' rows of `delta`, in the parts whose site has kLowRank.
+void expand(const LoraArgs& args, Bf16* delta, int width, cudaStream_t stream);
+void expand_into_logits(const LoraArgs& args, float* logits, int stride, cudaStream_t stream);
+// For a gated activation whose halves each lie within one part.
+void expand_and_activate(const LoraArgs& args, const ActivateArgs& activation, cudaStream_t stream);
+// Overwrites the logits of the head's rows that adapters replace or add.
+void multiply_replaced_rows(const LoraArgs& args, float* logits, int stride, cudaStream_t stream);
+
+// packed.cu
+
+struct PackedProductArgs {
+  PackedView weight;
+  const Bf16* in;
+  int rows;
+  Bf16* out;
+  int stride;
+};
+void multiply_packed(const PackedProductArgs& args, cudaStream_t stream);
+// To row-major bf16.
+void widen(const PackedView& weight, Bf16* out, cudaStream_t stream);
+
+// heads.cu
+
+// Norms and rotates the heads, writes the queries to `queries` and appends keys and values to the pool.
+struct AppendArgs {
+  StepView step;
+  RowSource qkv;
+  HeadLayout layout;
+  NormView query_norm;
+  NormView key_norm;
+  int rope_size;  // 0: no rotation
+  const float* frequencies;
+  const float* long_frequencies;
+  float rope_scale;
+  Bf16* queries;
+  KvView kv;
+};
+void append_heads(const AppendArgs& args, int rows, cudaStream_t stream);
+
+struct MergeArgs {
+  SliceArrays slices;
+  HeadLayout layout;
+  const Bf16* partials;
+  const float* log_sums;
+  Bf16* out;
+};
+void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream);
+
+// paged_attention.cu
+
+// Causal attention on padded heads. With `log_sums`, slices have one token, and each chunk of keys writes
+// its result to row first_partial + chunk of `out`, and the base-2 logarithm of its softmax's sum beside it.
+struct PagedAttentionArgs {
+  HeadLayout layout;
+  Bf16* queries;
+  KvView kv;
+  const PageId* pages;
+  SliceArrays slices;
+  int slice_count;
+  AttentionWork work;
+  int blocks;
+  bool prefill;  // which size of tile the work counts in
+  float scale;
+  float soft_cap;
+  int window;
+  Bf16* out;
+  float* log_sums;
+};
+// Once for each device, outside any capture.
+void prepare_paged_attention(int padded_size);
+void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream);
+
+// sample.cu
+
+struct SampleArgs {
+  StepView step;
+  const SampleInfo* samples;
+  TokenAdjustment* adjustments;  // overwritten
+  float* logits;                 // overwritten
+  int stride;
+  int base_vocab;
+  const float* bias;  // may be null
+  int site;
+  float soft_cap;
+  SampleResult* results;
+  bool finished;  // the bias, the gain and the shift have been applied
+};
+// Only applies those three, so that a group can sum the logits before sample_rows.
+void finish_logits(const SampleArgs& args, int rows, cudaStream_t stream);
+void sample_rows(const SampleArgs& args, int rows, cudaStream_t stream);
+
+}  // namespace troupe::kernels::cuda

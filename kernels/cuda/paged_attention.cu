@@ -1,0 +1,132 @@
+// FlashInfer's paged attention kernel, on our own lists of work (step_tables.cpp).
+//
+// It is launched without FlashInfer's dispatcher, which would compile four sizes of KV tile for each kernel.
+// The sizes below are the dispatcher's choice for an H100, and fit the 99 KiB that any sm_80 or later gives.
+
+#include <flashinfer/attention/default_prefill_params.cuh>
+#include <flashinfer/attention/prefill.cuh>
+#include <flashinfer/attention/variant_helper.cuh>
+
+#include "kernels/cuda/handles.h"
+#include "kernels/cuda/launches.h"
+
+namespace troupe::kernels::cuda {
+namespace {
+
+namespace fi = flashinfer;
+
+struct Params : fi::BatchPrefillPagedParams<nv_bfloat16, nv_bfloat16, nv_bfloat16, int32_t> {
+  const SequenceSlice* slices = nullptr;
+};
+
+// The kernel takes a slice's lengths from here alone, so its pages may lie anywhere in the plan's list.
+struct Scores : fi::AttentionVariantBase {
+  uint32_t qo_len;
+  uint32_t kv_len;
+  uint32_t window_left;
+  // FlashInfer masks with -50,000, not -infinity. Scaling before the mask keeps real scores above that.
+  static constexpr float sm_scale_log2 = 1;
+  float before_cap;
+  float after_cap;
+
+  __device__ Scores(const Params& params, uint32_t slice, uint8_t*) {
+    qo_len = params.slices[slice].token_count;
+    kv_len = params.slices[slice].first_position + qo_len;
+    window_left = params.window_left >= 0 ? params.window_left : kv_len;
+    const bool capped = params.logits_soft_cap != 0;
+    before_cap = params.sm_scale * (capped ? 1 / params.logits_soft_cap : fi::math::log2e);
+    after_cap = params.logits_soft_cap * fi::math::log2e;
+  }
+
+  REGISTER_LOGITS_TRANSFORM(params, score, slice, query, key, head, kv_head, {
+    score *= before_cap;
+    return params.logits_soft_cap != 0 ? after_cap * fi::math::tanh(score) : score;
+  })
+
+  REGISTER_LOGITS_MASK(params, slice, query, key, head, kv_head,
+                       { return key + qo_len + window_left >= kv_len + query; })
+};
+
+struct Kernel {
+  void (*function)(Params);
+  dim3 threads;
+  int shared_bytes;
+};
+
+template <uint32_t kHeadSize, uint32_t kQueries, uint32_t kKeyFragments>
+Kernel make_kernel() {
+  using Traits = fi::KernelTraits<fi::MaskMode::kCausal, kQueries, fi::get_num_mma_q(kQueries), kKeyFragments,
+                                  kHeadSize / 16, kHeadSize / 16, fi::get_num_warps_q(kQueries),
+                                  fi::get_num_warps_kv(kQueries), fi::PosEncodingMode::kNone, nv_bfloat16,
+                                  nv_bfloat16, nv_bfloat16, float, int32_t, Scores>;
+  constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
+  static_assert(!Traits::IsInvalid() && kSharedBytes <= 99 * 1024);
+  return {fi::BatchPrefillWithPagedKVCacheKernel<Traits, Params>,
+          dim3(kWarpLanes, Traits::NUM_WARPS_Q, Traits::NUM_WARPS_KV), kSharedBytes};
+}
+
+template <uint32_t kHeadSize>
+Kernel kernel_of_size(bool prefill) {
+  return prefill ? make_kernel<kHeadSize, prefill_tile_queries(kHeadSize), 4>()
+                 : make_kernel<kHeadSize, kDecodeTileQueries, 256 / kHeadSize>();
+}
+
+Kernel choose_kernel(int padded_size, bool prefill) {
+  if (padded_size == 64) return kernel_of_size<64>(prefill);
+  return padded_size == 128 ? kernel_of_size<128>(prefill) : kernel_of_size<256>(prefill);
+}
+
+nv_bfloat16* as_native(Bf16* values) { return reinterpret_cast<nv_bfloat16*>(values); }
+
+}  // namespace
+
+void prepare_paged_attention(int padded_size) {
+  for (const bool prefill : {false, true}) {
+    const Kernel kernel = choose_kernel(padded_size, prefill);
+    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               kernel.shared_bytes),
+          "loading the attention kernel");
+  }
+}
+
+void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream) {
+  const HeadLayout& layout = args.layout;
+  const int64_t strides[] = {args.kv.page_stride, kPageTokens * layout.padded_size, layout.padded_size};
+  Params params;
+  params.paged_kv = fi::paged_kv_t<nv_bfloat16, int32_t>(
+      layout.kv_heads, kPageTokens, layout.padded_size, args.slice_count, fi::QKVLayout::kHND,
+      as_native(args.kv.keys), as_native(args.kv.values), strides, const_cast<PageId*>(args.pages),
+      args.slices.first_page, /*last_page_len=*/nullptr);
+  params.slices = args.slices.slices;
+
+  params.q = as_native(args.queries);
+  params.q_indptr = args.slices.first_token;
+  params.q_stride_n = layout.heads * layout.padded_size;
+  params.q_stride_h = layout.padded_size;
+  params.num_qo_heads = layout.heads;
+  params.group_size = fi::uint_fastdiv(layout.heads / layout.kv_heads);
+
+  params.window_left = args.window - 1;
+  params.logits_soft_cap = args.soft_cap;
+  params.sm_scale = args.scale;
+
+  params.request_indices = args.work.slice;
+  params.qo_tile_indices = args.work.tile;
+  params.kv_tile_indices = args.work.chunk;
+  params.block_valid_mask = reinterpret_cast<bool*>(args.work.valid);
+  params.padded_batch_size = args.blocks;
+  params.kv_chunk_size_ptr = args.slices.chunk_tokens;
+
+  params.partition_kv = args.log_sums != nullptr;
+  params.o = as_native(args.out);
+  params.o_indptr = params.partition_kv ? args.slices.first_partial : args.slices.first_token;
+  params.lse = args.log_sums;
+
+  const Kernel kernel = choose_kernel(layout.padded_size, args.prefill);
+  void* pointers[] = {&params};
+  check(cudaLaunchKernel(kernel.function, dim3(args.blocks, 1, layout.kv_heads), kernel.threads, pointers,
+                         kernel.shared_bytes, stream),
+        "launching attention");
+}
+
+}  // namespace troupe::kernels::cuda

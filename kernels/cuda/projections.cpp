@@ -1,0 +1,171 @@
+#include "kernels/cuda/projections.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace troupe::kernels::cuda {
+namespace {
+
+// A few times what fits at once: enough that the hardware evens out items of unequal rank, and few enough
+// that the empty ones of a recorded grid cost little.
+constexpr int kBlocksPerMultiprocessor = 16;
+// Beyond this, rereading the inputs for every 16 outputs costs more than widening the weights once.
+constexpr int kMostPackedRows = 64;
+
+bool any_part_has(const Step& step, std::span<const LinearPart> parts, int flags) {
+  return std::ranges::any_of(parts, [&](const LinearPart& part) { return step.may_have(part.site, flags); });
+}
+
+LoraArgs with_tiles(LoraArgs args, const Step& step, TileUse use, int wave) {
+  const int index = range_index(use, wave);
+  const int most_in_a_graph = use == TileUse::shrink ? 2 * step.shape().rows : step.shape().rows;
+  args.list = {step.arrays.tiles, step.arrays.ranges + index,
+               step.shape().recordable() ? most_in_a_graph : step.tables.ranges.at(index).count};
+  return args;
+}
+
+}  // namespace
+
+Projections::Projections(const Capacity& capacity, int multiprocessors, cudaStream_t stream, bool overlap)
+    : capacity_(capacity),
+      max_blocks_(kBlocksPerMultiprocessor * multiprocessors),
+      stream_(stream),
+      own_stream_(make_stream(Priority::high)),
+      lora_stream_(overlap ? own_stream_.get() : stream),
+      scratch_(allocate_zeros<float>(capacity.scratch_floats, stream)) {
+  if (capacity.widened_elements > 0) widened_ = allocate_zeros<Bf16>(capacity.widened_elements, stream);
+}
+
+void Projections::make_room(int width) {
+  if (width <= delta_width_) return;
+  synchronize(stream_);
+  delta_.reset();
+  delta_ = allocate_zeros<Bf16>(static_cast<size_t>(capacity_.rows) * width, stream_);
+  delta_width_ = width;
+}
+
+LoraArgs Projections::lora_args(const Step& step, const Parts& parts, const Bf16* in, int inputs) const {
+  if (parts.count * ceil_div(inputs, kShrinkInputs) > capacity_.sums_per_rank) {
+    throw std::runtime_error("a linear layer is wider than the model's shape says");
+  }
+  return {step.view, {}, parts, in, inputs, scratch_.get(), max_blocks_};
+}
+
+// A wait is for the event as last recorded, so one event serves every handover.
+void Projections::order(cudaStream_t first, cudaStream_t then) {
+  if (first == then) return;
+  record(handover_, first);
+  check(cudaStreamWaitEvent(then, handover_.get(), 0), "ordering two streams");
+}
+
+void Projections::start(const Step& step, const Linear& linear, const DeviceRows& in, DeviceRows& out) {
+  finish(step);
+  const DeviceMatrix& weight = on_device(*linear.weight);
+  OpenSum sum{&out, {out.values.get(), out.width, floats_of(linear.bias)}};
+  if (any_part_has(step, linear.parts, kLowRank | kGainOrShift)) {
+    for (const LinearPart& part : linear.parts) sum.source.parts.of[sum.source.parts.count++] = part;
+  }
+
+  if (step.shape().waves > 0 && any_part_has(step, linear.parts, kLowRank)) {
+    const LoraArgs args = lora_args(step, sum.source.parts, in.values.get(), weight.inputs);
+    order(stream_, lora_stream_);
+    for (int wave = 0; wave < step.shape().waves; ++wave) {
+      if (sum.shrunk) expand(*sum.shrunk, delta_.get(), out.width, lora_stream_);
+      shrink(with_tiles(args, step, TileUse::shrink, wave), lora_stream_);
+      sum.shrunk = with_tiles(args, step, TileUse::expand, wave);
+    }
+  }
+  multiply(weight, in, step.shape().rows, out);
+  open_ = sum;
+}
+
+void Projections::multiply(const DeviceMatrix& weight, const DeviceRows& in, int rows, DeviceRows& out) {
+  const auto run = [&](const Bf16* values, int first_output, int outputs) {
+    matmul_.run({rows, weight.inputs, outputs, out.width, CUDA_R_16BF}, in.values.get(), values,
+                out.values.get() + first_output, stream_);
+  };
+  if (weight.packing == Packing::none) return run(weight.values.get(), 0, weight.outputs);
+  if (rows <= kMostPackedRows) {
+    const PackedView whole{weight.packing, weight.tiles.get(), weight.outputs, weight.inputs};
+    return multiply_packed({whole, in.values.get(), rows, out.values.get(), out.width}, stream_);
+  }
+  const int slab = static_cast<int>(capacity_.widened_elements / weight.inputs) / kSlabOutputs * kSlabOutputs;
+  for (int first = 0; first < weight.outputs; first += slab) {
+    const int outputs = std::min(slab, weight.outputs - first);
+    const std::byte* tiles = weight.tiles.get() + first * packed_bytes(weight.packing, weight.inputs);
+    widen({weight.packing, tiles, outputs, weight.inputs}, widened_.get(), stream_);
+    run(widened_.get(), first, outputs);
+  }
+}
+
+RowSource Projections::read(const Step& step, const DeviceRows& rows) {
+  if (!open_ || open_->rows != &rows) {
+    finish(step);
+    return {rows.values.get(), rows.width};
+  }
+  OpenSum sum = *std::exchange(open_, std::nullopt);
+  if (sum.shrunk) {
+    expand(*sum.shrunk, delta_.get(), rows.width, lora_stream_);
+    order(lora_stream_, stream_);
+    sum.source.delta = delta_.get();
+  }
+  return sum.source;
+}
+
+void Projections::reset() {
+  open_.reset();
+  cudaStreamSynchronize(lora_stream_);
+}
+
+void Projections::finish(const Step& step) {
+  if (!open_) return;
+  DeviceRows& rows = *open_->rows;
+  const RowSource source = read(step, rows);
+  if (source.bias == nullptr && source.parts.count == 0) return;
+  finish_rows({step.view, source, rows.values.get()}, step.shape().rows, stream_);
+}
+
+// In a decode step the delta is small, and the expand does better beside the base product.
+bool Projections::can_fuse(const Step& step, const DeviceRows& in, const DeviceRows& out) const {
+  if (!open_ || open_->rows != &in || !open_->shrunk || in.width != 2 * out.width) return false;
+  const Parts& parts = open_->source.parts;
+  return step.shape().prefill_blocks > 0 && step.shape().waves == 1 &&
+         (parts.count == 1 || (parts.count == 2 && parts.of[1].first_output == out.width));
+}
+
+void Projections::activate(const Step& step, Activation function, const DeviceRows& in, DeviceRows& out) {
+  const std::optional<LoraArgs> fused =
+      can_fuse(step, in, out) ? std::exchange(open_->shrunk, std::nullopt) : std::nullopt;
+  ActivateArgs args{step.view, read(step, in), function, out.values.get(), out.width, fused.has_value()};
+  if (fused) {
+    Parts& parts = args.in.parts;
+    if (!any_part_has(step, std::span(parts.of, parts.count), kGainOrShift)) parts.count = 0;
+    order(lora_stream_, stream_);
+    expand_and_activate(*fused, args, stream_);
+    const auto in_tile = [](const TokenInfo& token) { return token.in_lora_tile || token.kv_page == kNone; };
+    if (std::ranges::all_of(step.tables.tokens, in_tile)) return;
+  }
+  activate_rows(args, step.shape().rows, stream_);
+}
+
+void Projections::compute_logits(const Step& step, const Linear& head, const Bf16* in, float* logits) {
+  const int stride = step.shape().logit_stride;
+  const DeviceMatrix& weight = on_device(*head.weight);
+  matmul_.run(
+      {step.shape().sample_rows, weight.inputs, round_up(weight.outputs, kTileWidth), stride, CUDA_R_32F}, in,
+      weight.values.get(), logits, stream_);
+
+  const int site = head.parts.at(0).site;
+  const LoraArgs args = lora_args(step, {{{site, 0, stride}}, 1}, in, weight.inputs);
+  if (step.shape().head_rows) {
+    multiply_replaced_rows(with_tiles(args, step, TileUse::head_rows, 0), logits, stride, stream_);
+  }
+  if (!step.may_have(site, kLowRank)) return;
+  for (int wave = 0; wave < step.shape().head_waves; ++wave) {
+    shrink(with_tiles(args, step, TileUse::head_shrink, wave), stream_);
+    expand_into_logits(with_tiles(args, step, TileUse::head_expand, wave), logits, stride, stream_);
+  }
+}
+
+}  // namespace troupe::kernels::cuda

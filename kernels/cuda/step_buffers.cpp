@@ -1,0 +1,74 @@
+#include "kernels/cuda/step_buffers.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "kernels/cuda/launches.h"
+
+namespace troupe::kernels::cuda {
+namespace {
+
+// Growing voids the graphs, so buffers start large and then double.
+size_t room_for(size_t bytes) { return std::max(2 * bytes, kStepTableBytes); }
+
+size_t transfer_bytes(std::span<const std::byte> content) {
+  return (content.size() + kTransferAlignment - 1) / kTransferAlignment * kTransferAlignment;
+}
+
+}  // namespace
+
+template <class T>
+T* StepBuffers::add(std::span<const T> table) {
+  Buffer& buffer = buffers_.at(added_++);
+  buffer.content = std::as_bytes(table);
+  if (!buffer.memory || transfer_bytes(buffer.content) > buffer.bytes) {
+    buffer.bytes = room_for(transfer_bytes(buffer.content));
+    outgrown_.push_back(std::exchange(buffer.memory, allocate_device(buffer.bytes)));
+    moved_ = true;
+  }
+  return reinterpret_cast<T*>(buffer.memory.get());
+}
+
+StepArrays StepBuffers::upload(const StepPlan& plan, const StepTables& tables, Staging& staging,
+                               cudaStream_t stream) {
+  added_ = 0;
+  moved_ = false;
+  const auto put = [&](const auto& table) { return add(std::span(table)); };
+  const StepArrays arrays{
+      .tokens = put(tables.tokens),
+      .pages = put(plan.pages),
+      .site_flags = put(tables.site_flags),
+      .samples = put(tables.samples),
+      .adjustments = put(plan.adjustments),
+      .tiles = put(tables.tiles),
+      .ranges = put(tables.ranges),
+      .slices = {put(plan.slices), put(tables.first_token), put(tables.first_page), put(tables.first_partial),
+                 put(std::span(&tables.chunk_tokens, 1))},
+      .work = {put(tables.work_slice), put(tables.work_tile), put(tables.work_chunk), put(tables.work_valid)},
+      .moved = moved_};
+  send(staging, stream);
+  return arrays;
+}
+
+void StepBuffers::send(Staging& staging, cudaStream_t stream) {
+  size_t total = 0;
+  for (const Buffer& buffer : buffers_) total += transfer_bytes(buffer.content);
+  if (total > staging.bytes) {
+    staging.bytes = room_for(total);
+    outgrown_staging_.push_back(std::exchange(staging.memory, allocate_pinned(staging.bytes)));
+  }
+
+  static_assert(kStepTables <= kMaxTransfers);
+  TransferArgs args{};
+  std::byte* next = staging.memory.get();
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.content.empty()) continue;
+    std::memcpy(next, buffer.content.data(), buffer.content.size());
+    args.ranges[args.count++] = {next, buffer.memory.get(), transfer_bytes(buffer.content)};
+    next += transfer_bytes(buffer.content);
+  }
+  transfer(args, stream);
+}
+
+}  // namespace troupe::kernels::cuda

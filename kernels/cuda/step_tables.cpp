@@ -1,0 +1,237 @@
+#include "kernels/cuda/step_tables.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+namespace troupe::kernels::cuda {
+namespace {
+
+// Fewer keys than this are not worth a block of their own.
+constexpr int kKeyChunkUnit = 128;
+
+template <class T>
+int count_of(const std::vector<T>& items) {
+  return static_cast<int>(items.size());
+}
+
+int kv_length(const SequenceSlice& slice) { return slice.first_position + slice.token_count; }
+
+struct AdapterSummary {
+  int max_rank = 0;
+  bool replaces_rows = false;
+};
+
+AdapterSummary summarise(const PackDirectory& directory, std::vector<uint8_t>& site_flags) {
+  AdapterSummary summary;
+  for (size_t site = 0; site < directory.sites.size(); ++site) {
+    const SiteChange& change = directory.sites[site];
+    site_flags.at(site) |= (change.rank != 0 ? kLowRank : 0) | (change.row_count != 0 ? kReplacedRows : 0) |
+                           (change.gain != 0 || change.shift != 0 ? kGainOrShift : 0);
+    summary.max_rank = std::max(summary.max_rank, static_cast<int>(change.rank));
+    summary.replaces_rows |= change.row_count != 0;
+  }
+  return summary;
+}
+
+// Lists the tiles of runs of rows, each of which is given as one tile of any height.
+class TileLister {
+ public:
+  TileLister(StepTables& tables, const Capacity& capacity) : tables_(tables), capacity_(capacity) {}
+
+  // Returns the number of waves.
+  int add_low_rank(std::vector<LoraTile> runs, TileUse shrink, TileUse expand) {
+    // The longest items start first.
+    std::ranges::stable_sort(runs, std::greater{}, &LoraTile::max_rank);
+    std::vector<std::vector<LoraTile>> waves;
+    int used = 0;
+    for (LoraTile tile : cut(runs)) {
+      const int floats = tile.rows * floats_per_row(tile);
+      if (waves.empty() || used + floats > capacity_.scratch_floats) {
+        waves.emplace_back();
+        used = 0;
+      }
+      tile.scratch = used;
+      used += floats;
+      waves.back().push_back(tile);
+    }
+    for (int wave = 0; wave < count_of(waves); ++wave) {
+      add(waves[wave], expand, wave);
+      add(by_ranks(waves[wave]), shrink, wave);
+    }
+    return count_of(waves);
+  }
+
+  void add_head_rows(const std::vector<LoraTile>& runs) { add(cut(runs), TileUse::head_rows, 0); }
+
+ private:
+  int floats_per_row(const LoraTile& tile) const { return tile.max_rank * capacity_.sums_per_rank; }
+
+  std::vector<LoraTile> cut(const std::vector<LoraTile>& runs) const {
+    std::vector<LoraTile> tiles;
+    for (const LoraTile& run : runs) {
+      const int height = std::min(kLoraTileRows, capacity_.scratch_floats / std::max(1, floats_per_row(run)));
+      if (height == 0)
+        throw std::runtime_error("rank " + std::to_string(run.max_rank) + " is too high for a GPU");
+      for (int done = 0; done < run.rows; done += height) {
+        tiles.push_back({run.first_row + done, std::min(height, run.rows - done), run.pack, run.max_rank});
+      }
+    }
+    return tiles;
+  }
+
+  static std::vector<LoraTile> by_ranks(const std::vector<LoraTile>& whole) {
+    std::vector<LoraTile> tiles;
+    for (LoraTile tile : whole) {
+      for (; tile.first_rank < tile.max_rank; tile.first_rank += kShrinkRanks) tiles.push_back(tile);
+    }
+    return tiles;
+  }
+
+  void add(const std::vector<LoraTile>& tiles, TileUse use, int wave) {
+    const int index = range_index(use, wave);
+    tables_.ranges.resize(std::max(count_of(tables_.ranges), index + 1));
+    tables_.ranges[index] = {count_of(tables_.tiles), count_of(tiles)};
+    tables_.tiles.insert(tables_.tiles.end(), tiles.begin(), tiles.end());
+  }
+
+  StepTables& tables_;
+  const Capacity& capacity_;
+};
+
+void list_tokens(const StepPlan& plan, StepTables& tables) {
+  tables.tokens.resize(tables.shape.rows);
+  for (const SequenceSlice& slice : plan.slices) {
+    for (int i = 0; i < slice.token_count; ++i) {
+      TokenInfo& token = tables.tokens.at(slice.first_token + i);
+      token.token = plan.tokens[slice.first_token + i];
+      token.position = slice.first_position + i;
+      token.kv_page = plan.pages.at(slice.first_page + token.position / kPageTokens);
+      token.long_rope = slice.long_rope;
+      tables.has_pending_tokens |= token.token < 0;
+    }
+  }
+  for (const SampleRow& row : plan.samples) {
+    tables.samples.push_back(
+        {row, row.segment == kNoSegment ? kNone : plan.segments.at(row.segment).first_page});
+  }
+  tables.samples.resize(tables.shape.sample_rows);
+}
+
+void list_adapters(const StepPlan& plan, const Capacity& capacity, StepTables& tables) {
+  tables.site_flags.resize(capacity.sites);
+  std::vector<AdapterSummary> summaries;
+  std::vector<LoraTile> runs;
+  for (const AdapterSegment& segment : plan.segments) {
+    const int rank = summaries.emplace_back(summarise(*segment.directory, tables.site_flags)).max_rank;
+    if (rank != 0) runs.push_back({segment.first_token, segment.token_count, segment.first_page, rank});
+    for (int i = 0; i < segment.token_count; ++i) {
+      TokenInfo& token = tables.tokens.at(segment.first_token + i);
+      token.pack = segment.first_page;
+      token.in_lora_tile = rank != 0;
+    }
+  }
+
+  std::vector<LoraTile> head_runs;
+  std::vector<LoraTile> runs_with_rows;
+  for (int first = 0, end = 0; first < count_of(plan.samples); first = end) {
+    const int segment = plan.samples[first].segment;
+    while (end < count_of(plan.samples) && plan.samples[end].segment == segment) ++end;
+    if (segment == kNoSegment) continue;
+    const LoraTile run{first, end - first, plan.segments[segment].first_page, summaries[segment].max_rank};
+    if (run.max_rank != 0) head_runs.push_back(run);
+    if (summaries[segment].replaces_rows) runs_with_rows.push_back(run);
+  }
+
+  TileLister lister(tables, capacity);
+  tables.shape.adapters = !plan.segments.empty();
+  tables.shape.waves = lister.add_low_rank(runs, TileUse::shrink, TileUse::expand);
+  tables.shape.head_waves = lister.add_low_rank(head_runs, TileUse::head_shrink, TileUse::head_expand);
+  tables.shape.head_rows = !runs_with_rows.empty();
+  lister.add_head_rows(runs_with_rows);
+}
+
+bool has_added_tokens(const StepPlan& plan, const Capacity& capacity) {
+  return std::ranges::any_of(plan.samples, [&](const SampleRow& row) {
+    const int packed = row.segment == kNoSegment ? 0 : plan.segments[row.segment].directory->vocab;
+    return std::max(row.vocab, packed) > capacity.base_logits;
+  });
+}
+
+void add_work(StepTables& tables, int slice, int tile, int chunk, bool valid = true) {
+  tables.work_slice.push_back(slice);
+  tables.work_tile.push_back(tile);
+  tables.work_chunk.push_back(chunk);
+  tables.work_valid.push_back(valid ? 1 : 0);
+}
+
+// Only slices of one token are split. A windowed layer then just finds its later chunks empty, so that
+// one list serves layers of any window.
+void list_decodes(const StepPlan& plan, const HeadLayout& layout, int multiprocessors, bool padded,
+                  StepTables& tables) {
+  StepShape& shape = tables.shape;
+  // Two blocks fill a multiprocessor.
+  const int extra_chunks = std::clamp(2 * multiprocessors / layout.kv_heads, 4, kMaxExtraChunks);
+  int64_t keys = 0;
+  int longest = 0;
+  for (const SequenceSlice& slice : plan.slices) {
+    if (slice.token_count != 1) continue;
+    keys += kv_length(slice);
+    longest = std::max(longest, kv_length(slice));
+  }
+  tables.chunk_tokens = round_up(static_cast<int>(keys / extra_chunks) + 1, kKeyChunkUnit);
+  shape.split_keys = longest > tables.chunk_tokens;
+
+  const int tiles = ceil_div(layout.heads / layout.kv_heads, kDecodeTileQueries);
+  tables.first_partial.push_back(0);
+  for (int index = 0; index < shape.slices; ++index) {
+    const bool decodes = index < count_of(plan.slices) && plan.slices[index].token_count == 1;
+    const int chunks = decodes ? ceil_div(kv_length(plan.slices[index]), tables.chunk_tokens) : 0;
+    for (int i = 0; i < tiles * chunks; ++i) add_work(tables, index, i % tiles, i / tiles);
+    tables.first_partial.push_back(tables.first_partial.back() + chunks);
+  }
+  shape.decode_blocks =
+      padded ? tiles * (shape.slices + (shape.split_keys ? extra_chunks : 0)) : count_of(tables.work_slice);
+  while (count_of(tables.work_slice) < shape.decode_blocks) add_work(tables, 0, 0, 0, false);
+}
+
+void list_attention(const StepPlan& plan, const HeadLayout& layout, int multiprocessors, StepTables& tables) {
+  StepShape& shape = tables.shape;
+  const bool only_decodes = plan.slices.size() == plan.tokens.size();
+  shape.slices = only_decodes ? shape.rows : count_of(plan.slices);
+  for (const SequenceSlice& slice : plan.slices) {
+    tables.first_token.push_back(slice.first_token);
+    tables.first_page.push_back(slice.first_page);
+  }
+  tables.first_token.resize(shape.slices);
+  tables.first_page.resize(shape.slices + 1, count_of(plan.pages));
+  list_decodes(plan, layout, multiprocessors, only_decodes, tables);
+
+  for (int index = 0; index < count_of(plan.slices); ++index) {
+    const int tokens = plan.slices[index].token_count;
+    if (tokens == 1) continue;
+    const int tiles =
+        ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size));
+    // Later tiles see more keys, so they start first.
+    for (int tile = tiles - 1; tile >= 0; --tile) add_work(tables, index, tile, 0);
+    shape.prefill_blocks += tiles;
+  }
+}
+
+}  // namespace
+
+StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multiprocessors) {
+  shape.rows = padded_rows(count_of(plan.tokens));
+  shape.sample_rows = padded_rows(count_of(plan.samples));
+  if (shape.rows == 0 || shape.rows > capacity.rows || shape.sample_rows > capacity.sample_rows ||
+      count_of(plan.slices) > capacity.slices) {
+    throw std::runtime_error("a step is empty or exceeds the back end's limits");
+  }
+  list_tokens(plan, *this);
+  list_adapters(plan, capacity, *this);
+  list_attention(plan, capacity.layout, multiprocessors, *this);
+  shape.logit_stride = has_added_tokens(plan, capacity) ? capacity.most_logits : capacity.base_logits;
+}
+
+}  // namespace troupe::kernels::cuda

@@ -1,0 +1,60 @@
+#pragma once
+
+// Turns a plan into the arrays that kernels read. It touches no device.
+
+#include <vector>
+
+#include "kernels/cuda/capacity.h"
+
+namespace troupe::kernels::cuda {
+
+// All that a step's launches depend on. It names no adapter, no rank and no length.
+struct StepShape {
+  int rows = 0;
+  int sample_rows = 0;
+  int logit_stride = 0;
+  int slices = 0;
+  int decode_blocks = 0;
+  int prefill_blocks = 0;
+  bool split_keys = false;
+  bool adapters = false;
+  bool head_rows = false;
+  // Tiles are taken in as many waves as the scratch demands: more than one only for very high ranks.
+  int waves = 0;
+  int head_waves = 0;
+
+  bool recordable() const { return prefill_blocks == 0 && waves <= 1 && head_waves <= 1; }
+  auto operator<=>(const StepShape&) const = default;
+};
+
+enum class TileUse { shrink, expand, head_shrink, head_expand, head_rows, count };
+
+// Where a list of tiles has its entry in StepTables::ranges.
+constexpr int range_index(TileUse use, int wave) {
+  return wave * static_cast<int>(TileUse::count) + static_cast<int>(use);
+}
+
+struct StepTables {
+  StepTables(const StepPlan& plan, const Capacity& capacity, int multiprocessors);
+
+  StepShape shape;
+  bool has_pending_tokens = false;
+  std::vector<TokenInfo> tokens;
+  std::vector<SampleInfo> samples;
+  std::vector<uint8_t> site_flags;
+
+  std::vector<LoraTile> tiles;
+  std::vector<TileRange> ranges;
+
+  // As in SliceArrays and AttentionWork. The decodes' blocks come first.
+  std::vector<int> first_token;
+  std::vector<int> first_page;
+  std::vector<int> first_partial;
+  int chunk_tokens = 0;
+  std::vector<int> work_slice;
+  std::vector<int> work_tile;
+  std::vector<int> work_chunk;
+  std::vector<uint8_t> work_valid;
+};
+
+}  // namespace troupe::kernels::cuda

@@ -1,0 +1,153 @@
+#pragma once
+
+// What kernels are told of a step. Whatever changes between steps lies behind a pointer, so that a
+// recorded graph serves any mix of adapters, ranks and lengths.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/layers.h"
+#include "kernels/packing.h"
+#include "kernels/step.h"
+
+namespace troupe::kernels::cuda {
+
+inline constexpr int kWarpLanes = 32;
+inline constexpr int kMaxParts = 3;
+inline constexpr int kNone = -1;
+
+inline constexpr int kLoraTileRows = 32;
+inline constexpr int kShrinkRanks = 16;     // that one block computes
+inline constexpr int kShrinkInputs = 1024;  // that one block sums over
+
+constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
+constexpr int round_up(int count, int size) { return ceil_div(count, size) * size; }
+
+// FlashInfer is built for three head sizes. Others are padded with zeros, in the pool too.
+constexpr int padded_head_size(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
+// How many (token, query head) pairs a block of attention takes.
+inline constexpr int kDecodeTileQueries = 16;
+constexpr int prefill_tile_queries(int padded_size) { return padded_size < 256 ? 128 : 64; }
+
+// The defaults are those of a row that only pads the batch.
+struct TokenInfo {
+  TokenId token = 0;
+  int position = 0;
+  PageId kv_page = kNone;
+  int pack = kNone;  // where its adapter's pages begin in StepView::pages
+  bool in_lora_tile = false;
+  bool long_rope = false;
+};
+
+struct SampleInfo {
+  SampleRow row;  // a vocabulary of 0 pads the batch
+  int pack = kNone;
+};
+
+// What any of the step's adapters does at a site. A clear flag saves reading their directories.
+enum SiteFlag : uint8_t { kLowRank = 1, kGainOrShift = 2, kReplacedRows = 4 };
+
+struct StepView {
+  TokenInfo* tokens;
+  const PageId* pages;
+  const uint8_t* site_flags;
+  std::byte* pool;
+  uint32_t page_tiles;
+};
+
+// Consecutive rows that use one adapter.
+struct LoraTile {
+  int first_row;
+  int rows;
+  int pack;
+  int max_rank;    // over the adapter's sites
+  int scratch;     // where its partial sums begin: fp32 [part][split][row][max_rank]
+  int first_rank;  // the shrink has a tile for each kShrinkRanks
+};
+
+struct TileRange {
+  int first;
+  int count;
+};
+
+struct TileList {
+  const LoraTile* tiles;
+  const TileRange* range;
+  int expected;  // only sizes the grid
+};
+
+struct Parts {
+  LinearPart of[kMaxParts];
+  int count;
+};
+
+// Activations that may still lack their bias, their low-rank update and their adapters' gain and shift.
+struct RowSource {
+  const Bf16* rows;
+  int width;
+  const float* bias;  // may be null
+  const Bf16* delta;  // may be null
+  Parts parts;        // none if no adapter has anything to add
+};
+
+struct NormView {
+  const float* weight;  // null: no norm
+  const float* bias;
+  float epsilon;
+  int site;
+  bool centred;
+};
+
+// Packed weights lie in tiles of 16 outputs by one block of inputs; those of the same outputs are
+// consecutive. Lane 4g + t has inputs 16t to 16t + 15 of outputs g and g + 8, its two halves.
+struct PackedView {
+  Packing packing;
+  const std::byte* tiles;
+  int outputs;
+  int inputs;
+};
+
+inline constexpr int kPackedRows = 16;
+constexpr size_t packed_tile_bytes(Packing packing) {
+  return packed_bytes(packing, kPackedRows * kPackedBlock);
+}
+constexpr size_t packed_codes_at(Packing packing, int lane, int half) {
+  return lane * 16 + half * (packing == Packing::nf4 ? 8 : kWarpLanes * 16);
+}
+// The scales follow the codes, those of g and g + 8 side by side.
+constexpr size_t packed_scales_at(Packing packing, int g) {
+  return code_bytes(packing, kPackedRows * kPackedBlock) + sizeof(float) * 2 * g;
+}
+
+// One layer's keys and values. A page is [layer][key, value][head][token][padded head size].
+struct KvView {
+  Bf16* keys;  // in page 0
+  Bf16* values;
+  uint32_t page_stride;
+};
+
+struct HeadLayout {
+  int heads;
+  int kv_heads;
+  int size;
+  int padded_size;
+};
+
+// For each block of attention: a slice, a tile of its queries and a chunk of its keys.
+struct AttentionWork {
+  int* slice;
+  int* tile;
+  int* chunk;
+  uint8_t* valid;
+};
+
+// Arrays over slices. first_page and first_partial have one more entry, their end.
+struct SliceArrays {
+  const SequenceSlice* slices;
+  int* first_token;
+  int* first_page;
+  int* first_partial;
+  int* chunk_tokens;  // one number
+};
+
+}  // namespace troupe::kernels::cuda

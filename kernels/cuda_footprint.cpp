@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/cuda/capacity.h"
+#include "kernels/footprint.h"
+
+namespace troupe::kernels {
+
+cuda::Capacity::Capacity(const BackendOptions& options) {
+  const ModelShape& model = options.shape;
+  layout = {model.heads, model.kv_heads, model.head_size, padded_head_size(model.head_size)};
+  hidden = model.hidden;
+  sites = model.sites;
+  rows = padded_rows(options.limits.tokens);
+  slices = padded_rows(options.limits.slices);
+  sample_rows = padded_rows(std::max(1, options.limits.samples));
+  partials = slices + kMaxExtraChunks;
+  key_elements = model.kv_heads * kPageTokens * layout.padded_size;
+  page_elements = 2 * model.layers * key_elements;
+  base_logits = round_up(model.vocab, kTileWidth);
+  most_logits = base_logits + kMaxAddedTokens;
+
+  constexpr int64_t kRankOfOneWave = 64;  // in a full step
+  const int most_inputs = std::max({model.hidden, model.intermediate, model.heads * model.head_size});
+  sums_per_rank = kMaxParts * ceil_div(most_inputs, kShrinkInputs);
+  scratch_floats =
+      static_cast<int>(std::clamp<int64_t>(kRankOfOneWave * rows * sums_per_rank, 1 << 16, 1 << 25));
+
+  const size_t largest_matrix = size_t{2} * model.intermediate * model.hidden;
+  widened_elements = options.packing == Packing::none ? 0
+                                                      : std::max(std::min(largest_matrix, size_t{1} << 27),
+                                                                 size_t{kSlabOutputs} * most_inputs);
+}
+
+Footprint cuda_footprint(const BackendOptions& options, std::span<const int> widths) {
+  const cuda::Capacity capacity(options);
+  const cuda::HeadLayout& layout = capacity.layout;
+  const size_t samples = capacity.sample_rows;
+  const size_t delta_width = widths.empty() ? 0 : std::ranges::max(widths);
+  const size_t halves = capacity.rows * std::accumulate(widths.begin(), widths.end(), delta_width) +
+                        capacity.head_elements(capacity.rows) * (layout.size == layout.padded_size ? 1 : 2) +
+                        capacity.head_elements(capacity.partials) + samples * capacity.hidden +
+                        capacity.widened_elements;
+  const size_t floats =
+      samples * capacity.most_logits + capacity.partials * layout.heads + capacity.scratch_floats;
+  const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
+                        cuda::kStepTables * cuda::kStepTableBytes;
+
+  // Estimates, never measured: the context and the libraries' kernels, the graphs, NCCL's buffers.
+  const size_t driver_mebibytes = 768 + 4 * options.shape.layers + (options.shard.count > 1 ? 768 : 0);
+  return {.page_bytes = capacity.page_bytes(),
+          .workspace_bytes = halves * sizeof(Bf16) + floats * sizeof(float) + others,
+          .graph_bytes = driver_mebibytes << 20};
+}
+
+}  // namespace troupe::kernels
