@@ -218,6 +218,30 @@ TEST_CASE("Packed weights are right under adapters, for one token and for many",
   scene.check({34, 3, 1});
 }
 
+TEST_CASE("Wide rows and many heads are right", "[conformance]") {
+  Scene scene(
+      {.layers = 1, .hidden = 4128, .intermediate = 32, .heads = 1, .vocab = 37, .norm = NormKind::layer});
+  scene.add(3, scene.adapter(kEverything));
+  scene.check({2, 1});
+  Scene heads({.layers = 1, .hidden = 64, .heads = 36, .kv_heads = 2, .head_size = 64, .head_norms = true});
+  heads.add(11, heads.adapter({.rank = 4, .norms = true}));
+  heads.check({9, 1});
+}
+
+TEST_CASE("Long contexts decode right, within and beyond a window", "[conformance]") {
+  Scene scene({.hidden = 32, .intermediate = 32, .heads = 2, .vocab = 37, .window = 140});
+  scene.add(280);
+  scene.add(4);
+  scene.check({1, 130, 1, 130, 1});
+}
+
+TEST_CASE("A rank far above the width is right", "[conformance]") {
+  Scene scene({.layers = 1, .hidden = 32, .intermediate = 32, .heads = 1, .vocab = 37});
+  scene.add(26, scene.adapter({.rank = 1000, .every = 2, .table_rank = 1000}));
+  scene.add(3, scene.adapter({.rank = 3}));
+  scene.check({24, 1});
+}
+
 TEST_CASE("The same plan gives the same bits", "[conformance]") {
   Scene scene({.layers = 1});
   scene.add(9, scene.adapter(kEverything));

@@ -1,0 +1,162 @@
+// The conformance tests on the emulated CUDA back end, and what only it needs checked.
+
+#include <catch2/catch.hpp>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <numeric>
+
+#include "kernels/cuda/ceilings.h"
+#include "kernels/cuda/handles.h"
+#include "kernels/cuda/host_arena.h"
+#include "kernels/cuda/step_tables.h"
+#include "kernels/cuda_module.h"
+#include "kernels/footprint.h"
+#include "tests/kernels/rig.h"
+#include "tests/support/files.h"
+
+namespace troupe::kernels::conformance {
+namespace {
+
+std::unique_ptr<Backend> make_emulated(const BackendOptions& options) {
+  return std::unique_ptr<Backend>(troupe_cuda_create(&options));
+}
+
+const Subject kEmulated{"emulated CUDA", make_emulated};
+
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  ~ScopedVariable() { unsetenv(name_); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+
+ private:
+  const char* name_;
+};
+
+// Steps of three tokens, each for other adapters than the last.
+std::vector<float> decode_in_turns(const PlainModel& model, const std::vector<Sequence>& sequences) {
+  Rig rig(kEmulated, model, 4 << 20);
+  std::vector<float> logprobs;
+  for (size_t step = 0; step < 6; ++step) {
+    for (size_t i = 0; i < 3; ++i) {
+      const Sequence& sequence = sequences[(step + i) % sequences.size()];
+      rig.add_slice(sequence, {sequence.tokens[step]});
+      // The fourth step's history outgrows its buffer.
+      std::vector<TokenAdjustment> history(step == 3 && i == 0 ? 40000 : 0);
+      for (size_t id = 0; id < history.size(); ++id) history[id].token = static_cast<TokenId>(id);
+      rig.add_sample({.sampling = {.temperature = 0}}, history);
+    }
+    for (const SampleResult& result : rig.run()) logprobs.push_back(result.chosen.logprob);
+  }
+  return logprobs;
+}
+
+}  // namespace
+
+std::vector<Subject> backends_under_test() { return {kEmulated}; }
+
+TEST_CASE("One graph serves other adapters and ranks, and gives the bits of direct launches") {
+  const PlainModel model({.layers = 1});
+  const std::vector<PlainAdapter> adapters{
+      {model, {.rank = 1, .every = 3}, 1},
+      {model, {.rank = 8, .every = 3}, 2},
+      {model, {.rank = 16, .every = 3}, 3},
+      {model, {.rank = 2, .every = 3}, 4},
+      {model, {.rank = 90, .table_rank = 4, .gains = true, .norms = true}, 5}};
+  std::vector<Sequence> sequences(adapters.size());
+  for (size_t i = 0; i < adapters.size(); ++i)
+    sequences[i] = {random_tokens(6, model.spec.vocab, i), &adapters[i]};
+
+  const int before = emulator::graph_launches();
+  const std::vector<float> replayed = decode_in_turns(model, sequences);
+  CHECK(emulator::graph_launches() == before + 4);  // all but the first step and the one that moved a buffer
+
+  const ScopedVariable no_graphs("TROUPE_CUDA_GRAPHS", "0");
+  const ScopedVariable one_stream("TROUPE_CUDA_OVERLAP", "0");
+  CHECK(decode_in_turns(model, sequences) == replayed);
+  CHECK(emulator::graph_launches() == before + 4);
+}
+
+TEST_CASE("Split keys fit a recorded grid and the buffer of partial results") {
+  const BackendOptions options{.shape = {1, 32, 32, 32, GENERATE(1, 8), 128, 64, 1},
+                               .limits = {256, 256, 256}};
+  const cuda::Capacity capacity(options);
+  for (const int requests : {1, 3, 16, 250}) {
+    StepPlan plan{.pages = std::vector<PageId>(8192)};
+    for (int i = 0; i < requests; ++i) {
+      plan.tokens.push_back(0);
+      plan.slices.push_back({i, 1, i == 0 ? 131071 : i * 37 % 2000, 0, 8192});
+    }
+    const cuda::StepTables tables(plan, capacity, 132);
+    CAPTURE(requests);
+    CHECK(tables.shape.split_keys);
+    CHECK(tables.shape.recordable());
+    CHECK(std::ssize(tables.work_valid) == tables.shape.decode_blocks);
+    CHECK(tables.first_partial.back() <= capacity.partials);
+  }
+}
+
+TEST_CASE("The footprint is what the back end allocates") {
+  const BackendOptions options{.shape = {2, 128, 192, 4, 2, GENERATE(64, 96), 1001, 8},
+                               .limits = {50, 11, 20},
+                               .packing = GENERATE(Packing::none, Packing::nf4)};
+  const std::vector<int> widths{128, 768, 384};
+  const auto backend = make_emulated(options);
+  std::vector<std::unique_ptr<Activations>> rows;
+  for (const int width : widths) rows.push_back(backend->make_activations(width));
+  backend->create_pool(3);
+  backend->submit({.tokens = {0}, .slices = {{0, 1, 0, 0, 1}}, .pages = {0}}, [] {});
+  backend->collect();
+
+  const Footprint footprint = cuda_footprint(options, widths);
+  const MemoryInfo memory = backend->memory();
+  CHECK(footprint.page_bytes == backend->page_bytes());
+  CHECK(footprint.workspace_bytes + 3 * footprint.page_bytes == memory.total_bytes - memory.free_bytes);
+}
+
+TEST_CASE("Pinned memory is reused, may span pieces and outlives its back end") {
+  constexpr size_t kPiece = cuda::HostArena::kPieceBytes;
+  auto backend = make_emulated({.shape = {3, 32, 32, 1, 1, 64, 64, 1}, .limits = {1, 1, 1}});
+  std::vector<HostBytes> blocks;
+  for (const size_t bytes : {size_t{1000}, kPiece / 2, kPiece / 4})
+    blocks.push_back(backend->allocate_host(bytes));
+  const std::byte* first = blocks[0].get();
+  for (const int index : {0, 2, 1}) blocks[index].reset();
+  const HostBytes joined = backend->allocate_host(kPiece + 5000);
+  CHECK(joined.get() == first);
+
+  // The emulator refuses a copy that spans two pieces.
+  std::vector<PageId> pages(3);
+  std::iota(pages.begin(), pages.end(), 0);
+  backend->create_pool(3);
+  backend->start_copy({joined.get() + kPiece - 20000, 25000}, pages);
+  while (backend->finished_copies() == 0) continue;
+
+  backend.reset();
+  std::memset(joined.get(), 1, kPiece + 5000);
+  CHECK_THROWS_WITH(make_emulated({.device = 3}), Catch::Contains("there is no cuda:3"));
+}
+
+TEST_CASE("The trace has a line for each step") {
+  const test::TempFolder folder;
+  const ScopedVariable trace("TROUPE_CUDA_TRACE", (folder.path() / "trace").c_str());
+  const PlainModel model({.bare = true});
+  Rig(kEmulated, model, 1 << 20).score({{random_tokens(6, model.spec.vocab, 1)}}, {3, 1});
+  std::ifstream file(folder.path() / "trace");
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(file, line);) lines.push_back(line);
+  REQUIRE(lines.size() == 4);
+  CHECK_THAT(lines[0],
+             Catch::StartsWith(R"({"device":0,"tokens":3,"requests":1,"adapters":0,"idle_seconds":0,)"));
+}
+
+TEST_CASE("Ceilings are measured") {
+  GpuCeilings ceilings{};
+  troupe_cuda_measure_ceilings(0, 32, &ceilings);
+  CHECK(std::string(ceilings.name) == "lane emulator");
+  CHECK(std::min({ceilings.memory_bytes_per_second, ceilings.upload_bytes_per_second, ceilings.flops}) > 0);
+}
+
+}  // namespace troupe::kernels::conformance
