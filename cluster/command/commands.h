@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/command/command.h"
+#include "cluster/arguments/command.h"
 #include "cluster/config/values.h"
 #include "troupe/client.h"
 

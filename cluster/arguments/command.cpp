@@ -1,4 +1,4 @@
-#include "cluster/command/command.h"
+#include "cluster/arguments/command.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
