@@ -246,9 +246,10 @@ Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widt
   const auto stride = cpu::RowBuffer::stride_for;
   size_t floats = cpu::kSamplesAtOnce * (stride(shape.hidden) + stride(shape.vocab + kMaxAddedTokens));
   for (const int width : widths) floats += options.limits.tokens * stride(width);
+  const size_t most_inputs = std::max({shape.hidden, shape.intermediate, shape.heads * shape.head_size});
+  floats += options.limits.tokens * most_inputs;  // a product's interleaved rows
   // Each thread has a row of logits, and a strip of widened weights.
-  const int widened =
-      options.packing == Packing::none ? 0 : cpu::kStrip * std::max(shape.hidden, shape.intermediate);
+  const size_t widened = options.packing == Packing::none ? 0 : cpu::kStrip * most_inputs;
   floats += cpu::threads_of(options) * (stride(shape.vocab) + widened);
   return {.page_bytes = cpu::page_bytes_of(shape), .workspace_bytes = floats * sizeof(float)};
 }

@@ -91,13 +91,21 @@ void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, R
   const int inputs = weight.inputs();
   const int block = rows_per_block(in.count, inputs);
   const size_t strips = weight.strips();
-  const size_t tasks = divide_up(in.count, block) * strips;
-  const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
+  const size_t blocks = divide_up(in.count, block);
+  const auto rows_in = [&](Rows all, size_t index) {
+    return all.slice(index * block, std::min<int>(block, all.count - index * block));
+  };
+  const size_t values = static_cast<size_t>(in.count) * inputs;
+  if (interleaved_.size() < values) interleaved_.resize(values);
+  step.threads.run(blocks, values * kReadCost, [&](size_t index) {
+    step.simd.interleave(rows_in(in, index), inputs, &interleaved_[index * block * inputs]);
+  });
 
+  const size_t tasks = blocks * strips;
+  const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
   step.threads.run(tasks, work, [&](size_t task) {
-    const int first = task / strips * block;
-    const int rows = std::min(block, in.count - first);
-    weight.multiply(task % strips, in.slice(first, rows), bias, out.slice(first, rows));
+    weight.multiply(task % strips, &interleaved_[task / strips * block * inputs], bias,
+                    rows_in(out, task / strips));
 
     // Each task takes its share of the shrinks, which then need no job of their own.
     for (size_t i = shrinks_.size() * task / tasks; i < shrinks_.size() * (task + 1) / tasks; ++i) {

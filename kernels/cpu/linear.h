@@ -45,6 +45,7 @@ class LinearRunner {
   std::vector<Piece> shrinks_;
   std::vector<Piece> replacements_;
   std::vector<Piece> expansions_;
+  std::vector<float> interleaved_;
   std::vector<float> shrunk_;
   size_t shrunk_size_ = 0;
   size_t expansion_work_ = 0;

@@ -27,6 +27,7 @@ namespace {
 // Constant, so that no code for this instruction set runs before it is known to be supported.
 constexpr Simd kSimd = {.target = HWY_TARGET,
                         .lanes = kLanes,
+                        .interleave = interleave,
                         .multiply_strip = multiply_strip,
                         .multiply_nf4 = multiply_packed<Nf4Codes>,
                         .multiply_fp8 = multiply_packed<Fp8Codes>,

@@ -79,10 +79,12 @@ struct Simd {
   // A strip is cut into panels of [inputs][lanes][2], which hold outputs i and lanes + i side by side.
   int lanes;
 
+  // Copies rows, with no gaps, into the order in which the three products below read them.
+  void (*interleave)(Rows in, int inputs, float* out);
   // out[:, :kStrip] = in * strip + bias, which may be null. Fetches the next strip into the cache meanwhile.
-  void (*multiply_strip)(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out);
+  void (*multiply_strip)(const float* in, int inputs, const Bf16* strip, const float* bias, Rows out);
   // The same with packed weights. Several rows share the strip, widened into `spare`.
-  using PackedProduct = void(Rows in, int inputs, const uint8_t* strip, const float* bias, Rows out,
+  using PackedProduct = void(const float* in, int inputs, const uint8_t* strip, const float* bias, Rows out,
                              float* spare);
   PackedProduct* multiply_nf4;
   PackedProduct* multiply_fp8;

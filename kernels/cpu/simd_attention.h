@@ -39,12 +39,11 @@ HWY_INLINE void score_keys(const QueryGroup& group, const float* queries, int fi
     for (int token = 0; token < kHalfPage; token += hn::MaxLanes(Keys())) {
       PairSums<Keys, kRows> sums;
       sums.start(hn::Zero(Keys()), hn::Zero(Keys()));
-      RowCursor<kRows> cursor(queries, kMaxHeadSize);
-      for (size_t i = 0; i < static_cast<size_t>(group.head_size); i += 2, cursor.advance(2)) {
+      for (size_t i = 0; i < static_cast<size_t>(group.head_size); i += 2) {
         __builtin_prefetch(next_keys + i * kPageTokens);
         __builtin_prefetch(values + i * kPageTokens, 0, 2);
-        sums.add(cursor, 0, block + i * kPageTokens + token * 2);
-        sums.add(cursor, 1, block + (i + 1) * kPageTokens + token * 2);
+        sums.add(queries + i, kMaxHeadSize, block + i * kPageTokens + token * 2);
+        sums.add(queries + i + 1, kMaxHeadSize, block + (i + 1) * kPageTokens + token * 2);
       }
       float* out = scores.data + (page - first_page) * kPageTokens + token;
       sums.store(out, out + kHalfPage, scores.stride);
@@ -77,9 +76,9 @@ HWY_INLINE void mix_values(const QueryGroup& group, Rows weights, int begin, int
       const int first = std::max(begin - page * kPageTokens, 0);
       const int count = std::min(end - page * kPageTokens, kPageTokens) - first;
       const Bf16* pairs = kv_block(group, page) + (kPageTokens + first) * head_size + i * 2;
-      const RowCursor<kRows> cursor(weights.data + (page - first_page) * kPageTokens + first, weights.stride);
+      const float* column = weights.data + (page - first_page) * kPageTokens + first;
       for (int token = 0; token < count; ++token, pairs += head_size) {
-        sums.add(cursor, token, pairs);
+        sums.add(column + token, weights.stride, pairs);
       }
     }
     sums.store(mixed + i, mixed + head_size / 2 + i, kMaxHeadSize);

@@ -45,7 +45,7 @@ struct Nf4Codes {
   }
 
   template <class D>
-  static HWY_INLINE hn::Vec<D> interleave(D d, bool upper, hn::Vec<D> a, hn::Vec<D> b) {
+  static HWY_INLINE hn::Vec<D> zip(D d, bool upper, hn::Vec<D> a, hn::Vec<D> b) {
     return upper ? hn::InterleaveUpper(d, a, b) : hn::InterleaveLower(d, a, b);
   }
 
@@ -56,9 +56,9 @@ struct Nf4Codes {
     const hn::Repartition<uint16_t, Floats> halves;
     const auto both = hn::LoadU(bytes, turn);
     const auto codes = vector < 4 ? hn::And(both, hn::Set(bytes, 15)) : hn::ShiftRight<4>(both);
-    const auto low = hn::BitCast(halves, interleave(bytes, vector & 2, plane(0, codes), plane(1, codes)));
-    const auto high = hn::BitCast(halves, interleave(bytes, vector & 2, plane(2, codes), plane(3, codes)));
-    return hn::BitCast(kFloats, interleave(halves, vector & 1, low, high));
+    const auto low = hn::BitCast(halves, zip(bytes, vector & 2, plane(0, codes), plane(1, codes)));
+    const auto high = hn::BitCast(halves, zip(bytes, vector & 2, plane(2, codes), plane(3, codes)));
+    return hn::BitCast(kFloats, zip(halves, vector & 1, low, high));
   }
 #endif
 };
@@ -104,8 +104,9 @@ struct WidePanels {
 };
 
 template <class Codes>
-void multiply_packed(Rows in, int inputs, const uint8_t* strip, const float* bias, Rows out, float* spare) {
-  if (in.count > 1) {
+void multiply_packed(const float* in, int inputs, const uint8_t* strip, const float* bias, Rows out,
+                     float* spare) {
+  if (out.count > 1) {
     WidePanels wide{spare, static_cast<size_t>(inputs)};
     unpack_strip<Codes>(strip, inputs, wide);
     return multiply_panels(in, inputs, spare, bias, out,
@@ -113,7 +114,7 @@ void multiply_packed(Rows in, int inputs, const uint8_t* strip, const float* bia
                            packed_bytes(Codes::kPacking, kPanel * inputs));
   }
   RowProduct product;
-  product.row = in.data;
+  product.row = in;
 #pragma GCC unroll 8
   for (int v = 0; v < kStripVectors; ++v) product.sums[v] = bias ? load(bias + v * kLanes) : all(0);
   unpack_strip<Codes>(strip, inputs, product);

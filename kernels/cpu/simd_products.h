@@ -31,25 +31,6 @@ HWY_INLINE Vec widen(const Bf16* values) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(words, bits)));
 }
 
-// Walks along kRows rows at once.
-template <int kRows>
-struct RowCursor {
-  const float* rows[kRows];
-
-  HWY_INLINE RowCursor(const float* first, size_t stride) {
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) rows[row] = first + row * stride;
-  }
-
-  HWY_INLINE void advance(int columns) {
-#pragma GCC unroll 8
-    for (const float*& row : rows) {
-      row += columns;
-      asm("" : "+r"(row));  // or GCC works out an offset for each load, and keeps them on the stack
-    }
-  }
-};
-
 // Sums of kRows rows times two vectors of columns.
 template <class D, int kRows>
 struct PairSums {
@@ -64,16 +45,24 @@ struct PairSums {
     }
   }
 
-  // Adds rows[row][k] * pairs to each row.
+  // Adds column[row * stride] * pairs to each row.
   template <class Weight>
-  HWY_INLINE void add(const RowCursor<kRows>& in, int k, const Weight* pairs) {
+  HWY_INLINE void add(const float* column, size_t stride, const Weight* pairs) {
     const auto low_weights = low_halves(D(), pairs);
     const auto high_weights = high_halves(D(), pairs);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      const auto x = hn::Set(D(), in.rows[row][k]);
+#if HWY_TARGET == HWY_AVX2
+      // Six rows need all 16 registers. Left to itself, GCC moves the sums about and spills some.
+      asm("vbroadcastss %2, %%ymm15; vfmadd231ps %%ymm15, %3, %0; vfmadd231ps %%ymm15, %4, %1"
+          : "+x"(low[row].raw), "+x"(high[row].raw)
+          : "m"(column[row * stride]), "x"(low_weights.raw), "x"(high_weights.raw)
+          : "xmm15");
+#else
+      const auto x = hn::Set(D(), column[row * stride]);
       low[row] = hn::MulAdd(x, low_weights, low[row]);
       high[row] = hn::MulAdd(x, high_weights, high[row]);
+#endif
     }
   }
 
@@ -88,7 +77,32 @@ struct PairSums {
 
 constexpr int kPanel = 2 * kLanes;
 constexpr int kPanelRows = kHas32Registers ? 8 : 6;
-constexpr int kInputsPerTurn = std::max(2, 32 / kPanel);  // at least a cache line of weights
+constexpr int kInputsPerTurn = 4;
+
+// Rows pass over a panel in groups of nearly equal size.
+struct RowGroups {
+  explicit RowGroups(int rows)
+      : count((rows + kPanelRows - 1) / kPanelRows), least(rows / count), fuller(rows % count) {}
+
+  int size(int group) const { return least + (group < fuller); }
+
+  int count;
+  int least;
+  int fuller;
+};
+
+// A group becomes [turns][rows][kInputsPerTurn]. The products then need one
+// pointer in place of one for each row.
+inline void interleave(Rows in, int inputs, float* out) {
+  const RowGroups groups(in.count);
+  for (int group = 0, first = 0; group < groups.count; first += groups.size(group++)) {
+    for (int input = 0; input < inputs; input += kInputsPerTurn) {
+      for (int row = first; row < first + groups.size(group); ++row, out += kInputsPerTurn) {
+        hwy::CopyBytes<sizeof(float) * kInputsPerTurn>(in[row] + input, out);
+      }
+    }
+  }
+}
 
 // Memory to bring into the cache, a step for each turn of a product's loop.
 struct Lookahead {
@@ -97,55 +111,51 @@ struct Lookahead {
 };
 
 template <int kRows, class Weight>
-HWY_NOINLINE void multiply_panel(const Rows& in, int inputs, const Weight* panel, const float* bias,
-                                 const Rows& out, Lookahead ahead) {
+HWY_INLINE void multiply_panel(const float* in, int inputs, const Weight* panel, const float* bias, Rows out,
+                               Lookahead ahead) {
   if constexpr (kRows > 1) {
-    if (in.count < kRows) return multiply_panel<kRows - 1>(in, inputs, panel, bias, out, ahead);
+    if (out.count < kRows) return multiply_panel<kRows - 1>(in, inputs, panel, bias, out, ahead);
   }
   PairSums<Floats, kRows> sums;
   sums.start(bias ? load(bias) : all(0), bias ? load(bias + kLanes) : all(0));
-  RowCursor<kRows> cursor(in.data, in.stride);
   for (const Weight* end = panel + inputs * kPanel; panel < end; panel += kInputsPerTurn * kPanel) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int line = 0; line < kInputsPerTurn * kPanel * 2; line += kCacheLine) {
       __builtin_prefetch(ahead.next + line, 0, 2);
     }
     ahead.next += ahead.step;
 #pragma GCC unroll 4
-    for (int k = 0; k < kInputsPerTurn; ++k) sums.add(cursor, k, panel + k * kPanel);
-    cursor.advance(kInputsPerTurn);
+    for (int k = 0; k < kInputsPerTurn; ++k) sums.add(in + k, kInputsPerTurn, panel + k * kPanel);
+    in += kRows * kInputsPerTurn;
   }
   sums.store(out.data, out.data + kLanes, out.stride);
 }
 
-// Fetches `bytes_ahead` from `ahead` on for each panel, spread evenly over its passes.
+// Fetches `bytes_ahead` from `ahead` on for each panel, spread evenly over the groups of rows.
 template <class Weight>
-void multiply_panels(Rows in, int inputs, const Weight* panels, const float* bias, Rows out,
-                     const void* ahead, int bytes_ahead) {
-  const int passes = (in.count + kPanelRows - 1) / kPanelRows;
-  const int turns = inputs / kInputsPerTurn * passes;
+HWY_NOINLINE void multiply_panels(const float* in, int inputs, const Weight* panels, const float* bias,
+                                  Rows out, const void* ahead, int bytes_ahead) {
+  const RowGroups groups(out.count);
+  const int turns = inputs / kInputsPerTurn * groups.count;
   const size_t step = (bytes_ahead + turns - 1) / turns;
-  const int least_rows = in.count / passes;
-  const int fuller_passes = in.count % passes;
-  const int bytes_per_pass = bytes_ahead / passes;
+  const int bytes_per_group = bytes_ahead / groups.count;
   for (int column = 0; column < kStrip; column += kPanel) {
     const char* next = static_cast<const char*>(ahead) + column / kPanel * bytes_ahead;
-    for (int pass = 0, row = 0; pass < passes; ++pass, next += bytes_per_pass) {
-      const int rows = least_rows + (pass < fuller_passes);
-      multiply_panel<kPanelRows>(in.slice(row, rows), inputs, panels + column * inputs,
-                                 bias ? bias + column : nullptr, out.slice(row, rows).from_column(column),
-                                 {next, step});
-      row += rows;
+    for (int group = 0, first = 0; group < groups.count;
+         first += groups.size(group++), next += bytes_per_group) {
+      multiply_panel<kPanelRows>(in + first * inputs, inputs, panels + column * inputs,
+                                 bias ? bias + column : nullptr,
+                                 out.slice(first, groups.size(group)).from_column(column), {next, step});
     }
   }
 }
 
 constexpr int kStreamingDistance = 2048;
 
-inline void multiply_strip(Rows in, int inputs, const Bf16* strip, const float* bias, Rows out) {
-  // A single pass is bound by memory and looks a little ahead. Several share the fetching of the next panel.
+inline void multiply_strip(const float* in, int inputs, const Bf16* strip, const float* bias, Rows out) {
+  // One group is bound by memory and looks a little ahead. Several share the fetching of the next panel.
   const int panel_bytes = sizeof(Bf16) * kPanel * inputs;
-  const int distance = in.count <= kPanelRows ? kStreamingDistance : panel_bytes;
+  const int distance = out.count <= kPanelRows ? kStreamingDistance : panel_bytes;
   multiply_panels(in, inputs, strip, bias, out, strip + distance / sizeof(Bf16), panel_bytes);
 }
 

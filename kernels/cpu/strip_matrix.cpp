@@ -68,7 +68,7 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
   }
 }
 
-void StripMatrix::multiply(size_t strip, Rows in, const float* bias, Rows out) const {
+void StripMatrix::multiply(size_t strip, const float* in, const float* bias, Rows out) const {
   if (bias) bias += strip * kStrip;
   out = out.from_column(strip * kStrip);
   if (packing_ == Packing::none) {

@@ -19,8 +19,8 @@ class StripMatrix final : public Matrix {
   int inputs() const { return inputs_; }
   size_t strips() const { return divide_up(outputs_, kStrip); }
 
-  // Writes one strip's columns of `out`. `bias` may be null.
-  void multiply(size_t strip, Rows in, const float* bias, Rows out) const;
+  // Writes one strip's columns of `out`. `in` is interleaved; `bias` may be null.
+  void multiply(size_t strip, const float* in, const float* bias, Rows out) const;
   // Of a bf16 matrix.
   void read_row(int row, float* out) const;
 
