@@ -1,0 +1,353 @@
+#pragma once
+
+// Every message that may cross between processes. Fields and alternatives are in the order of
+// schema/cluster.capnp. "→" gives the answer to a message that is a question; any may also be a Failure.
+//
+// A peer is a process: a node or a client. A content is an adapter's hash.
+
+#include <variant>
+
+#include "runtime/transfer/ticket.h"
+#include "troupe/client.h"
+
+namespace troupe::wire {
+
+using client::Done;
+using client::Failure;
+using client::NodeState;
+using client::StatusQuery;
+using client::TokenId;
+
+// The head's name as a peer. Another node's is new with each start.
+inline const std::string kHead = "<head>";
+// What a client calls the front that it reached.
+inline const std::string kAnyFront = "<front>";
+
+struct Contents {
+  std::vector<std::string> hashes;
+};
+
+// What a front must know to serve an adapter. With no fingerprint: the base model.
+struct Version {
+  client::Adapter adapter;
+  int vocab = 0;
+  std::string text;  // the hash of its text files; empty if it has none
+};
+
+struct Versions {
+  std::vector<Version> versions;
+};
+
+struct Files {
+  std::vector<client::File> files;
+};
+
+struct ToClient {
+  uint64_t generation = 0;
+  client::Update update;
+};
+
+// To the scheduler.
+
+struct WorkerCard {
+  int max_context = 0;
+  int max_running = 0;
+  int64_t pool_tokens = 0;
+};
+
+// What all nodes must share.
+struct Identity {
+  std::string version;
+  std::string ucx_version;
+  std::string architecture;
+  std::string weights;  // empty on a node with no workers
+};
+
+struct Member {
+  std::string name;
+  std::string peer;
+  client::Address address;
+  int pid = 0;
+  NodeState state = NodeState::starting;
+  bool front = false;
+  bool standby = false;
+  std::vector<WorkerCard> workers;
+};
+
+struct WorkerAddress {
+  std::string peer;
+  int slot = 0;
+};
+
+struct Join {  // → Contents: the hottest
+  Member member;
+  Identity identity;
+};
+
+struct SetState {  // → Done
+  NodeState state = NodeState::ready;
+};
+
+struct Change {
+  std::string content;
+  bool held = false;
+};
+
+struct WorkerReport {
+  int slot = 0;
+  int running = 0;
+  int waiting = 0;
+  int64_t queued_tokens = 0;
+  float pool_pressure = 0;
+  float longest_wait = 0;  // in seconds
+  std::vector<Change> changes;
+};
+
+// A change also ends the node's fetch of that content.
+struct CacheReport {
+  std::vector<Change> changes;
+};
+
+struct Prefix {
+  uint64_t hash = 0;
+  int tokens = 0;
+};
+
+struct Place {  // → WorkerAddress
+  std::string content;
+  uint64_t bytes = 0;
+  int tokens = 0;
+  std::vector<Prefix> prefixes;
+  std::string avoid;      // a peer
+  bool resuming = false;  // then a draining node is better than none
+};
+
+struct Locate {  // → the peer whose cache to fetch from, or "" for the store
+  std::string content;
+  std::vector<std::string> tried;
+};
+
+// No name and no request uses the content any more.
+struct Forget {
+  std::string content;
+};
+
+struct Drain {  // → Done
+  std::string node;
+};
+
+struct ShutDown {  // → Done
+  int64_t grace_ms = 0;
+};
+
+using ToScheduler =
+    std::variant<Drain, ShutDown, Join, SetState, WorkerReport, CacheReport, Place, Locate, Forget>;
+
+// To the store.
+
+struct Resolve {  // → Version
+  client::Model model;
+  std::optional<client::Blend> blend;
+};
+
+struct UploadChunk {  // → Done
+  uint64_t upload = 0;
+  client::File part;  // is appended to the file of that name
+};
+
+struct AddAdapter {  // → Adapter
+  client::NewAdapter adapter;
+  uint64_t upload = 0;  // if not 0, it has brought the files
+};
+
+struct RollBack {  // → Adapter
+  std::string name;
+  int version = 0;
+};
+
+struct RemoveAdapter {  // → Done
+  std::string name;
+};
+
+struct GetHistory {  // → AdapterHistory
+  std::string name;
+};
+
+// From a front, which then hears of every change of a name.
+struct Subscribe {};  // → Versions: those in recent use
+
+struct OfferContent {  // → Ticket
+  std::string content;
+  bool text_only = false;  // its text files, as Files
+};
+
+using ToStore = std::variant<UploadChunk, AddAdapter, RollBack, RemoveAdapter, client::AdapterQuery,
+                             GetHistory, Resolve, Subscribe, OfferContent>;
+
+// To a node's agent, which passes some on to the node's other actors.
+
+struct Membership {
+  std::vector<Member> members;
+};
+
+// Take no new requests from clients.
+struct Settle {            // → how many requests are left
+  bool hand_over = false;  // and give workers' requests back to their fronts
+};
+
+// From the node's own process: it is about to end.
+struct Leave {};
+struct Stop {};
+// The head has admitted the node, and knows nothing of what it holds.
+struct Joined {};
+
+using ToAgent = std::variant<Membership, StatusQuery, Forget, Settle, Leave, Stop>;
+
+// To a cache.
+
+struct OfferPack {  // → Ticket
+  std::string content;
+};
+
+// Fetch these as far as they fit the free room.
+struct Warm {  // → Done
+  Contents contents;
+};
+
+// Another node keeps the content: evict it first.
+struct Demote {
+  std::string content;
+};
+
+using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined>;
+
+// To a worker.
+
+// EngineRequest explains the fields.
+struct Job {
+  std::vector<TokenId> tokens;
+  int prompt_length = 0;
+  int max_new_tokens = 0;
+  std::string content;
+  client::Sampling sampling;
+  std::vector<TokenId> stop_tokens;
+  int top_logprobs = 0;
+  bool score_prompt = false;
+  std::string tenant;
+  float tenant_weight = 1;
+  std::string cache_salt;
+};
+
+struct Submit {
+  uint64_t request = 0;  // unique at its front
+  int attempt = 0;
+  std::string name;  // of the adapter, for status
+  Job job;
+};
+
+struct Withdraw {
+  uint64_t request = 0;
+};
+
+using WorkerMessage = std::variant<Submit, Withdraw, Settle, Forget, StatusQuery, Joined>;
+
+struct ToWorker {
+  int slot = 0;
+  WorkerMessage message;
+};
+
+// To a front.
+
+struct Generate {
+  uint64_t generation = 0;  // unique at its client
+  client::Request request;
+};
+
+struct Cancel {
+  uint64_t generation = 0;
+};
+
+struct Tokenize {  // → Tokenized
+  client::Model model;
+  client::Prompt prompt;
+  bool with_pieces = false;
+};
+
+struct Detokenize {  // → the text
+  client::Model model;
+  std::vector<TokenId> tokens;
+  bool skip_special = false;
+};
+
+struct DescribeModel {  // → ModelInfo
+  client::Model model;
+};
+
+struct Alternative {
+  TokenId token = 0;
+  float logprob = 0;
+};
+
+struct Scored {
+  int position = 0;
+  TokenId token = 0;
+  float logprob = 0;
+  std::vector<Alternative> top;
+};
+
+enum class Ending { none, finished, handed_over, failed };
+
+struct Progress {
+  uint64_t request = 0;
+  int attempt = 0;
+  std::vector<Scored> tokens;
+  int cached_tokens = 0;
+  Ending ending = Ending::none;
+  std::optional<Failure> failure;
+};
+
+// All that one step of one worker did for this front.
+struct Step {
+  std::vector<Progress> progress;
+};
+
+struct NameChanged {  // → Done
+  std::string name;
+  std::optional<Version> version;  // absent: ask again
+};
+
+struct WhichInUse {  // → Contents: those that open requests use
+  Contents contents;
+};
+
+struct CountRequests {};  // → how many are open
+
+// A front passes a client's ToStore and ToScheduler on to the head.
+using ToFront = std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore,
+                             ToScheduler, Step, Place, NameChanged, WhichInUse, Membership, Settle,
+                             CountRequests, Joined>;
+
+// Between peers.
+
+struct Hello {
+  std::string from;
+  std::string to;
+};
+
+struct Welcome {};
+struct Ping {};  // → Done
+
+using Answer = std::variant<Failure, Done, std::string, int, Contents, client::Adapter, client::AdapterPage,
+                            client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
+                            client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
+                            WorkerAddress, Ticket>;
+
+using Body = std::variant<Hello, Welcome, Ping, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
+                          ToCache, ToWorker>;
+
+struct Envelope {
+  uint64_t call = 0;  // if not 0, pairs a question with its answer
+  Body body;
+};
+
+}  // namespace troupe::wire

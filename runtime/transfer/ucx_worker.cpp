@@ -1,0 +1,126 @@
+#include "runtime/transfer/ucx_worker.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <set>
+
+#include "runtime/common/error.h"
+
+namespace troupe {
+namespace {
+
+bool is_on(const ifaddrs& interface, const SocketAddress& address) {
+  if (!interface.ifa_addr || interface.ifa_addr->sa_family != address.storage.ss_family) return false;
+  if (address.storage.ss_family == AF_INET6) {
+    return IN6_ARE_ADDR_EQUAL(&reinterpret_cast<const sockaddr_in6*>(interface.ifa_addr)->sin6_addr,
+                              &reinterpret_cast<const sockaddr_in6*>(&address.storage)->sin6_addr);
+  }
+  const auto number = [](const void* ipv4) { return ntohl(static_cast<const sockaddr_in*>(ipv4)->sin_addr.s_addr); };
+  const auto loopback = [](uint32_t ipv4) { return ipv4 >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET; };
+  const uint32_t ours = number(&address.storage), its = number(interface.ifa_addr);
+  return ours == its || (loopback(ours) && loopback(its));
+}
+
+// The address's interface and every RDMA port. Left alone, UCX would listen on all interfaces.
+std::string devices_for(const SocketAddress& address) {
+  ifaddrs* interfaces = nullptr;
+  if (getifaddrs(&interfaces) != 0) fail(ErrorKind::unavailable, "can't list the network interfaces");
+  std::string devices;
+  for (const ifaddrs* each = interfaces; each && devices.empty(); each = each->ifa_next) {
+    if (is_on(*each, address)) devices = each->ifa_name;
+  }
+  freeifaddrs(interfaces);
+  if (devices.empty()) refuse("the node's host is not the address of any of this machine's interfaces");
+
+  namespace fs = std::filesystem;
+  std::error_code none_there;
+  for (const auto& device : fs::directory_iterator("/sys/class/infiniband", none_there)) {
+    for (const auto& port : fs::directory_iterator(device.path() / "ports", none_there)) {
+      devices += fmt::format(",{}:{}", device.path().filename().string(), port.path().filename().string());
+    }
+  }
+  return devices;
+}
+
+}  // namespace
+
+SocketAddress::SocketAddress(const std::string& host, int port) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    fail(ErrorKind::unavailable, "can't resolve {}: {}", host, gai_strerror(error));
+  }
+  // Every node must pick the same one of a name's addresses.
+  const addrinfo* chosen = found;
+  while (chosen && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
+  if (!chosen) chosen = found;
+  length = chosen->ai_addrlen;
+  std::memcpy(&storage, chosen->ai_addr, length);
+  freeaddrinfo(found);
+}
+
+void check_ucx(ucs_status_t status, const std::string& what) {
+  if (status != UCS_OK) fail(ErrorKind::unavailable, "{}: {}", what, ucs_status_string(status));
+}
+
+std::string transports_of(ucp_ep_h endpoint) {
+  // UCX 1.13 tells this only in its description of an endpoint, as "lane[1]:  2:tcp/lo.0 md[1] ...".
+  std::array<char, 8192> description{};
+  FILE* stream = fmemopen(description.data(), description.size() - 1, "w");
+  if (!stream) return "unknown";
+  ucp_ep_print_info(endpoint, stream);
+  std::fclose(stream);
+
+  std::set<std::string> names;
+  for (const char* lane = description.data(); (lane = std::strstr(lane, "lane[")); ++lane) {
+    std::array<char, 32> name{};
+    if (std::sscanf(lane, "lane[%*d]: %*d:%31[^/]", name.data()) == 1) names.insert(name.data());
+  }
+  std::string joined;
+  for (const std::string& name : names) joined += (joined.empty() ? "" : "+") + name;
+  return joined.empty() ? "unknown" : joined;
+}
+
+UcxWorker::UcxWorker(const SocketAddress& own) {
+  ucp_config_t* read = nullptr;
+  check_ucx(ucp_config_read(nullptr, nullptr, &read), "can't read UCX's settings");
+  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(read, ucp_config_release);
+  // The operator's own UCX_ variables come first.
+  const auto set_default = [&](const std::string& variable, const char* name, const std::string& value) {
+    if (std::getenv(variable.c_str())) return;
+    check_ucx(ucp_config_modify(config.get(), name, value.c_str()), "can't set " + variable);
+  };
+  set_default("UCX_NET_DEVICES", "NET_DEVICES", devices_for(own));
+  set_default("UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "256k");
+  set_default("UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "256k");
+  set_default("UCX_TCP_CM_REUSEADDR", "REUSEADDR", "y");
+
+  // Without UCP_FEATURE_RMA, which over TCP would let a peer read any address.
+  const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
+                              .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  ucp_context_h context = nullptr;
+  check_ucx(ucp_init(&features, config.get(), &context), "can't start UCX");
+  context_.reset(context);
+
+  const ucp_worker_params_t threads{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                    .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp_worker_h worker = nullptr;
+  check_ucx(ucp_worker_create(context, &threads, &worker), "can't start UCX");
+  worker_.reset(worker);
+  check_ucx(ucp_worker_get_efd(worker, &events_), "can't wait for UCX");
+}
+
+void UcxWorker::wait(int milliseconds) {
+  if (ucp_worker_arm(get()) != UCS_OK) return;
+  pollfd events{.fd = events_, .events = POLLIN};
+  poll(&events, 1, milliseconds);
+}
+
+}  // namespace troupe
