@@ -146,7 +146,7 @@ struct CacheReport {
   changes @0 :List(Change);
 }
 
-struct Prefix {
+struct PrefixMark {
   hash @0 :UInt64;
   tokens @1 :Int32;
 }
@@ -155,7 +155,7 @@ struct Place {
   content @0 :Text;
   bytes @1 :UInt64;
   tokens @2 :Int32;
-  prefixes @3 :List(Prefix);
+  prefixes @3 :List(PrefixMark);
   avoid @4 :Text;
   resuming @5 :Bool;
 }
@@ -200,7 +200,8 @@ struct Resolve {
 
 struct UploadChunk {
   upload @0 :UInt64;
-  part @1 :C.File;
+  sentBefore @1 :UInt64;
+  part @2 :C.File;
 }
 
 struct AddAdapter {
@@ -283,6 +284,7 @@ struct ToCache {
     forget @3 :Forget;
     inspect @4 :C.StatusQuery;
     joined @5 :Void;
+    membership @6 :Membership;
   }
 }
 

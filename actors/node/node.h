@@ -16,18 +16,10 @@
 
 namespace troupe {
 
-// How the head changes the number of workers. The calls come one at a time, on a thread that may block.
-struct Autoscaling {
-  ScalingOptions options;
-  // Starts one more standby node. False: there is none left.
-  std::function<bool()> start_node;
-  // Releases the machine of a standby node that has been drained and told to stop.
-  std::function<void(const std::string& name)> stop_node;
-};
-
 struct HeadSettings {
   std::filesystem::path store_folder;
   std::vector<std::filesystem::path> adapter_dirs;
+  std::string adapter_dirs_setting = "adapter_dirs";  // what a refused path's error tells the user to set
   std::optional<Autoscaling> autoscaling;
 };
 

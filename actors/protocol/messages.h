@@ -7,6 +7,7 @@
 
 #include <variant>
 
+#include "runtime/policy/prefixes.h"
 #include "runtime/transfer/ticket.h"
 #include "troupe/client.h"
 
@@ -108,16 +109,11 @@ struct CacheReport {
   std::vector<Change> changes;
 };
 
-struct Prefix {
-  uint64_t hash = 0;
-  int tokens = 0;
-};
-
 struct Place {  // → WorkerAddress
   std::string content;
   uint64_t bytes = 0;
   int tokens = 0;
-  std::vector<Prefix> prefixes;
+  std::vector<PrefixMark> prefixes;
   std::string avoid;      // a peer
   bool resuming = false;  // then a draining node is better than none
 };
@@ -152,6 +148,7 @@ struct Resolve {  // → Version
 
 struct UploadChunk {  // → Done
   uint64_t upload = 0;
+  uint64_t sent_before = 0;  // bytes of all files, so that a gap is noticed
   client::File part;  // is appended to the file of that name
 };
 
@@ -209,7 +206,7 @@ struct OfferPack {  // → Ticket
   std::string content;
 };
 
-// Fetch these as far as they fit the free room.
+// Fetch these before any request needs them.
 struct Warm {  // → Done
   Contents contents;
 };
@@ -219,7 +216,7 @@ struct Demote {
   std::string content;
 };
 
-using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined>;
+using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined, Membership>;
 
 // To a worker.
 
@@ -258,7 +255,7 @@ struct ToWorker {
 
 // To a front.
 
-struct Generate {
+struct Generate {  // → Done at once, and then ToClient messages
   uint64_t generation = 0;  // unique at its client
   client::Request request;
 };

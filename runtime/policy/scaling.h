@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "runtime/policy/clock.h"
 
@@ -14,6 +16,15 @@ struct ScalingOptions {
   Seconds up_after{3};         // of unbroken overload
   Seconds down_after{60};      // in which one worker fewer would have been enough
   Seconds start_timeout{600};  // after which a worker that was asked for is given up
+};
+
+// How the head changes the number of workers. The calls come one at a time, on a thread that may block.
+struct Autoscaling {
+  ScalingOptions options;
+  // Starts one more standby node. False: there is none left.
+  std::function<bool()> start_node;
+  // Releases the machine of a standby node that has been drained and told to stop.
+  std::function<void(const std::string& name)> stop_node;
 };
 
 struct ClusterLoad {

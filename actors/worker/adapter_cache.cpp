@@ -1,0 +1,231 @@
+#include "actors/worker/adapter_cache.h"
+
+#include <deque>
+
+#include "actors/system/actor.h"
+#include "actors/system/single_flight.h"
+#include "runtime/adapter/build_pack.h"
+#include "runtime/adapter/pack_bytes.h"
+#include "runtime/policy/lru.h"
+
+namespace troupe {
+namespace {
+
+constexpr int kFetchesAtOnce = 4;
+constexpr int kPeersToTry = 3;  // before the store
+constexpr Milliseconds kLocateTime = 30s;
+constexpr Milliseconds kStoreReadTime = 5min;
+
+// A node's packs in RAM. One that is missing comes from a peer's cache, or is built from the store's content.
+class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
+ public:
+  AdapterCache(Network& network, Transfers& transfers, CacheSettings settings)
+      : Actor(network), transfers_(transfers), settings_(std::move(settings)), packs_(settings_.budget_bytes) {}
+
+  void on(const Sender& from, wire::ToCache message) { unpack(from, message); }
+
+  void on(const Sender&, wire::WantPack want) {
+    if (Held* held = packs_.use(want.content)) {
+      ++counts_.hits;
+      held->name = want.name;
+      return want.done(held->pack);
+    }
+    if (waiters_.wait(want.content, std::move(want.done))) queue_.push_back(want.content);
+    fetches_[want.content].name = want.name;
+    fetches_[want.content].forgotten = false;
+    start_fetches();
+  }
+
+  void on(const Sender& from, const wire::Warm& warm) {
+    // One more than the fetches, so that an empty list is answered too.
+    const auto left = std::make_shared<size_t>(1);
+    const auto one_done = [=, this](const Result<wire::PackPointer>&) {
+      if (--*left == 0) network_.answer(from, Done{});
+    };
+    for (const std::string& content : warm.contents.hashes) {
+      if (packs_.peek(content) || fetches_.contains(content)) continue;
+      ++*left;
+      on(from, wire::WantPack{content, "", one_done});
+    }
+    one_done(wire::PackPointer());
+  }
+
+  void on(const Sender& from, const wire::OfferPack& question) {
+    const Held* held = packs_.peek(question.content);
+    if (!held) fail(ErrorKind::not_found, "it does not hold the adapter");
+    network_.answer(from, transfers_.offer({held->pack->bytes, held->pack, /*carries_checksum=*/true}));
+  }
+
+  void on(const Sender&, const wire::Demote& demote) { packs_.demote(demote.content); }
+
+  void on(const Sender&, const wire::Forget& forget) {
+    if (fetches_.contains(forget.content)) fetches_[forget.content].forgotten = true;
+    if (packs_.erase(forget.content)) report({{forget.content, false}});
+  }
+
+  void on(const Sender& from, wire::StatusQuery query) {
+    client::CacheStatus status = counts_;
+    status.budget_bytes = packs_.budget();
+    status.used_bytes = packs_.used();
+    status.adapters_cached = std::ssize(packs_.entries());
+    if (query.adapters) {
+      for (const auto& entry : packs_.entries()) status.adapters.push_back({entry.key, entry.value.name, entry.weight});
+    }
+    network_.answer(from, std::move(status));
+  }
+
+  void on(const Sender&, wire::Joined) {
+    std::vector<wire::Change> all;
+    for (const auto& entry : packs_.entries()) all.push_back({entry.key, true});
+    report(std::move(all));
+  }
+
+  void on(const Sender&, const wire::Membership& membership) {
+    peers_.clear();
+    for (const wire::Member& member : membership.members) {
+      const bool has_cache = !member.workers.empty() && member.state != wire::NodeState::down;
+      if (has_cache && member.peer != network_.self()) peers_.push_back(member.peer);
+    }
+  }
+
+ private:
+  struct Held {
+    wire::PackPointer pack;
+    std::string name;
+  };
+
+  struct Fetch {
+    std::string name;
+    std::vector<std::string> tried;
+    bool forgotten = false;
+  };
+
+  struct Arrival {
+    wire::PackPointer pack;
+    uint64_t bytes = 0;
+    std::string transport;  // empty if it came from this process
+  };
+
+  void report(std::vector<wire::Change> changes) {
+    if (!network_.connected(wire::kHead)) return;
+    network_.send(wire::kHead, wire::ToScheduler(wire::CacheReport{std::move(changes)}));
+  }
+
+  void start_fetches() {
+    while (!queue_.empty() && fetches_.size() - queue_.size() < kFetchesAtOnce) {
+      const std::string content = std::move(queue_.front());
+      queue_.pop_front();
+      choose_source(content);
+    }
+  }
+
+  void choose_source(const std::string& content) {
+    const std::vector<std::string>& tried = fetches_.at(content).tried;
+    if (!network_.connected(wire::kHead)) {
+      // Nobody knows where it is, so ask around.
+      const auto peer = std::ranges::find_if(peers_, [&](const auto& each) { return !std::ranges::count(tried, each); });
+      return peer == peers_.end() ? fetch_from_store(content) : fetch_from_peer(content, *peer);
+    }
+    if (tried.size() >= kPeersToTry) return fetch_from_store(content);
+    ask<std::string>(wire::kHead, wire::ToScheduler(wire::Locate{content, tried}), kLocateTime,
+                     [=, this](Result<std::string> peer) {
+                       if (!peer.ok() && !network_.connected(wire::kHead)) return choose_source(content);
+                       if (peer.ok() && !peer.value().empty()) return fetch_from_peer(content, peer.value());
+                       fetch_from_store(content);
+                     });
+  }
+
+  // Gets a ticket from `peer`, and has `receive` redeem it off the actor.
+  void pull(const std::string& peer, wire::Body question, Milliseconds timeout,
+            const std::function<Arrival(const Ticket&)>& receive, const Callback<Arrival>& done) {
+    ask<Ticket>(peer, std::move(question), timeout, [=, this](Result<Ticket> ticket) {
+      if (!ticket.ok()) return done(ticket.failure());
+      if (ticket.value().bytes > kMaxContentBytes) return done(Failure{FailureKind::internal, "its ticket is too large"});
+      offload<Arrival>(receivers_, [receive, ticket = ticket.value()] { return receive(ticket); }, done);
+    });
+  }
+
+  void fetch_from_peer(const std::string& content, const std::string& peer) {
+    const auto receive = [=, this](const Ticket& ticket) {
+      kernels::HostBytes storage = settings_.allocate(ticket.bytes);
+      std::string transport = transfers_.fetch(ticket, {storage.get(), ticket.bytes}, peer);
+      return Arrival{std::make_shared<Pack>(open_pack(std::move(storage), ticket.bytes, settings_.architecture)),
+                     ticket.bytes, std::move(transport)};
+    };
+    pull(peer, wire::ToCache(wire::OfferPack{content}), kQuickAnswer, receive, [=, this](Result<Arrival> arrival) {
+      if (arrival.ok()) {
+        ++counts_.peer_fetches;
+        return keep(content, arrival.value());
+      }
+      if (arrival.failure().kind != FailureKind::not_found) note_failure(content, arrival.failure());
+      fetches_.at(content).tried.push_back(peer);
+      choose_source(content);
+    });
+  }
+
+  void fetch_from_store(const std::string& content) {
+    const auto receive = [=, this](const Ticket& ticket) {
+      std::string bytes(ticket.bytes, '\0');
+      std::string transport = transfers_.fetch(ticket, std::as_writable_bytes(std::span(bytes)), wire::kHead);
+      Pack pack = build_pack(AdapterContent(std::move(bytes)), settings_.architecture, *settings_.weights, settings_.allocate);
+      return Arrival{std::make_shared<Pack>(std::move(pack)), ticket.bytes, std::move(transport)};
+    };
+    pull(wire::kHead, wire::ToStore(wire::OfferContent{content}), kStoreReadTime, receive,
+         [=, this](Result<Arrival> arrival) {
+           if (arrival.ok()) {
+             ++counts_.store_fetches;
+             return keep(content, arrival.value());
+           }
+           note_failure(content, arrival.failure());
+           report({{content, false}});
+           finish(content, arrival.failure());
+         });
+  }
+
+  void note_failure(const std::string& content, const Failure& failure) {
+    ++counts_.failed_fetches;
+    spdlog::warn("can't fetch adapter {:.12}: {}", content, failure.message);
+  }
+
+  void keep(const std::string& content, const Arrival& arrival) {
+    if (!arrival.transport.empty()) {
+      counts_.bytes_fetched += arrival.bytes;
+      counts_.transport = arrival.transport;
+    }
+    const Fetch& fetch = fetches_.at(content);
+    std::vector<wire::Change> changes;
+    if (!fetch.forgotten) {
+      for (const auto& evicted : packs_.put(content, {arrival.pack, fetch.name}, arrival.pack->bytes.size())) {
+        changes.push_back({evicted.key, false});
+      }
+    }
+    changes.push_back({content, packs_.peek(content) != nullptr});
+    report(std::move(changes));
+    finish(content, arrival.pack);
+  }
+
+  void finish(const std::string& content, const Result<wire::PackPointer>& pack) {
+    fetches_.erase(content);
+    waiters_.finish(content, pack);
+    start_fetches();
+  }
+
+  Transfers& transfers_;
+  const CacheSettings settings_;
+  Lru<Held> packs_;
+  client::CacheStatus counts_;
+  std::vector<std::string> peers_;
+
+  std::map<std::string, Fetch> fetches_;
+  std::deque<std::string> queue_;  // those of fetches_ that have not begun
+  SingleFlight<wire::PackPointer> waiters_;
+  ThreadPool receivers_{kFetchesAtOnce};
+};
+
+}  // namespace
+
+ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers, CacheSettings settings) {
+  return AdapterCache::spawn(network, transfers, std::move(settings));
+}
+
+}  // namespace troupe

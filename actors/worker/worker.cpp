@@ -1,0 +1,271 @@
+#include "actors/worker/worker.h"
+
+#include <set>
+
+#include "actors/system/actor.h"
+#include "actors/worker/job.h"
+#include "runtime/policy/clock.h"
+#include "runtime/policy/lru.h"
+
+namespace troupe {
+namespace {
+
+wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& update) {
+  wire::Progress progress{request, attempt, {}, update.cached_tokens};
+  for (const ScoredToken& token : update.tokens) {
+    wire::Scored& scored = progress.tokens.emplace_back(wire::Scored{token.position, token.token, token.logprob});
+    for (const auto& [id, logprob] : token.top) scored.top.push_back({id, logprob});
+  }
+  if (update.finish != FinishReason::none) progress.ending = wire::Ending::finished;
+  if (update.error) {
+    progress.ending = wire::Ending::failed;
+    progress.failure = to_failure(*update.error);
+  }
+  return progress;
+}
+
+// Stands between one engine and the cluster.
+class Worker final : public Actor<Worker, wire::WorkerMessage> {
+ public:
+  Worker(Network& network, WorkerSettings settings) : Actor(network), settings_(std::move(settings)) {}
+
+  void start() {
+    Device& device = *settings_.device;
+    stats_ = device.engine->stats();
+    const auto on_events = [this, inbox = inbox_](EngineEvents events, const EngineStats& stats) {
+      inbox->post([this, events = std::move(events), stats] { stepped(events, stats); });
+    };
+    device.thread.emplace(std::move(device.engine), EngineThread::Listener{on_events, settings_.on_failure});
+    every(250ms, [this] { tick(); });
+  }
+
+  void on(const Sender& from, wire::Submit submit) {
+    on(from, wire::Withdraw{submit.request});
+    const RequestId id = ++last_id_;
+    ids_[{from.peer, submit.request}] = id;
+    requests_[id] = {from.peer,        submit.request, submit.attempt, std::move(submit.name), submit.job.content,
+                     std::ssize(submit.job.tokens), Clock::now()};
+    if (Clock::now() < handing_over_until_) return hand_over();
+    engine().post([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
+      engine.submit(std::move(request));
+    });
+  }
+
+  void on(const Sender& from, wire::Withdraw withdraw) {
+    const auto found = ids_.find({from.peer, withdraw.request});
+    if (found == ids_.end()) return;
+    cancel(found->second);
+    report_soon();
+  }
+
+  void on(const Sender& from, wire::Settle settle) {
+    // The order is repeated for as long as it stands.
+    handing_over_until_ = settle.hand_over ? Clock::now() + 1s : Instant();
+    if (settle.hand_over) hand_over();
+    network_.answer(from, static_cast<int>(requests_.size()));
+  }
+
+  void on(const Sender&, wire::Forget forget) {
+    engine().post([content = std::move(forget.content)](Engine& engine) { engine.forget_adapter(content); });
+  }
+
+  void on(const Sender& from, wire::StatusQuery query) {
+    // A busy engine gave its figures with its last step, and asking again would wait for the next.
+    if (!requests_.empty() || engine().time_in_step() > 250ms) return network_.answer(from, status(query));
+    refresh_stats([=, this] { network_.answer(from, status(query)); });
+  }
+
+  void on(const Sender&, wire::Joined) {
+    for (const std::string& content : resident_) changes_.push_back({content, true});
+    report();
+  }
+
+  void peer_lost(const LostPeer& lost) override {
+    for (auto each = ids_.lower_bound({lost.peer, 0}); each != ids_.end() && each->first.first == lost.peer;) {
+      cancel((each++)->second);
+      report_soon();
+    }
+  }
+
+ private:
+  struct Served {
+    std::string front;
+    uint64_t request = 0;
+    int attempt = 0;
+    std::string name;
+    std::string content;
+    int64_t tokens = 0;
+    Instant since;
+    bool running = false;
+  };
+
+  using Steps = std::map<std::string, wire::Step>;  // by front
+
+  EngineThread& engine() const { return *settings_.device->thread; }
+
+  void erase(RequestId id) {
+    const auto served = requests_.extract(id);
+    ids_.erase({served.mapped().front, served.mapped().request});
+  }
+
+  void cancel(RequestId id) {
+    erase(id);
+    engine().post([id](Engine& engine) { engine.cancel(id); });
+  }
+
+  void send(Steps& steps) {
+    for (auto& [front, step] : steps) network_.send(front, wire::ToFront(std::move(step)));
+  }
+
+  void hand_over() {
+    Steps steps;
+    while (!requests_.empty()) {
+      const auto& [id, served] = *requests_.begin();
+      steps[served.front].progress.push_back({.request = served.request, .attempt = served.attempt, .ending = wire::Ending::handed_over});
+      cancel(id);
+    }
+    send(steps);
+  }
+
+  void stepped(const EngineEvents& events, const EngineStats& stats) {
+    stats_ = stats;
+    bool load_changed = false;
+    Steps steps;
+    for (const RequestUpdate& update : events.updates) {
+      const auto found = requests_.find(update.id);
+      if (found == requests_.end()) continue;
+      Served& served = found->second;
+      steps[served.front].progress.push_back(to_progress(served.request, served.attempt, update));
+      load_changed |= !std::exchange(served.running, true) || update.finish != FinishReason::none;
+      if (update.finish != FinishReason::none) erase(update.id);
+    }
+    track_adapters(events);
+    // First, so that a client's next request is placed with this one known to be over.
+    if (load_changed || !changes_.empty()) report();
+    send(steps);
+    for (const std::string& content : events.wanted_adapters) fetch(content);
+  }
+
+  void track_adapters(const EngineEvents& events) {
+    // An adapter may be in both lists, in either order.
+    std::map<std::string, int> gained;
+    for (const std::string& content : events.loaded_adapters) ++gained[content];
+    for (const std::string& content : events.evicted_adapters) --gained[content];
+    for (const auto& [content, count] : gained) {
+      if (count > 0) resident_.insert(content);
+      if (count < 0) resident_.erase(content);
+      changes_.push_back({content, resident_.contains(content)});
+    }
+  }
+
+  void fetch(const std::string& content) {
+    const auto user = std::ranges::find_if(requests_, [&](const auto& each) { return each.second.content == content; });
+    const std::string name = user == requests_.end() ? "" : user->second.name;
+    const auto provide = here<wire::PackPointer>([=, this](Result<wire::PackPointer> pack) {
+      if (pack.ok()) labels_.put(content, {content, name, pack.value()->tiles.size()});
+      engine().post([content, pack](Engine& engine) mutable {
+        pack.ok() ? engine.provide_adapter(content, pack.value()) : engine.fail_adapter(content, to_error(pack.failure()));
+      });
+    });
+    settings_.cache->deliver({}, wire::WantPack{content, name, provide});
+  }
+
+  void refresh_stats(Task then) {
+    engine().post([this, inbox = inbox_, then = std::move(then)](Engine& engine) {
+      inbox->post([this, then, stats = engine.stats()] {
+        stats_ = stats;
+        then();
+      });
+    });
+  }
+
+  void tick() {
+    // Heartbeats go on while an engine hangs.
+    if (engine().time_in_step() > settings_.step_timeout) {
+      settings_.on_failure(fmt::format("a step on {} has run for more than {} s", settings_.device->name,
+                                       Seconds(settings_.step_timeout).count()));
+    }
+    if (!std::exchange(refreshing_, true)) refresh_stats([this] { refreshing_ = false; });
+    report();
+  }
+
+  void report_soon() {
+    if (!std::exchange(report_due_, true)) inbox_->post([this] { report(); });
+  }
+
+  void report() {
+    report_due_ = false;
+    wire::WorkerReport report{.slot = settings_.slot, .changes = std::exchange(changes_, {})};
+    if (!network_.connected(wire::kHead)) return;
+    for (const auto& [id, served] : requests_) {
+      ++(served.running ? report.running : report.waiting);
+      if (served.running) continue;
+      report.queued_tokens += served.tokens;
+      if (report.waiting == 1) report.longest_wait = Seconds(Clock::now() - served.since).count();
+    }
+    report.pool_pressure = float(stats_.kv_pages) / std::max(1, stats_.total_pages);
+    network_.send(wire::kHead, wire::ToScheduler(std::move(report)));
+  }
+
+  client::WorkerStatus status(wire::StatusQuery query) const {
+    const EngineInfo& info = settings_.device->info;
+    const auto bytes = [&](int pages) { return pages * info.page_bytes; };
+    client::WorkerStatus status{
+        .device = settings_.device->name,
+        .progressing = engine().time_in_step() < settings_.step_timeout / 5,
+        .running = stats_.running,
+        .waiting = stats_.waiting,
+        .queued_tokens = stats_.queued_tokens,
+        .max_context = info.max_context,
+        .max_running = info.max_running,
+        .weight_bytes = info.weight_bytes,
+        .pool = {bytes(stats_.total_pages), bytes(stats_.free_pages), bytes(stats_.kv_pages),
+                 bytes(stats_.cached_pages), bytes(stats_.adapter_pages), info.page_bytes},
+        .adapters_resident = stats_.adapters_resident,
+        .completed = stats_.completed,
+        .steps = stats_.steps,
+        .preemptions = stats_.preemptions,
+        .prompt_tokens = stats_.prompt_tokens,
+        .cached_prompt_tokens = stats_.cached_prompt_tokens,
+        .generated_tokens = stats_.generated_tokens,
+        .adapter_hits = stats_.adapter_hits,
+        .adapter_misses = stats_.adapter_misses,
+        .most_adapters_in_step = stats_.most_adapters_in_step};
+    // Those that came since the last step wait too.
+    status.waiting = std::max<int>(status.waiting, std::ssize(requests_) - status.running);
+
+    std::set<std::string> running, waiting;
+    for (const auto& [id, served] : requests_) {
+      if (!served.content.empty()) (served.running ? running : waiting).insert(served.name);
+    }
+    status.running_adapters.assign(running.begin(), running.end());
+    status.waiting_adapters.assign(waiting.begin(), waiting.end());
+    if (!query.adapters) return status;
+    for (const std::string& content : resident_) {
+      const client::HeldAdapter* label = labels_.peek(content);
+      status.adapters.push_back(label ? *label : client::HeldAdapter{content});
+    }
+    return status;
+  }
+
+  WorkerSettings settings_;
+  RequestId last_id_ = 0;
+  std::map<RequestId, Served> requests_;  // the oldest first
+  std::map<std::pair<std::string, uint64_t>, RequestId> ids_;
+  Instant handing_over_until_;
+
+  EngineStats stats_;
+  bool refreshing_ = false;
+  bool report_due_ = false;
+  std::set<std::string> resident_;
+  std::vector<wire::Change> changes_;  // since the last report
+  Lru<client::HeldAdapter> labels_{65536};
+};
+
+}  // namespace
+
+ActorRef<wire::WorkerMessage> spawn_worker(Network& network, WorkerSettings settings) {
+  return Worker::spawn(network, std::move(settings));
+}
+
+}  // namespace troupe

@@ -1,0 +1,169 @@
+#include "runtime/policy/placement.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace troupe {
+namespace {
+
+constexpr size_t kTraces = 1 << 16;
+constexpr size_t kSampledHolders = 12;
+constexpr Seconds kArrivalTime{5};  // by when an adapter that was sent for has been reported
+
+uint64_t key_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
+
+}  // namespace
+
+std::vector<PrefixMark> mark_prefixes(std::span<const int32_t> prompt, std::string_view scope) {
+  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+  std::vector<PrefixMark> marks;
+  uint64_t hash = key_of(scope);
+  for (size_t begin = 0, end = 32; end <= prompt.size(); begin = end, end += std::bit_floor(end) / 2) {
+    const std::span part = std::as_bytes(prompt.subspan(begin, end - begin));
+    hash = hash * kOddMultiplier + key_of({reinterpret_cast<const char*>(part.data()), part.size()});
+    marks.push_back({hash, static_cast<int>(end)});
+  }
+  return marks;
+}
+
+Placement::Placement(const PlacementCosts& costs) : costs_(costs), traces_(kTraces) {}
+
+WorkerId Placement::add_worker(NodeId node, WorkerCapacity capacity) {
+  workers_[++last_id_] = {node, capacity};
+  nodes_[node].push_back(last_id_);
+  return last_id_;
+}
+
+void Placement::remove_worker(WorkerId id) {
+  set_open(id, false);
+  const auto remove_from = [id](auto& lists, auto key) {
+    std::erase(lists[key], id);
+    if (lists[key].empty()) lists.erase(key);
+  };
+  const auto worker = workers_.extract(id);
+  for (const uint64_t adapter : worker.mapped().resident) remove_from(holders_, adapter);
+  remove_from(nodes_, worker.mapped().node);
+}
+
+void Placement::set_open(WorkerId id, bool open) {
+  Worker& worker = workers_.at(id);
+  worker.open = open;
+  open_by_queue_.erase({queue_cost(worker), id});
+  if (open) open_by_queue_.emplace(queue_cost(worker), id);
+}
+
+void Placement::set_load(WorkerId id, WorkerLoad load) {
+  Worker& worker = workers_.at(id);
+  open_by_queue_.erase({queue_cost(worker), id});
+  worker.load = load;
+  if (worker.open) open_by_queue_.emplace(queue_cost(worker), id);
+}
+
+void Placement::set_resident(WorkerId id, std::string_view adapter, bool resident) {
+  const uint64_t key = key_of(adapter);
+  auto& own = workers_.at(id).resident;
+  if (resident) {
+    if (own.insert(key).second) holders_[key].push_back(id);
+    return;
+  }
+  if (const Trace* trace = trace_of(key); trace && trace->worker == id) traces_[key % kTraces] = {};
+  if (own.erase(key) == 0) return;
+  std::erase(holders_[key], id);
+  if (holders_[key].empty()) holders_.erase(key);
+}
+
+double Placement::queue_cost(const Worker& worker) const {
+  const int turned_away = std::max(0, worker.load.requests + 1 - worker.capacity.max_running);
+  return worker.load.queued_tokens + costs_.per_request * worker.load.requests +
+         costs_.per_turned_away * turned_away;
+}
+
+const Placement::Trace* Placement::trace_of(uint64_t key) const {
+  const Trace& trace = traces_[key % kTraces];
+  return trace.key == key ? &trace : nullptr;
+}
+
+double Placement::adapter_cost(WorkerId id, const Worker& worker, const Demand& demand, uint64_t adapter,
+                               Instant now) const {
+  if (demand.adapter.empty() || worker.resident.contains(adapter)) return 0;
+  const Trace* sent = trace_of(adapter);
+  if (sent && sent->worker == id && now - sent->when < kArrivalTime) return 0;
+  const double copy = costs_.copy + demand.adapter_bytes / costs_.copy_bytes_per_token;
+  if (std::ranges::find(demand.cached_on, worker.node) != demand.cached_on.end()) return copy;
+  return copy + costs_.fetch + demand.adapter_bytes / costs_.fetch_bytes_per_token;
+}
+
+int Placement::cached_tokens(WorkerId id, const Worker& worker, const Demand& demand) const {
+  int cached = 0;
+  for (const PrefixMark& prefix : demand.prefixes) {
+    const Trace* trace = trace_of(prefix.hash);
+    // A pool's worth of later tokens has pushed it out.
+    if (trace && trace->worker == id && worker.tokens_placed - trace->tokens_placed < worker.capacity.pool_tokens) {
+      cached = prefix.tokens;
+    }
+  }
+  return std::clamp(cached, 0, std::max(0, demand.tokens));
+}
+
+std::vector<WorkerId> Placement::candidates(const Demand& demand, uint64_t adapter) {
+  std::vector<WorkerId> found;
+  // A few of a long list, different ones each time.
+  const auto sample = [&](auto list, auto take) {
+    for (size_t i = 0; i < std::min(list.size(), kSampledHolders); ++i) take(list[(turn_ + i) % list.size()]);
+  };
+  turn_ += kSampledHolders;
+
+  if (const auto holders = holders_.find(adapter); holders != holders_.end()) {
+    sample(std::span(holders->second), [&](WorkerId id) { found.push_back(id); });
+  }
+  sample(demand.cached_on, [&](NodeId node) {
+    const auto workers = nodes_.find(node);
+    if (workers != nodes_.end()) found.insert(found.end(), workers->second.begin(), workers->second.end());
+  });
+  if (const Trace* trace = trace_of(adapter)) found.push_back(trace->worker);
+  for (const PrefixMark& prefix : demand.prefixes) {
+    if (const Trace* trace = trace_of(prefix.hash)) found.push_back(trace->worker);
+  }
+
+  // Of equally idle workers, the one with the fewest adapters, so that new ones spread over the pools.
+  const Worker* idlest = nullptr;
+  size_t seen = 0;
+  for (const auto& [cost, id] : open_by_queue_) {
+    const Worker& worker = workers_.at(id);
+    if (worker.node == demand.avoid) continue;
+    if (idlest && (cost > queue_cost(*idlest) || ++seen == kSampledHolders)) break;
+    if (idlest && worker.resident.size() >= idlest->resident.size()) continue;
+    if (idlest) found.pop_back();
+    idlest = &worker;
+    found.push_back(id);
+  }
+  return found;
+}
+
+std::optional<WorkerId> Placement::place(const Demand& demand, Instant now) {
+  const uint64_t adapter = key_of(demand.adapter);
+  std::optional<WorkerId> best;
+  double least = 0;
+  for (const WorkerId id : candidates(demand, adapter)) {
+    const auto found = workers_.find(id);
+    if (found == workers_.end() || !found->second.open || found->second.node == demand.avoid) continue;
+    const Worker& worker = found->second;
+    const double cost =
+        queue_cost(worker) + adapter_cost(id, worker, demand, adapter, now) - cached_tokens(id, worker, demand);
+    if (best && cost >= least) continue;
+    best = id;
+    least = cost;
+  }
+  if (!best) return std::nullopt;
+
+  Worker& worker = workers_.at(*best);
+  const int uncached = demand.tokens - cached_tokens(*best, worker, demand);
+  worker.tokens_placed += uncached;
+  set_load(*best, {worker.load.requests + 1, worker.load.queued_tokens + uncached});
+  const auto leave_trace = [&](uint64_t key) { traces_[key % kTraces] = {key, *best, now, worker.tokens_placed}; };
+  if (!demand.adapter.empty()) leave_trace(adapter);
+  for (const PrefixMark& prefix : demand.prefixes) leave_trace(prefix.hash);
+  return best;
+}
+
+}  // namespace troupe
