@@ -257,8 +257,9 @@ struct ToAgent {
     inspect @1 :C.StatusQuery;
     forget @2 :Forget;
     settle @3 :Settle;
-    leave @4 :Void;
-    stop @5 :Void;
+    begin @4 :Void;
+    leave @5 :Void;
+    stop @6 :Void;
   }
 }
 

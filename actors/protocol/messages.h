@@ -192,13 +192,15 @@ struct Settle {            // → how many requests are left
   bool hand_over = false;  // and give workers' requests back to their fronts
 };
 
-// From the node's own process: it is about to end.
-struct Leave {};
+// From the node's own process: all its actors are there, or it is about to end.
+struct Begin {};
+struct Leave {};  // → Done
+
 struct Stop {};
 // The head has admitted the node, and knows nothing of what it holds.
 struct Joined {};
 
-using ToAgent = std::variant<Membership, StatusQuery, Forget, Settle, Leave, Stop>;
+using ToAgent = std::variant<Membership, StatusQuery, Forget, Settle, Begin, Leave, Stop>;
 
 // To a cache.
 

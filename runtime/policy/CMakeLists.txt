@@ -1,1 +1,1 @@
-troupe_library(policy)
+troupe_library(policy PRIVATE troupe_common)

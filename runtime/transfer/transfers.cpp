@@ -14,6 +14,8 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "runtime/common/error.h"
 #include "runtime/transfer/ucx_worker.h"

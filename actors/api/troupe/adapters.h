@@ -81,7 +81,7 @@ struct ModelInfo {
   int vocab = 0;
   std::vector<int32_t> stop_token_ids;
   bool has_chat_template = false;
-  // generation_config.json as JSON text, or "{}". Requests never take their defaults from it.
+  // The sampling fields of generation_config.json, as a JSON object. Requests take no defaults from it.
   std::string generation_config;
 };
 

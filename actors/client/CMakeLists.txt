@@ -1,0 +1,2 @@
+find_package(yaml-cpp REQUIRED)
+troupe_library(client PUBLIC troupe_api PRIVATE troupe_system troupe_adapter yaml-cpp)

@@ -1,0 +1,240 @@
+#include "troupe/client.h"
+
+#include <deque>
+#include <future>
+
+#include "actors/client/connection.h"
+
+namespace troupe::client {
+namespace {
+
+void forbid_in_callback() {
+  if (in_callback()) throw Error({FailureKind::invalid, "a callback must not make a blocking call"});
+}
+
+// The blocking form of a call, which `start` makes with a callback.
+template <class T>
+T blocking(const std::function<void(Callback<T>)>& start) {
+  forbid_in_callback();
+  const auto outcome = std::make_shared<std::promise<Result<T>>>();
+  start([outcome](Result<T> result) { outcome->set_value(std::move(result)); });
+  return std::move(outcome->get_future().get().value());
+}
+
+// Sends an adapter's files a chunk at a time, each when the one before has arrived, and then registers it.
+struct Upload {
+  static constexpr size_t kChunkBytes = 512 << 10;
+
+  std::shared_ptr<Connection> connection;
+  std::vector<File> files;
+  wire::AddAdapter order;
+  Callback<Adapter> done;
+  size_t file = 0;
+  size_t offset = 0;
+  uint64_t sent = 0;
+
+  static void go_on(const std::shared_ptr<Upload>& upload) {
+    auto& [connection, files, order, done, file, offset, sent] = *upload;
+    if (file == files.size()) return connection->ask(wire::ToStore(std::move(order)), std::move(done));
+    wire::UploadChunk chunk{order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}};
+    sent += chunk.part.bytes.size();
+    offset += chunk.part.bytes.size();
+    if (offset == files[file].bytes.size()) {
+      ++file;
+      offset = 0;
+    }
+    connection->ask<Done>(wire::ToStore(std::move(chunk)), [upload](const Result<Done>& arrived) {
+      arrived.ok() ? go_on(upload) : upload->done(arrived.failure());
+    });
+  }
+};
+
+}  // namespace
+
+Generation::Generation(std::weak_ptr<Connection> connection, uint64_t id)
+    : connection_(std::move(connection)), id_(id) {}
+
+void Generation::cancel() const {
+  if (const auto connection = connection_.lock()) connection->subscribers()->cancel(id_);
+}
+
+struct Stream::Buffer {
+  std::shared_ptr<Connection> connection;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<Update> updates;
+  size_t unread_tokens = 0;
+  bool over = false;  // nothing more is added
+  Generation generation;
+
+  void add(Update update) {
+    std::unique_lock lock(mutex);
+    if (over) return;
+    unread_tokens += update.tokens.size();
+    const bool overrun = unread_tokens > kMaxUnreadTokens;
+    if (overrun) update = {.failure = Failure{FailureKind::overloaded, "the stream's reader fell too far behind"}, .last = true};
+    over = update.last;
+    updates.push_back(std::move(update));
+    changed.notify_all();
+    const Generation running = generation;
+    lock.unlock();
+    if (overrun) running.cancel();
+  }
+};
+
+Stream::Stream(std::shared_ptr<Buffer> buffer, Generation generation)
+    : buffer_(std::move(buffer)), generation_(std::move(generation)) {
+  const std::lock_guard lock(buffer_->mutex);
+  buffer_->generation = generation_;
+}
+
+Stream::~Stream() {
+  if (buffer_) cancel();
+}
+
+std::optional<Update> Stream::next() {
+  forbid_in_callback();
+  std::unique_lock lock(buffer_->mutex);
+  buffer_->changed.wait(lock, [&] { return buffer_->over || !buffer_->updates.empty(); });
+  if (buffer_->updates.empty()) return std::nullopt;
+  Update update = std::move(buffer_->updates.front());
+  buffer_->updates.pop_front();
+  buffer_->unread_tokens -= update.tokens.size();
+  if (update.failure) throw Error(*update.failure);
+  return update;
+}
+
+void Stream::cancel() {
+  generation_.cancel();
+  const std::lock_guard lock(buffer_->mutex);
+  buffer_->over = true;
+  buffer_->updates.clear();
+  buffer_->changed.notify_all();
+}
+
+Client::Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+Client::Client(const Endpoint& endpoint)
+    : connection_(attempt([&] { return std::make_shared<Connection>(endpoint); }).value()) {
+  blocking<int>([&](Callback<int> done) { connection_->ask(wire::CountRequests{}, std::move(done)); });
+}
+
+Generation Client::generate(Request request, std::function<void(Update)> on_update) const {
+  const uint64_t id = connection_->subscribers()->add(request.n, std::move(on_update));
+  connection_->ask<Done>(wire::Generate{id, std::move(request)},
+                         [id, subscribers = connection_->subscribers()](const Result<Done>& taken) {
+                           if (!taken.ok()) subscribers->dispatch(id, {.failure = taken.failure()});
+                         });
+  return {connection_, id};
+}
+
+Stream Client::stream(Request request) const {
+  const auto buffer = std::make_shared<Stream::Buffer>();
+  buffer->connection = connection_;
+  return {buffer, generate(std::move(request), [buffer](Update update) { buffer->add(std::move(update)); })};
+}
+
+Completion Client::complete(Request request) const {
+  if (request.n != 1) throw Error({FailureKind::invalid, "complete() gives one answer; stream() gives n", "n"});
+  Completion whole;
+  for (Stream updates = stream(std::move(request)); auto update = updates.next();) {
+    if (update->start) whole.start = std::move(*update->start);
+    if (!update->prompt.empty()) whole.prompt = std::move(update->prompt);
+    if (update->finish) whole.finish = *update->finish;
+    for (Token& token : update->tokens) {
+      whole.text += token.delta;
+      whole.tokens.push_back(std::move(token));
+    }
+  }
+  return whole;
+}
+
+void Client::tokenize(Model model, Prompt prompt, bool with_pieces, Callback<Tokenized> done) const {
+  connection_->ask(wire::Tokenize{std::move(model), std::move(prompt), with_pieces}, std::move(done));
+}
+
+Tokenized Client::tokenize(Model model, Prompt prompt, bool with_pieces) const {
+  return blocking<Tokenized>([&](auto done) { tokenize(std::move(model), std::move(prompt), with_pieces, done); });
+}
+
+void Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special, Callback<std::string> done) const {
+  connection_->ask(wire::Detokenize{std::move(model), std::move(ids), skip_special}, std::move(done));
+}
+
+std::string Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special) const {
+  return blocking<std::string>([&](auto done) { detokenize(std::move(model), std::move(ids), skip_special, done); });
+}
+
+void Client::model_info(Model model, Callback<ModelInfo> done) const {
+  connection_->ask(wire::DescribeModel{std::move(model)}, std::move(done));
+}
+
+ModelInfo Client::model_info(Model model) const {
+  return blocking<ModelInfo>([&](auto done) { model_info(std::move(model), done); });
+}
+
+void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
+  std::vector<File> files = std::exchange(adapter.files, {});
+  wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : random_id()};
+  Upload::go_on(std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));
+}
+
+Adapter Client::add_adapter(NewAdapter adapter) const {
+  return blocking<Adapter>([&](auto done) { add_adapter(std::move(adapter), done); });
+}
+
+void Client::roll_back_adapter(std::string name, int version, Callback<Adapter> done) const {
+  connection_->ask(wire::ToStore(wire::RollBack{std::move(name), version}), std::move(done));
+}
+
+Adapter Client::roll_back_adapter(std::string name, int version) const {
+  return blocking<Adapter>([&](auto done) { roll_back_adapter(std::move(name), version, done); });
+}
+
+void Client::remove_adapter(std::string name, Callback<Done> done) const {
+  connection_->ask(wire::ToStore(wire::RemoveAdapter{std::move(name)}), std::move(done));
+}
+
+void Client::remove_adapter(std::string name) const {
+  blocking<Done>([&](auto done) { remove_adapter(std::move(name), done); });
+}
+
+void Client::list_adapters(AdapterQuery query, Callback<AdapterPage> done) const {
+  connection_->ask(wire::ToStore(std::move(query)), std::move(done));
+}
+
+AdapterPage Client::list_adapters(AdapterQuery query) const {
+  return blocking<AdapterPage>([&](auto done) { list_adapters(std::move(query), done); });
+}
+
+void Client::adapter_history(std::string name, Callback<AdapterHistory> done) const {
+  connection_->ask(wire::ToStore(wire::GetHistory{std::move(name)}), std::move(done));
+}
+
+AdapterHistory Client::adapter_history(std::string name) const {
+  return blocking<AdapterHistory>([&](auto done) { adapter_history(std::move(name), done); });
+}
+
+void Client::status(StatusQuery query, Callback<Status> done) const { connection_->ask(query, std::move(done)); }
+
+Status Client::status(StatusQuery query) const {
+  return blocking<Status>([&](auto done) { status(query, done); });
+}
+
+void Client::drain(std::string node, Callback<Done> done) const {
+  connection_->ask(wire::ToScheduler(wire::Drain{std::move(node)}), std::move(done));
+}
+
+void Client::drain(std::string node) const {
+  blocking<Done>([&](auto done) { drain(std::move(node), done); });
+}
+
+void Client::shut_down(std::chrono::milliseconds grace, Callback<Done> done) const {
+  connection_->ask(wire::ToScheduler(wire::ShutDown{grace.count()}), std::move(done));
+}
+
+void Client::shut_down(std::chrono::milliseconds grace) const {
+  blocking<Done>([&](auto done) { shut_down(grace, done); });
+}
+
+}  // namespace troupe::client

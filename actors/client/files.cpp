@@ -1,0 +1,77 @@
+// What the client reads from its own machine.
+
+#include <yaml-cpp/yaml.h>
+
+#include "actors/protocol/failure.h"
+#include "runtime/adapter/content.h"
+#include "runtime/common/files.h"
+#include "runtime/common/json.h"
+#include "troupe/client.h"
+
+namespace troupe::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path state_dir_of(const fs::path& nodes_yaml) {
+  try {
+    const YAML::Node file = YAML::Load(read_file(nodes_yaml, kMaxConfigBytes));
+    const auto setting = file["state_dir"].as<std::string>(".troupe");
+    const char* home = std::getenv("HOME");
+    if (home && setting.starts_with("~/")) return fs::path(home) / setting.substr(2);
+    return nodes_yaml.parent_path() / setting;
+  } catch (const YAML::Exception& error) {
+    refuse("{}: {}", nodes_yaml.string(), error.what());
+  }
+}
+
+Endpoint read_endpoint(const fs::path& state_dir) {
+  const fs::path file = state_dir / "client.json";
+  if (!fs::exists(file)) {
+    fail(ErrorKind::unavailable, "no cluster has been started in {}; run `cluster up`", state_dir.string());
+  }
+  const Json json = read_json_object(file);
+  try {
+    const auto path = [&](const char* key) { return state_dir / json.at(key).get<std::string>(); };
+    Endpoint endpoint{{}, {path("ca"), path("certificate"), path("key")}};
+    for (const auto& address : json.at("addresses").get<std::vector<std::string>>()) {
+      const size_t colon = address.rfind(':');
+      std::string host = address.substr(0, colon);
+      std::erase_if(host, [](char letter) { return letter == '[' || letter == ']'; });
+      endpoint.addresses.push_back({host, std::stoi(address.substr(colon + 1))});
+    }
+    return endpoint;
+  } catch (const std::exception& error) {
+    refuse("{} is malformed: {}", file.string(), error.what());
+  }
+}
+
+std::vector<File> read_files(const fs::path& folder) {
+  constexpr size_t kMaxUploadBytes = size_t{4} << 30;
+  std::vector<File> files;
+  const auto add = [&](std::string_view name) {
+    files.push_back({std::string(name), read_file(folder / name, kMaxUploadBytes)});
+  };
+  const auto exists = [&](std::string_view name) { return fs::exists(folder / name); };
+  add(kAdapterConfigFile);
+  const std::span weights = adapter_weight_file_names();
+  const auto found = std::ranges::find_if(weights, exists);
+  add(found == weights.end() ? weights.front() : *found);
+  for (const std::string_view name : adapter_text_file_names()) {
+    if (exists(name)) add(name);
+  }
+  return files;
+}
+
+}  // namespace
+
+Endpoint find_cluster(const fs::path& nodes_yaml_or_state_dir) {
+  const fs::path& path = nodes_yaml_or_state_dir;
+  return attempt([&] { return read_endpoint(fs::is_directory(path) ? path : state_dir_of(path)); }).value();
+}
+
+std::vector<File> read_adapter_folder(const fs::path& folder) {
+  return std::move(attempt([&] { return read_files(folder); }).value());
+}
+
+}  // namespace troupe::client

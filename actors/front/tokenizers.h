@@ -1,0 +1,48 @@
+#pragma once
+
+#include "actors/system/actor.h"
+#include "actors/system/single_flight.h"
+#include "runtime/policy/lru.h"
+#include "runtime/transfer/transfers.h"
+
+namespace troupe {
+
+// A front's pool of tokenizer actors, and the tokenizers and chat templates that they use: the base's and the
+// adapters' own. Part of the front's actor, in which its callbacks run.
+class Tokenizers {
+ public:
+  Tokenizers(Network& network, Transfers& transfers, wire::TextPointer base, std::shared_ptr<Mailbox> owner);
+  ~Tokenizers();
+
+  // An adapter's own files come from the store the first time.
+  void find_text(const wire::Version& version, Callback<wire::TextPointer> done);
+  // The same ahead of need, if there is room.
+  void prefetch(const wire::Version& version);
+
+  // These go to the least busy tokenizer.
+  void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, Callback<client::Tokenized> done);
+  void decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special, Callback<std::string> done);
+
+ private:
+  struct Member {
+    ActorRef<wire::TokenizerMessage> actor;
+    int jobs = 0;
+  };
+
+  template <class Job>
+  void run(Job job);
+  void load(const std::string& hash, const Ticket& ticket);
+
+  static constexpr size_t kKeptTexts = 64;
+
+  Network& network_;
+  Transfers& transfers_;
+  wire::TextPointer base_;
+  std::shared_ptr<Mailbox> owner_;
+  std::vector<Member> pool_;
+  Lru<wire::TextPointer> texts_{kKeptTexts};  // by the hash of their files
+  SingleFlight<wire::TextPointer> loading_;
+  ThreadPool loaders_{2};
+};
+
+}  // namespace troupe

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "actors/protocol/local.h"
+#include "runtime/text/detokenizer.h"
+#include "runtime/text/stop_matcher.h"
+
+namespace troupe {
+
+// A request that is tokenized and found valid. Its n answers share it.
+struct Prepared {
+  client::Request request;  // without its prompt
+  wire::Version version;
+  wire::TextPointer text;
+  wire::Job job;  // the first attempt at the first answer
+  std::vector<PrefixMark> prefixes;
+};
+
+// Refuses what is beyond the limits in docs/client.md, before any work is spent on it.
+void check_limits(const client::Request& request);
+void check_limits(const client::Prompt& prompt);
+
+// Refuses, by its field, a setting that is out of range or a request that can't fit the context.
+Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
+                 wire::TextPointer text, int max_context);
+
+client::Piece describe_token(const ModelText& text, client::TokenId id, float logprob = 0);
+std::string fingerprint_of(const wire::Version& version);
+
+// One answer so far, across however many attempts. It decides where the answer ends.
+class Transcript {
+ public:
+  Transcript(std::shared_ptr<const Prepared> prepared, int choice);
+
+  // What is left to do. Forgets a prompt that is only partly scored.
+  wire::Job resume();
+  // False at a position other than the next, of which and of whose successors nothing is taken.
+  bool accept(const wire::Progress& progress);
+
+  // The news since the last call, starting with Start.
+  std::vector<client::Update> take_updates();
+  bool finished() const { return finished_; }
+  int generated() const { return static_cast<int>(generated_.size()); }
+
+ private:
+  int next_position() const;
+  client::Token describe(const wire::Scored& scored) const;
+  void add_prompt_token(const wire::Scored& scored);
+  void deliver_prompt();
+  void add_token(const wire::Scored& scored);
+  void finish(client::FinishReason reason);
+  client::Update& update();
+
+  std::shared_ptr<const Prepared> prepared_;
+  int choice_;
+  uint64_t seed_;
+  bool scoring_;
+  std::vector<client::Token> scored_prompt_;
+  std::vector<client::TokenId> generated_;
+  int cached_tokens_ = 0;
+  Detokenizer detokenizer_;
+  StopMatcher stops_;
+  bool finished_ = false;
+  std::vector<client::Update> updates_;
+};
+
+}  // namespace troupe
