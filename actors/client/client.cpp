@@ -36,7 +36,8 @@ struct Upload {
   static void go_on(const std::shared_ptr<Upload>& upload) {
     auto& [connection, files, order, done, file, offset, sent] = *upload;
     if (file == files.size()) return connection->ask(wire::ToStore(std::move(order)), std::move(done));
-    wire::UploadChunk chunk{order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}};
+    wire::UploadChunk chunk{
+        order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}};
     sent += chunk.part.bytes.size();
     offset += chunk.part.bytes.size();
     if (offset == files[file].bytes.size()) {
@@ -72,7 +73,9 @@ struct Stream::Buffer {
     if (over) return;
     unread_tokens += update.tokens.size();
     const bool overrun = unread_tokens > kMaxUnreadTokens;
-    if (overrun) update = {.failure = Failure{FailureKind::overloaded, "the stream's reader fell too far behind"}, .last = true};
+    if (overrun)
+      update = {.failure = Failure{FailureKind::overloaded, "the stream's reader fell too far behind"},
+                .last = true};
     over = update.last;
     updates.push_back(std::move(update));
     changed.notify_all();
@@ -135,7 +138,8 @@ Stream Client::stream(Request request) const {
 }
 
 Completion Client::complete(Request request) const {
-  if (request.n != 1) throw Error({FailureKind::invalid, "complete() gives one answer; stream() gives n", "n"});
+  if (request.n != 1)
+    throw Error({FailureKind::invalid, "complete() gives one answer; stream() gives n", "n"});
   Completion whole;
   for (Stream updates = stream(std::move(request)); auto update = updates.next();) {
     if (update->start) whole.start = std::move(*update->start);
@@ -154,15 +158,18 @@ void Client::tokenize(Model model, Prompt prompt, bool with_pieces, Callback<Tok
 }
 
 Tokenized Client::tokenize(Model model, Prompt prompt, bool with_pieces) const {
-  return blocking<Tokenized>([&](auto done) { tokenize(std::move(model), std::move(prompt), with_pieces, done); });
+  return blocking<Tokenized>(
+      [&](auto done) { tokenize(std::move(model), std::move(prompt), with_pieces, done); });
 }
 
-void Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special, Callback<std::string> done) const {
+void Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special,
+                        Callback<std::string> done) const {
   connection_->ask(wire::Detokenize{std::move(model), std::move(ids), skip_special}, std::move(done));
 }
 
 std::string Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special) const {
-  return blocking<std::string>([&](auto done) { detokenize(std::move(model), std::move(ids), skip_special, done); });
+  return blocking<std::string>(
+      [&](auto done) { detokenize(std::move(model), std::move(ids), skip_special, done); });
 }
 
 void Client::model_info(Model model, Callback<ModelInfo> done) const {
@@ -176,7 +183,8 @@ ModelInfo Client::model_info(Model model) const {
 void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
   std::vector<File> files = std::exchange(adapter.files, {});
   wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : random_id()};
-  Upload::go_on(std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));
+  Upload::go_on(
+      std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));
 }
 
 Adapter Client::add_adapter(NewAdapter adapter) const {
@@ -215,7 +223,9 @@ AdapterHistory Client::adapter_history(std::string name) const {
   return blocking<AdapterHistory>([&](auto done) { adapter_history(std::move(name), done); });
 }
 
-void Client::status(StatusQuery query, Callback<Status> done) const { connection_->ask(query, std::move(done)); }
+void Client::status(StatusQuery query, Callback<Status> done) const {
+  connection_->ask(query, std::move(done));
+}
 
 Status Client::status(StatusQuery query) const {
   return blocking<Status>([&](auto done) { status(query, done); });

@@ -71,19 +71,20 @@ void Subscribers::dispatch(uint64_t generation, Update update) {
 
 Connection::Connection(const Endpoint& endpoint) : front_(wire::kAnyFront) {
   network_ = std::make_shared<Network>(
-      NetworkOptions{.self = unique_peer_name("client"), .credentials = endpoint.credentials, .threads = 1});
+      NetworkOptions{.self = unique_peer_name("client"), .credentials = endpoint.credentials, .peer_timeout = std::chrono::seconds(10), .threads = 1});
   subscribers_ = std::make_shared<Subscribers>(*network_, front_);
   network_->set_addresses({{front_, endpoint.addresses}});
   const auto deliver = [subscribers = subscribers_](const Sender&, wire::Body body) {
     if (auto* message = std::get_if<wire::ToClient>(&body)) subscribers->deliver(std::move(*message));
   };
-  network_->set_routes({deliver, [subscribers = subscribers_](const LostPeer& lost) {
-                          subscribers->lost(lost);
-                        }});
+  network_->set_routes(
+      {deliver, [subscribers = subscribers_](const LostPeer& lost) { subscribers->lost(lost); }});
 }
 
 Connection::Connection(std::shared_ptr<Network> node)
-    : network_(std::move(node)), front_(network_->self()), subscribers_(std::make_shared<Subscribers>(*network_, front_)) {}
+    : network_(std::move(node)),
+      front_(network_->self()),
+      subscribers_(std::make_shared<Subscribers>(*network_, front_)) {}
 
 Connection::~Connection() {
   if (front_ == wire::kAnyFront) network_->close();

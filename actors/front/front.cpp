@@ -31,7 +31,10 @@ std::string generation_config_of(const ModelText& text) {
 class Front final : public Actor<Front, wire::FrontMessage> {
  public:
   Front(Network& network, Transfers& transfers, FrontSettings settings)
-      : Actor(network), transfers_(transfers), settings_(std::move(settings)), max_context_(settings_.base.max_context) {}
+      : Actor(network),
+        transfers_(transfers),
+        settings_(std::move(settings)),
+        max_context_(settings_.base.max_context) {}
 
   ~Front() override {
     for (const auto& [id, request] : requests_) request.actor->quit();
@@ -47,7 +50,8 @@ class Front final : public Actor<Front, wire::FrontMessage> {
 
   void peer_lost(const LostPeer& lost) override {
     if (lost.peer == wire::kHead) names_->head_lost();
-    for (auto each = groups_.lower_bound({lost.peer, 0}); each != groups_.end() && each->first.first == lost.peer;) {
+    for (auto each = groups_.lower_bound({lost.peer, 0});
+         each != groups_.end() && each->first.first == lost.peer;) {
       cancel((each++)->first);
     }
     for (const auto& [id, request] : requests_) request.actor->notify(lost);
@@ -122,11 +126,14 @@ class Front final : public Actor<Front, wire::FrontMessage> {
     }
     ask_each<client::NodeStatus>(std::move(questions), kStatusTime, [=, this](auto& nodes) mutable {
       for (size_t i = 0; i < nodes.size(); ++i) {
-        const auto& node = status.nodes.emplace_back(nodes[i].ok() ? std::move(nodes[i].value()) : down_status(asked[i]));
+        const auto& node =
+            status.nodes.emplace_back(nodes[i].ok() ? std::move(nodes[i].value()) : down_status(asked[i]));
         status.healthy |= node.state == wire::NodeState::ready &&
                           std::ranges::any_of(node.workers, &client::WorkerStatus::progressing);
       }
-      std::ranges::sort(status.nodes, [](const auto& a, const auto& b) { return a.head != b.head ? a.head : a.name < b.name; });
+      std::ranges::sort(status.nodes, [](const auto& a, const auto& b) {
+        return a.head != b.head ? a.head : a.name < b.name;
+      });
       network_.answer(from, std::move(status));
     });
   }
@@ -175,7 +182,8 @@ class Front final : public Actor<Front, wire::FrontMessage> {
   void on(const Sender& from, wire::WhichInUse question) {
     std::set<std::string_view> used;
     for (const auto& [key, group] : groups_) used.insert(group.version.adapter.fingerprint);
-    std::erase_if(question.contents.hashes, [&](const std::string& content) { return !used.contains(content); });
+    std::erase_if(question.contents.hashes,
+                  [&](const std::string& content) { return !used.contains(content); });
     network_.answer(from, std::move(question.contents));
   }
 
@@ -193,7 +201,8 @@ class Front final : public Actor<Front, wire::FrontMessage> {
     for (const wire::Member& member : members_) {
       if (member.state == wire::NodeState::down) continue;
       roster_.update(member);
-      for (const auto& worker : member.workers) lowest = std::min(lowest.value_or(worker.max_context), worker.max_context);
+      for (const auto& worker : member.workers)
+        lowest = std::min(lowest.value_or(worker.max_context), worker.max_context);
     }
     max_context_ = lowest.value_or(max_context_);
   }
@@ -205,7 +214,9 @@ class Front final : public Actor<Front, wire::FrontMessage> {
     on(from, wire::CountRequests{});
   }
 
-  void on(const Sender& from, wire::CountRequests) { network_.answer(from, static_cast<int>(groups_.size())); }
+  void on(const Sender& from, wire::CountRequests) {
+    network_.answer(from, static_cast<int>(groups_.size()));
+  }
 
  private:
   using GroupKey = std::pair<std::string, uint64_t>;  // the client and its generation
@@ -227,8 +238,8 @@ class Front final : public Actor<Front, wire::FrontMessage> {
   };
 
   static client::NodeStatus down_status(const wire::Member& member) {
-    return {member.name, member.address.host, member.address.port, member.pid, wire::NodeState::down,
-            member.peer == wire::kHead, member.front};
+    return {member.name,           member.address.host,        member.address.port, member.pid,
+            wire::NodeState::down, member.peer == wire::kHead, member.front};
   }
 
   // The next step in preparing a group, unless it has been cancelled. Any failure ends the group.
@@ -253,12 +264,13 @@ class Front final : public Actor<Front, wire::FrontMessage> {
 
   void found_text(const GroupKey& key, Group& group, wire::TextPointer& text) {
     group.text = text;
-    tokenizers_->encode(text, std::move(group.request.prompt), false, step_of<client::Tokenized>(key, &Front::tokenized));
+    tokenizers_->encode(text, std::move(group.request.prompt), false,
+                        step_of<client::Tokenized>(key, &Front::tokenized));
   }
 
   void tokenized(const GroupKey& key, Group& group, client::Tokenized& prompt) {
-    const auto prepared = std::make_shared<const Prepared>(
-        prepare(std::move(group.request), std::move(prompt.token_ids), group.version, group.text, max_context_));
+    const auto prepared = std::make_shared<const Prepared>(prepare(
+        std::move(group.request), std::move(prompt.token_ids), group.version, group.text, max_context_));
     for (int choice = 0; choice < prepared->request.n; ++choice) {
       const uint64_t id = ++last_request_;
       requests_[id] = {spawn_request(network_, {id, key.first, key.second, choice, prepared, inbox_}), key};
@@ -287,11 +299,12 @@ class Front final : public Actor<Front, wire::FrontMessage> {
 
   void with_model(const Sender& asker, const client::Model& model,
                   const std::function<void(const wire::Version&, const wire::TextPointer&)>& next) {
-    names_->resolve(model, std::nullopt, on_behalf_of<wire::Version>(asker, [=, this](const wire::Version& version) {
-      tokenizers_->find_text(version, on_behalf_of<wire::TextPointer>(asker, [=](const wire::TextPointer& text) {
-        next(version, text);
-      }));
-    }));
+    names_->resolve(model, std::nullopt,
+                    on_behalf_of<wire::Version>(asker, [=, this](const wire::Version& version) {
+                      tokenizers_->find_text(
+                          version, on_behalf_of<wire::TextPointer>(
+                                       asker, [=](const wire::TextPointer& text) { next(version, text); }));
+                    }));
   }
 
   void pass_to_head(const Sender& asker, wire::Body question) {

@@ -12,7 +12,8 @@ constexpr Milliseconds kStoreRetryDelay = 250ms;
 Names::Names(Network& network, ActorRef<wire::FrontMessage> owner, wire::Version base)
     : network_(network), owner_(std::move(owner)), base_(std::move(base)) {}
 
-void Names::resolve(const client::Model& model, const std::optional<client::Blend>& blend, Callback<wire::Version> done) {
+void Names::resolve(const client::Model& model, const std::optional<client::Blend>& blend,
+                    Callback<wire::Version> done) {
   if (!blend) {
     if (model.name.empty() || model.name == base_.adapter.name) return done(base_);
     const Known* known = known_.use(model.name);
@@ -29,8 +30,10 @@ void Names::ask_store(const wire::Resolve& question, const Callback<wire::Versio
       return done(std::move(version));
     }
     if (const Known* known = question.blend ? nullptr : known_.peek(name)) return done(known->version);
-    if (tries_left > 1) return owner_->post_after(kStoreRetryDelay, [=, this] { ask_store(question, done, tries_left - 1); });
-    done(Failure{FailureKind::unavailable, "the head is away, and only adapters in recent use can be served", "model"});
+    if (tries_left > 1)
+      return owner_->post_after(kStoreRetryDelay, [=, this] { ask_store(question, done, tries_left - 1); });
+    done(Failure{FailureKind::unavailable, "the head is away, and only adapters in recent use can be served",
+                 "model"});
   };
   if (!network_.connected(wire::kHead)) return answered(Failure{});
   network_.ask(wire::kHead, wire::ToStore(question), kSlowAnswer, owner_, expecting<wire::Version>(answered));
@@ -55,7 +58,8 @@ void Names::subscribe() {
                  if (!recent.ok()) return;
                  subscribed_ = true;
                  ++subscription_;
-                 for (const wire::Version& version : recent.value().versions) changed({version.adapter.name, version});
+                 for (const wire::Version& version : recent.value().versions)
+                   changed({version.adapter.name, version});
                }));
 }
 

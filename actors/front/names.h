@@ -11,7 +11,8 @@ class Names {
  public:
   Names(Network& network, ActorRef<wire::FrontMessage> owner, wire::Version base);
 
-  void resolve(const client::Model& model, const std::optional<client::Blend>& blend, Callback<wire::Version> done);
+  void resolve(const client::Model& model, const std::optional<client::Blend>& blend,
+               Callback<wire::Version> done);
   // Of the names known here.
   client::AdapterPage list(const client::AdapterQuery& query) const;
 

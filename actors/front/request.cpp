@@ -36,7 +36,8 @@ class Request final : public Actor<Request, wire::RequestMessage> {
       return retry({FailureKind::unavailable, "its worker is being drained"}, from.peer);
     }
     if (progress.ending != wire::Ending::failed) return;
-    const Failure failure = progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
+    const Failure failure =
+        progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
     // Another node may have, or be able to get, the adapter.
     failure.kind == FailureKind::unavailable ? retry(failure, from.peer) : fail(failure);
   }
@@ -50,8 +51,8 @@ class Request final : public Actor<Request, wire::RequestMessage> {
       return fail({FailureKind::internal,
                    "two workers were lost while they served this request, so it is not given to a third"});
     }
-    spdlog::info("request {} resumes after {} tokens: {}", settings_.prepared->request.id, transcript_.generated(),
-                 lost.cause);
+    spdlog::info("request {} resumes after {} tokens: {}", settings_.prepared->request.id,
+                 transcript_.generated(), lost.cause);
     if (lost.was_reached) stuck_since_.reset();
     retry({FailureKind::unavailable, lost.cause}, lost.peer);
   }
@@ -60,17 +61,23 @@ class Request final : public Actor<Request, wire::RequestMessage> {
   void place(const std::string& avoid) {
     if (over_) return;
     const Prepared& prepared = *settings_.prepared;
-    const wire::Place question{prepared.job.content, prepared.version.adapter.bytes,
-                               prepared.job.prompt_length + transcript_.generated(), prepared.prefixes,
-                               avoid, attempt_ > 0};
+    const wire::Place question{prepared.job.content,
+                               prepared.version.adapter.bytes,
+                               prepared.job.prompt_length + transcript_.generated(),
+                               prepared.prefixes,
+                               avoid,
+                               attempt_ > 0};
     const auto placed = [this](Result<wire::WorkerAddress> worker) {
       if (!over_) worker.ok() ? submit(worker.value()) : retry(worker.failure(), "");
     };
     // The front knows the workers too, though not their load.
-    const auto ask_front = [=, this] { ask<wire::WorkerAddress>(network_.self(), wire::ToFront(question), kQuickAnswer, placed); };
+    const auto ask_front = [=, this] {
+      ask<wire::WorkerAddress>(network_.self(), wire::ToFront(question), kQuickAnswer, placed);
+    };
     if (!network_.connected(wire::kHead)) return ask_front();
-    ask<wire::WorkerAddress>(wire::kHead, wire::ToScheduler(question), 1s,
-                             [=](Result<wire::WorkerAddress> worker) { worker.ok() ? placed(worker) : ask_front(); });
+    ask<wire::WorkerAddress>(
+        wire::kHead, wire::ToScheduler(question), 1s,
+        [=](Result<wire::WorkerAddress> worker) { worker.ok() ? placed(worker) : ask_front(); });
   }
 
   void submit(const wire::WorkerAddress& worker) {

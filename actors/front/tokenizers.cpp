@@ -13,8 +13,8 @@ std::vector<client::TokenId> tokens_of(const ModelText& text, const client::Prom
   try {
     if (!prompt.chat) return text.encode(prompt.text, prompt.add_special_tokens.value_or(true));
     const client::Chat& chat = *prompt.chat;
-    const std::string rendered = text.render_chat(
-        {chat.messages, chat.tools, chat.template_kwargs, chat.add_generation_prompt, chat.continue_final_message});
+    const std::string rendered = text.render_chat({chat.messages, chat.tools, chat.template_kwargs,
+                                                   chat.add_generation_prompt, chat.continue_final_message});
     return text.encode(rendered, prompt.add_special_tokens.value_or(false));
   } catch (const Error& error) {
     if (!error.field().empty()) throw;
@@ -32,7 +32,8 @@ class TokenizerActor final : public Actor<TokenizerActor, wire::TokenizerMessage
       auto& ids = result.token_ids;
       const int keep = job.prompt.truncate;
       if (keep > 0 && std::ssize(ids) > keep) ids.erase(ids.begin(), ids.end() - keep);
-      for (size_t i = 0; job.with_pieces && i < ids.size(); ++i) result.pieces.push_back(describe_token(*job.text, ids[i]));
+      for (size_t i = 0; job.with_pieces && i < ids.size(); ++i)
+        result.pieces.push_back(describe_token(*job.text, ids[i]));
       return result;
     }));
   }
@@ -44,7 +45,8 @@ class TokenizerActor final : public Actor<TokenizerActor, wire::TokenizerMessage
 
 }  // namespace
 
-Tokenizers::Tokenizers(Network& network, Transfers& transfers, wire::TextPointer base, std::shared_ptr<Mailbox> owner)
+Tokenizers::Tokenizers(Network& network, Transfers& transfers, wire::TextPointer base,
+                       std::shared_ptr<Mailbox> owner)
     : network_(network), transfers_(transfers), base_(std::move(base)), owner_(std::move(owner)) {
   pool_.resize(std::clamp(std::thread::hardware_concurrency() / 4, 2U, 8U));
   for (Member& member : pool_) member.actor = TokenizerActor::spawn<Threading::own_thread>(network);
@@ -59,7 +61,8 @@ void Tokenizers::find_text(const wire::Version& version, Callback<wire::TextPoin
   if (hash.empty()) return done(base_);
   if (const wire::TextPointer* text = texts_.use(hash)) return done(*text);
   if (!loading_.wait(hash, std::move(done))) return;
-  network_.ask(wire::kHead, wire::ToStore(wire::OfferContent{version.adapter.fingerprint, /*text_only=*/true}), 5min,
+  network_.ask(wire::kHead,
+               wire::ToStore(wire::OfferContent{version.adapter.fingerprint, /*text_only=*/true}), 5min,
                owner_, expecting<Ticket>([this, hash](Result<Ticket> ticket) {
                  ticket.ok() ? load(hash, ticket.value()) : loading_.finish(hash, ticket.failure());
                }));
@@ -99,7 +102,8 @@ void Tokenizers::run(Job job) {
   member.actor->deliver({}, std::move(job));
 }
 
-void Tokenizers::encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, Callback<client::Tokenized> done) {
+void Tokenizers::encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces,
+                        Callback<client::Tokenized> done) {
   run(wire::Encode{std::move(text), std::move(prompt), with_pieces, std::move(done)});
 }
 

@@ -20,8 +20,10 @@ class Tokenizers {
   void prefetch(const wire::Version& version);
 
   // These go to the least busy tokenizer.
-  void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, Callback<client::Tokenized> done);
-  void decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special, Callback<std::string> done);
+  void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces,
+              Callback<client::Tokenized> done);
+  void decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special,
+              Callback<std::string> done);
 
  private:
   struct Member {

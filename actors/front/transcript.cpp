@@ -5,7 +5,7 @@
 
 #include "actors/system/network.h"
 #include "actors/worker/job.h"
-#include "runtime/text/unicode.h"
+#include "runtime/text/unicode/unicode.h"
 
 namespace troupe {
 namespace {
@@ -39,16 +39,19 @@ void check_limits(const client::Prompt& prompt) {
 void check_limits(const client::Request& request) {
   check_limits(request.prompt);
   require(request.n >= 1 && request.n <= kMaxChoices, "n", "n must be from 1 to {}", kMaxChoices);
-  require(!request.blend || request.model.source.empty(), "blend", "a request has a source or a blend, not both");
+  require(!request.blend || request.model.source.empty(), "blend",
+          "a request has a source or a blend, not both");
   require(request.stop.size() <= kMaxStops, "stop", "there may be {} stop strings", kMaxStops);
   for (const std::string& stop : request.stop) {
-    require(!stop.empty() && stop.size() <= kMaxStopBytes, "stop", "a stop string has 1 to {} bytes", kMaxStopBytes);
+    require(!stop.empty() && stop.size() <= kMaxStopBytes, "stop", "a stop string has 1 to {} bytes",
+            kMaxStopBytes);
   }
   require(request.stop_token_ids.size() <= kMaxListedTokens, "stop_token_ids", "there may be {} stop tokens",
           kMaxListedTokens);
-  require(request.sampling.logit_bias.size() <= kMaxListedTokens, "logit_bias", "logit_bias may have {} entries",
-          kMaxListedTokens);
-  for (const auto& [field, label] : {std::pair("tenant", &request.tenant), {"cache_salt", &request.cache_salt}, {"id", &request.id}}) {
+  require(request.sampling.logit_bias.size() <= kMaxListedTokens, "logit_bias",
+          "logit_bias may have {} entries", kMaxListedTokens);
+  for (const auto& [field, label] :
+       {std::pair("tenant", &request.tenant), {"cache_salt", &request.cache_salt}, {"id", &request.id}}) {
     require(label->size() <= kMaxLabelBytes, field, "{} may have {} bytes", field, kMaxLabelBytes);
   }
 }
@@ -83,7 +86,10 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
 
 client::Piece describe_token(const ModelText& text, client::TokenId id, float logprob) {
   const std::string_view bytes = text.token_bytes(id);
-  return {id, std::string(bytes), repair_utf8(bytes), text.is_special(id), logprob};
+  std::string unfinished(bytes);
+  std::string readable = unicode::take_finished(unfinished);
+  if (!unfinished.empty()) readable += unicode::kReplacement;
+  return {id, std::string(bytes), std::move(readable), text.is_special(id), logprob};
 }
 
 std::string fingerprint_of(const wire::Version& version) {
@@ -131,7 +137,8 @@ bool Transcript::accept(const wire::Progress& progress) {
 
 client::Token Transcript::describe(const wire::Scored& scored) const {
   client::Token token{describe_token(*prepared_->text, scored.token, scored.logprob)};
-  for (const auto& [id, logprob] : scored.top) token.top.push_back(describe_token(*prepared_->text, id, logprob));
+  for (const auto& [id, logprob] : scored.top)
+    token.top.push_back(describe_token(*prepared_->text, id, logprob));
   return token;
 }
 
@@ -174,7 +181,8 @@ void Transcript::finish(client::FinishReason reason) {
   }
   if (stops_.matched()) reason = client::FinishReason::stop_string;
   const int length = prepared_->job.prompt_length;
-  last.finish = client::Finish{reason, stops_.matched().value_or(""), length, std::min(cached_tokens_, length), generated()};
+  last.finish = client::Finish{reason, stops_.matched().value_or(""), length,
+                               std::min(cached_tokens_, length), generated()};
 }
 
 client::Update& Transcript::update() {

@@ -20,15 +20,20 @@ constexpr Seconds kBlendLife{300};
 constexpr Milliseconds kSubscriptionTime = 1s;
 
 client::Adapter to_adapter(const StoredVersion& stored) {
-  return {stored.name, static_cast<int>(stored.version), stored.content, stored.source, stored.bytes, stored.created};
+  return {stored.name,   static_cast<int>(stored.version), stored.content, stored.source, stored.bytes,
+          stored.created};
 }
 
 // Names → versions → content, for the whole cluster. Changes go to the disk in order on one thread; a change
 // is acknowledged once every front has heard of it, and what it displaced is kept until no front uses it.
 class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
  public:
-  AdapterStore(Network& network, Transfers& transfers, std::unique_ptr<Library> library, std::string base_name)
-      : Actor(network), transfers_(transfers), library_(std::move(library)), base_name_(std::move(base_name)) {
+  AdapterStore(Network& network, Transfers& transfers, std::unique_ptr<Library> library,
+               std::string base_name)
+      : Actor(network),
+        transfers_(transfers),
+        library_(std::move(library)),
+        base_name_(std::move(base_name)) {
     if (store().totals().names > 0) fronts_known_at_ = Clock::now() + kSubscriptionTime;
   }
 
@@ -72,7 +77,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       throw Error(ErrorKind::invalid, fmt::format("limit must be from 1 to {}", kMaxPage), "limit");
     }
     client::AdapterPage page;
-    for (const auto& stored : store().list(query.after, query.limit + 1)) page.adapters.push_back(to_adapter(stored));
+    for (const auto& stored : store().list(query.after, query.limit + 1))
+      page.adapters.push_back(to_adapter(stored));
     if (std::ssize(page.adapters) > query.limit) {
       page.adapters.pop_back();
       page.next = page.adapters.back().name;
@@ -96,7 +102,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 
   void on(const Sender& from, const wire::AddAdapter& order) {
     const client::NewAdapter& adapter = order.adapter;
-    const auto files = std::make_shared<Uploads::Files>(order.upload ? uploads_.take(order.upload) : Uploads::Files());
+    const auto files =
+        std::make_shared<Uploads::Files>(order.upload ? uploads_.take(order.upload) : Uploads::Files());
     check_adapter_name(adapter.name);
     if (!adapter.source.empty() + !files->empty() + adapter.blend.has_value() != 1) {
       refuse("an adapter needs exactly one of a source, files and a blend");
@@ -112,14 +119,16 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     if (adapter.blend) return blend(*adapter.blend, name_it);
     const auto stage = [=, this] {
       if (!files->empty()) return library_->stage_files(*files);
-      return library_->stage_source(adapter.source, adapter.confined ? PathAccess::adapter_dirs : PathAccess::anywhere);
+      return library_->stage_source(adapter.source,
+                                    adapter.confined ? PathAccess::adapter_dirs : PathAccess::anywhere);
     };
     offload<StagedContent>(importers_, stage, name_it);
   }
 
   void on(const Sender& from, const wire::RollBack& order) {
-    change(order.name, [=, this] { return to_adapter(store().roll_back(order.name, order.version)); },
-           answering<client::Adapter>(from));
+    change(
+        order.name, [=, this] { return to_adapter(store().roll_back(order.name, order.version)); },
+        answering<client::Adapter>(from));
   }
 
   void on(const Sender& from, const wire::RemoveAdapter& order) {
@@ -127,8 +136,9 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       store().remove(order.name);
       return client::Adapter{};
     };
-    change(order.name, remove,
-           on_behalf_of<client::Adapter>(from, [=, this](const client::Adapter&) { network_.answer(from, Done{}); }));
+    change(order.name, remove, on_behalf_of<client::Adapter>(from, [=, this](const client::Adapter&) {
+             network_.answer(from, Done{});
+           }));
   }
 
  private:
@@ -161,7 +171,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     const auto again = [=, this](const Result<Done>& outcome) {
       if (outcome.ok()) return resolve(model, done);
       // Its content goes when a name is removed.
-      if (stored && outcome.failure().kind == FailureKind::not_found && !store().is_current(stored->content)) {
+      if (stored && outcome.failure().kind == FailureKind::not_found &&
+          !store().is_current(stored->content)) {
         return resolve(model, done);
       }
       done(Failure{outcome.failure().kind, outcome.failure().message, "model"});
@@ -171,12 +182,13 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 
   void examine(const std::string& content, Callback<Done> done) {
     if (!examining_.wait(content, std::move(done))) return;
-    offload<ContentFacts>(readers_, [=, this] { return library_->examine(content); },
-                          [=, this](Result<ContentFacts> facts) {
-                            if (!facts.ok()) return examining_.finish(content, facts.failure());
-                            facts_.put(content, facts.value());
-                            examining_.finish(content, Done{});
-                          });
+    offload<ContentFacts>(
+        readers_, [=, this] { return library_->examine(content); },
+        [=, this](Result<ContentFacts> facts) {
+          if (!facts.ok()) return examining_.finish(content, facts.failure());
+          facts_.put(content, facts.value());
+          examining_.finish(content, Done{});
+        });
   }
 
   void import_on_first_use(const client::Model& model, Callback<Done> done) {
@@ -187,16 +199,19 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       const bool exists = adapter.ok() || adapter.failure().kind == FailureKind::conflict;
       importing_.finish(key, exists ? Result<Done>(Done{}) : adapter.failure());
     };
-    offload<StagedContent>(importers_, [=, this] { return library_->stage_first_use(model); },
-                           [=, this](Result<StagedContent> staged) {
-                             staged.ok() ? add(model.name, staged.value(), false, added) : added(staged.failure());
-                           });
+    offload<StagedContent>(
+        importers_, [=, this] { return library_->stage_first_use(model); },
+        [=, this](Result<StagedContent> staged) {
+          staged.ok() ? add(model.name, staged.value(), false, added) : added(staged.failure());
+        });
   }
 
   // Finds the parts one after another, then blends them unless that has been done.
-  void blend(const client::Blend& recipe, const Callback<StagedContent>& done, std::vector<ContentLease> parts = {}) {
+  void blend(const client::Blend& recipe, const Callback<StagedContent>& done,
+             std::vector<ContentLease> parts = {}) {
     if (recipe.parts.empty() || recipe.parts.size() > kMaxBlendParts) {
-      return done(Failure{FailureKind::invalid, fmt::format("a blend has 1 to {} parts", kMaxBlendParts), "blend"});
+      return done(
+          Failure{FailureKind::invalid, fmt::format("a blend has 1 to {} parts", kMaxBlendParts), "blend"});
     }
     if (parts.size() < recipe.parts.size()) {
       return resolve(recipe.parts[parts.size()].model, [=, this](Result<wire::Version> part) mutable {
@@ -208,17 +223,19 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     }
 
     std::string key = fmt::format("{} {} {}", recipe.method, recipe.density, recipe.majority_sign);
-    for (size_t i = 0; i < parts.size(); ++i) key += fmt::format(" {} {}", parts[i]->content, recipe.parts[i].weight);
+    for (size_t i = 0; i < parts.size(); ++i)
+      key += fmt::format(" {} {}", parts[i]->content, recipe.parts[i].weight);
     if (KeptBlend* kept = blends_.use(key)) {
       kept->used = Clock::now();
       return done(kept->staged);
     }
     if (!blending_.wait(key, done)) return;
-    offload<StagedContent>(importers_, [=, this] { return library_->stage_blend(recipe, parts); },
-                           [=, this](Result<StagedContent> staged) {
-                             if (staged.ok()) keep_blend(key, staged.value());
-                             blending_.finish(key, staged);
-                           });
+    offload<StagedContent>(
+        importers_, [=, this] { return library_->stage_blend(recipe, parts); },
+        [=, this](Result<StagedContent> staged) {
+          if (staged.ok()) keep_blend(key, staged.value());
+          blending_.finish(key, staged);
+        });
   }
 
   void keep_blend(const std::string& key, const StagedContent& staged) {
@@ -227,7 +244,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 
   // Changing.
 
-  void add(const std::string& name, const StagedContent& staged, bool replace, Callback<client::Adapter> done) {
+  void add(const std::string& name, const StagedContent& staged, bool replace,
+           Callback<client::Adapter> done) {
     facts_.put(staged.lease->content, staged.facts);
     const auto edit = [=, this] {
       client::Adapter adapter = to_adapter(store().add(name, staged.lease, staged.source, replace));
@@ -237,7 +255,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     change(name, edit, std::move(done));
   }
 
-  void change(const std::string& name, const std::function<client::Adapter()>& edit, Callback<client::Adapter> done) {
+  void change(const std::string& name, const std::function<client::Adapter()>& edit,
+              Callback<client::Adapter> done) {
     using Outcome = std::pair<client::Adapter, ContentLease>;
     const auto write = [=, this] {
       const auto before = store().find(name);
@@ -255,7 +274,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       };
       announce(name, [=, this] {
         const auto wait = std::chrono::ceil<Milliseconds>(fronts_known_at_ - Clock::now());
-        outcome.second && wait > 0ms ? inbox_->post_after(wait, acknowledge) : acknowledge();
+        outcome.second&& wait > 0ms ? inbox_->post_after(wait, acknowledge) : acknowledge();
       });
     });
   }
@@ -285,7 +304,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
   void sweep() {
     sweeping_ = !retired_.empty();
     if (!sweeping_) return;
-    const auto candidates = std::make_shared<std::map<std::string, ContentLease>>(std::exchange(retired_, {}));
+    const auto candidates =
+        std::make_shared<std::map<std::string, ContentLease>>(std::exchange(retired_, {}));
     wire::WhichInUse question;
     for (const auto& [content, lease] : *candidates) question.contents.hashes.push_back(content);
     ask_each<wire::Contents>(to_each_front(question), kQuickAnswer, [=, this](auto& answers) {
@@ -304,9 +324,12 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       if (!store().is_current(content)) network_.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
     }
     unused.clear();
-    offload<size_t>(writer_, [this] { return store().collect().size(); }, [](const Result<size_t>& collected) {
-      if (!collected.ok()) spdlog::error("can't collect unused adapters: {}", collected.failure().message);
-    });
+    offload<size_t>(
+        writer_, [this] { return store().collect().size(); },
+        [](const Result<size_t>& collected) {
+          if (!collected.ok())
+            spdlog::error("can't collect unused adapters: {}", collected.failure().message);
+        });
   }
 
   Transfers& transfers_;
@@ -336,7 +359,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 ActorRef<wire::ToStore> spawn_adapter_store(Network& network, Transfers& transfers,
                                             std::unique_ptr<Library> library, std::string base_name) {
   // It reads the catalogue itself.
-  return AdapterStore::spawn<Threading::own_thread>(network, transfers, std::move(library), std::move(base_name));
+  return AdapterStore::spawn<Threading::own_thread>(network, transfers, std::move(library),
+                                                    std::move(base_name));
 }
 
 }  // namespace troupe

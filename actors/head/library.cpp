@@ -34,7 +34,8 @@ StagedContent Library::stage(Imported imported) {
   // A tokenizer or a template that can't be read is refused now, not at the first request.
   if (!content.text_files().empty()) base_text_.overlaid_with(content.text_files());
   ContentFacts facts = facts_of(content, architecture_);
-  return {store_.put(content.bytes()), std::move(facts), std::move(imported.source), std::move(imported.warnings)};
+  return {store_.put(content.bytes()), std::move(facts), std::move(imported.source),
+          std::move(imported.warnings)};
 }
 
 StagedContent Library::stage_source(const std::string& source, PathAccess access) {

@@ -123,8 +123,10 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   void check_admissible(const wire::Member& member, const wire::Identity& its) const {
     const auto must_equal = [&](const std::string& theirs, const std::string& ours, const char* what) {
       if (theirs == ours) return;
-      spdlog::error("refused node {}: its {} is {}, and the cluster's is {}", member.name, what, theirs, ours);
-      refuse("the head refused node '{}': its {} is {}, and the cluster's is {}", member.name, what, theirs, ours);
+      spdlog::error("refused node {}: its {} is {}, and the cluster's is {}", member.name, what, theirs,
+                    ours);
+      refuse("the head refused node '{}': its {} is {}, and the cluster's is {}", member.name, what, theirs,
+             ours);
     };
     must_equal(its.version, identity_.version, "version of Troupe");
     must_equal(its.ucx_version, identity_.ucx_version, "version of UCX");
@@ -186,9 +188,11 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
 
   void settle_all(const Sender& asker, Instant deadline) {
     std::vector<std::pair<std::string, wire::Body>> questions;
-    for (const auto& [peer, node] : roster_.nodes()) questions.emplace_back(peer, wire::ToAgent(wire::Settle{}));
+    for (const auto& [peer, node] : roster_.nodes())
+      questions.emplace_back(peer, wire::ToAgent(wire::Settle{}));
     ask_each<int>(std::move(questions), kQuickAnswer, [=, this](std::vector<Result<int>>& left) {
-      const bool busy = std::ranges::any_of(left, [](Result<int>& each) { return each.ok() && each.value() > 0; });
+      const bool busy =
+          std::ranges::any_of(left, [](Result<int>& each) { return each.ok() && each.value() > 0; });
       if (busy && Clock::now() < deadline) {
         return inbox_->post_after(50ms, [=, this] { settle_all(asker, deadline); });
       }

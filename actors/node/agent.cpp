@@ -35,7 +35,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     for (const wire::Member& member : membership.members) {
       if (member.peer == network_.self()) continue;
       others_serve_ |= serves(member);
-      if (network_.self() != wire::kHead && member.state != wire::NodeState::down) addresses[member.peer] = {member.address};
+      if (network_.self() != wire::kHead && member.state != wire::NodeState::down)
+        addresses[member.peer] = {member.address};
     }
     addresses[wire::kHead] = {settings_.head};
     network_.set_addresses(std::move(addresses));
@@ -47,22 +48,26 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
 
   void on(const Sender& from, wire::StatusQuery query) {
     const wire::Member& member = settings_.member;
-    const auto status = std::make_shared<client::NodeStatus>(client::NodeStatus{
-        member.name, member.address.host, member.address.port, member.pid, member.state,
-        network_.self() == wire::kHead, member.front});
+    const auto status = std::make_shared<client::NodeStatus>(
+        client::NodeStatus{member.name, member.address.host, member.address.port, member.pid, member.state,
+                           network_.self() == wire::kHead, member.front});
     // A part that this node lacks fails at once.
-    ask<int>(network_.self(), wire::ToFront(wire::CountRequests{}), kQuickAnswer, [=, this](Result<int> open) {
-      if (open.ok()) status->open_requests = open.value();
-      ask<client::CacheStatus>(network_.self(), wire::ToCache(query), kQuickAnswer, [=, this](Result<client::CacheStatus> cache) {
-        if (cache.ok()) status->cache = std::move(cache.value());
-        ask_each<client::WorkerStatus>(to_each_worker(query), kQuickAnswer, [=, this](auto& workers) {
-          for (Result<client::WorkerStatus>& worker : workers) {
-            status->workers.push_back(worker.ok() ? std::move(worker.value()) : client::WorkerStatus{.progressing = false});
-          }
-          network_.answer(from, std::move(*status));
+    ask<int>(
+        network_.self(), wire::ToFront(wire::CountRequests{}), kQuickAnswer, [=, this](Result<int> open) {
+          if (open.ok()) status->open_requests = open.value();
+          ask<client::CacheStatus>(
+              network_.self(), wire::ToCache(query), kQuickAnswer,
+              [=, this](Result<client::CacheStatus> cache) {
+                if (cache.ok()) status->cache = std::move(cache.value());
+                ask_each<client::WorkerStatus>(to_each_worker(query), kQuickAnswer, [=, this](auto& workers) {
+                  for (Result<client::WorkerStatus>& worker : workers) {
+                    status->workers.push_back(worker.ok() ? std::move(worker.value())
+                                                          : client::WorkerStatus{.progressing = false});
+                  }
+                  network_.answer(from, std::move(*status));
+                });
+              });
         });
-      });
-    });
   }
 
   void on(const Sender& from, wire::Settle settle) {
@@ -83,7 +88,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     settings_.on_stop = nullptr;
     settings_.member.state = wire::NodeState::draining;
     if (!joined_) return network_.answer(from, Done{});
-    ask<Done>(wire::kHead, wire::ToScheduler(wire::SetState{wire::NodeState::draining}), 1s, answering<Done>(from));
+    ask<Done>(wire::kHead, wire::ToScheduler(wire::SetState{wire::NodeState::draining}), 1s,
+              answering<Done>(from));
   }
 
   void on(const Sender&, wire::Stop) {
@@ -122,7 +128,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
       obstructed_since_ = Clock::now();
       if (!stopping_) spdlog::info("waiting to join: {}", failure.message);
     }
-    const bool name_taken = failure.kind == FailureKind::conflict && Clock::now() - obstructed_since_ > kNameTakenTime;
+    const bool name_taken =
+        failure.kind == FailureKind::conflict && Clock::now() - obstructed_since_ > kNameTakenTime;
     if (failure.kind == FailureKind::invalid || name_taken) return settings_.on_refused(failure);
     inbox_->post_after(kJoinRetry, [this] { join(); });
   }
@@ -134,15 +141,17 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     if (settings_.member.front) network_.send(network_.self(), wire::ToFront(wire::Joined{}));
     if (settings_.member.state != wire::NodeState::starting || !has_workers()) return declare_ready();
     // What fails to arrive in time is fetched on demand.
-    ask<Done>(network_.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime, [this](const auto&) { declare_ready(); });
+    ask<Done>(network_.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime,
+              [this](const auto&) { declare_ready(); });
   }
 
   void declare_ready() {
     wire::NodeState& state = settings_.member.state;
     state = std::max(state, wire::NodeState::ready);
-    ask<Done>(wire::kHead, wire::ToScheduler(wire::SetState{state}), kSlowAnswer, [this](const Result<Done>& heard) {
-      if (heard.ok() && joined_) settings_.on_ready(true);
-    });
+    ask<Done>(wire::kHead, wire::ToScheduler(wire::SetState{state}), kSlowAnswer,
+              [this](const Result<Done>& heard) {
+                if (heard.ok() && joined_) settings_.on_ready(true);
+              });
   }
 
   AgentSettings settings_;

@@ -42,21 +42,36 @@ struct Cast {
     return *actor;
   }
 
-  void deliver(const Sender&, wire::ToClient& message) const { the(client, "a front").deliver(std::move(message)); }
-  void deliver(const Sender& from, wire::ToFront& message) const { the(front, "a front").deliver(from, std::move(message)); }
-  void deliver(const Sender& from, wire::ToAgent& message) const { the(agent, "serving").deliver(from, std::move(message)); }
-  void deliver(const Sender& from, wire::ToScheduler& message) const { the(scheduler, "the head").deliver(from, std::move(message)); }
-  void deliver(const Sender& from, wire::ToStore& message) const { the(store, "the head").deliver(from, std::move(message)); }
-  void deliver(const Sender& from, wire::ToCache& message) const { the(cache, "a worker").deliver(from, std::move(message)); }
+  void deliver(const Sender&, wire::ToClient& message) const {
+    the(client, "a front").deliver(std::move(message));
+  }
+  void deliver(const Sender& from, wire::ToFront& message) const {
+    the(front, "a front").deliver(from, std::move(message));
+  }
+  void deliver(const Sender& from, wire::ToAgent& message) const {
+    the(agent, "serving").deliver(from, std::move(message));
+  }
+  void deliver(const Sender& from, wire::ToScheduler& message) const {
+    the(scheduler, "the head").deliver(from, std::move(message));
+  }
+  void deliver(const Sender& from, wire::ToStore& message) const {
+    the(store, "the head").deliver(from, std::move(message));
+  }
+  void deliver(const Sender& from, wire::ToCache& message) const {
+    the(cache, "a worker").deliver(from, std::move(message));
+  }
   void deliver(const Sender& from, wire::ToWorker& message) const {
-    if (static_cast<size_t>(message.slot) >= workers.size()) refuse("this node has no worker {}", message.slot);
+    if (static_cast<size_t>(message.slot) >= workers.size())
+      refuse("this node has no worker {}", message.slot);
     workers[message.slot]->deliver(from, std::move(message.message));
   }
   // The network handles the rest itself.
   void deliver(const Sender&, const auto&) const {}
 };
 
-size_t default_cache_bytes() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4; }
+size_t default_cache_bytes() {
+  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
+}
 
 }  // namespace
 
@@ -64,8 +79,9 @@ struct Node::Parts {
   explicit Parts(NodeSettings given) : settings(std::move(given)) {
     settings.front |= settings.head.has_value();
     const int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 4, 2U, 8U));
-    network = std::make_shared<Network>(NetworkOptions{settings.head ? wire::kHead : unique_peer_name(settings.name),
-                                                       settings.credentials, settings.peer_timeout, threads});
+    network = std::make_shared<Network>(
+        NetworkOptions{settings.head ? wire::kHead : unique_peer_name(settings.name), settings.credentials,
+                       settings.peer_timeout, threads});
   }
 
   ~Parts() {
@@ -79,19 +95,25 @@ struct Node::Parts {
     port = network->system().listen({settings.host, settings.port});
     transfers.emplace(TransferOptions{settings.host, settings.transfer_port});
     const Architecture architecture = read_architecture(settings.model_folder);
-    wire::Member member{settings.name, network->self(), {settings.host, port}, getpid(), wire::NodeState::starting,
-                        settings.front, settings.standby};
+    wire::Member member{settings.name,   network->self(),           {settings.host, port},
+                        getpid(),        wire::NodeState::starting, settings.front,
+                        settings.standby};
 
     std::shared_ptr<const Weights> weights;
     if (!settings.workers.empty()) {
-      weights = settings.random_weights ? random_weights(architecture, 0) : open_checkpoint(settings.model_folder, architecture);
+      weights = settings.random_weights ? random_weights(architecture, 0)
+                                        : open_checkpoint(settings.model_folder, architecture);
     }
     const wire::Identity identity = identify(settings.model_folder, architecture, weights.get());
     if (settings.front) start_front(architecture, identity);
     if (weights) member.workers = start_workers(architecture, weights);
 
-    AgentSettings agent{member, identity, settings.head_address, [this](bool now) { set_ready(now, std::nullopt); },
-                        [this](const Failure& failure) { set_ready(false, failure); }, settings.on_stop};
+    AgentSettings agent{member,
+                        identity,
+                        settings.head_address,
+                        [this](bool now) { set_ready(now, std::nullopt); },
+                        [this](const Failure& failure) { set_ready(false, failure); },
+                        settings.on_stop};
     cast.agent = spawn_agent(*network, std::move(agent));
     set_routes();
     network->send(network->self(), wire::ToAgent(wire::Begin{}));
@@ -100,35 +122,43 @@ struct Node::Parts {
   void start_front(const Architecture& architecture, const wire::Identity& identity) {
     const auto text = std::make_shared<const ModelText>(read_text_files(settings.model_folder));
     if (const auto& head = settings.head) {
-      ImporterOptions imports{.adapter_dirs = head->adapter_dirs, .scratch = head->store_folder / "uploads"};
+      ImporterOptions imports{.adapter_dirs = head->adapter_dirs, .scratch = head->store_folder / "incoming"};
       imports.model = settings.model_source;
       imports.adapter_dirs_setting = head->adapter_dirs_setting;
       auto library = std::make_unique<Library>(head->store_folder, architecture, *text, std::move(imports));
       cast.store = spawn_adapter_store(*network, *transfers, std::move(library), settings.model_name);
       cast.scheduler = spawn_scheduler(*network, identity, head->autoscaling);
     }
-    const client::ModelInfo base{.name = settings.model_name, .base = settings.model_name, .family = architecture.family,
-                                 .max_context = architecture.max_context, .vocab = architecture.shape.vocab};
+    const client::ModelInfo base{.name = settings.model_name,
+                                 .base = settings.model_name,
+                                 .family = architecture.family,
+                                 .max_context = architecture.max_context,
+                                 .vocab = architecture.shape.vocab};
     cast.front = spawn_front(*network, *transfers, {base, text, identity.version});
     connection = std::make_shared<client::Connection>(network);
     cast.client = connection->subscribers();
   }
 
-  std::vector<wire::WorkerCard> start_workers(const Architecture& architecture, const std::shared_ptr<const Weights>& weights) {
+  std::vector<wire::WorkerCard> start_workers(const Architecture& architecture,
+                                              const std::shared_ptr<const Weights>& weights) {
     std::vector<wire::WorkerCard> cards;
     for (const EngineOptions& options : settings.workers) {
       const auto device = std::make_shared<Device>();
       device->name = options.device;
       device->engine = std::make_unique<Engine>(architecture, *weights, options);
       const EngineInfo& info = device->info = device->engine->info();
-      cards.push_back({info.max_context, info.max_running, static_cast<int64_t>(info.pool_bytes / info.page_bytes) * kernels::kPageTokens});
+      cards.push_back({info.max_context, info.max_running,
+                       static_cast<int64_t>(info.pool_bytes / info.page_bytes) * kernels::kPageTokens});
       if (!cast.cache) {
-        const auto allocate = [device, pinned = device->engine->host_allocator()](size_t bytes) { return pinned(bytes); };
+        const auto allocate = [device, pinned = device->engine->host_allocator()](size_t bytes) {
+          return pinned(bytes);
+        };
         const size_t budget = settings.host_cache_bytes ? settings.host_cache_bytes : default_cache_bytes();
         cast.cache = spawn_adapter_cache(*network, *transfers, {budget, architecture, weights, allocate});
       }
-      cast.workers.push_back(spawn_worker(*network, {static_cast<int>(cast.workers.size()), device, cast.cache, settings.step_timeout,
-                                                     [this](const std::string& cause) { report_failure(cause); }}));
+      cast.workers.push_back(spawn_worker(
+          *network, {static_cast<int>(cast.workers.size()), device, cast.cache, settings.step_timeout,
+                     [this](const std::string& cause) { report_failure(cause); }}));
     }
     return cards;
   }
@@ -140,7 +170,8 @@ struct Node::Parts {
     network->set_routes({deliver, [cast = cast, this](const LostPeer& lost) {
                            if (lost.was_reached) transfers->abort(lost.peer);
                            if (cast.client) cast.client->lost(lost);
-                           if (lost.peer != network->self()) cast.for_each([&](auto& actor) { actor.notify(lost); });
+                           if (lost.peer != network->self())
+                             cast.for_each([&](auto& actor) { actor.notify(lost); });
                          }});
   }
 
@@ -163,7 +194,8 @@ struct Node::Parts {
   wire::Answer ask_agent(wire::ToAgent question) const {
     std::promise<wire::Answer> answer;
     const auto thread = std::make_shared<ThreadPool>(1);
-    network->ask(network->self(), std::move(question), 5s, thread, [&](wire::Answer& given) { answer.set_value(std::move(given)); });
+    network->ask(network->self(), std::move(question), 5s, thread,
+                 [&](wire::Answer& given) { answer.set_value(std::move(given)); });
     wire::Answer given = answer.get_future().get();
     thread->finish();
     return given;

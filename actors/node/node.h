@@ -38,7 +38,7 @@ struct NodeSettings {
   std::filesystem::path model_folder;
   std::string model_name;              // in requests
   std::string model_source;            // the hub id or folder, to compare with what an adapter was trained on
-  bool random_weights = false;  // for benchmarks: the folder needs no weight files
+  bool random_weights = false;         // for benchmarks: the folder needs no weight files
   std::vector<EngineOptions> workers;  // one for each device
   size_t host_cache_bytes = 0;         // 0: a quarter of the machine's RAM
 

@@ -220,7 +220,8 @@ T decode_as(std::string_view bytes) {
 }
 
 void check_size(size_t bytes) {
-  if (bytes > kMaxMessageBytes) refuse("a message of {} bytes is over the limit of {}", bytes, kMaxMessageBytes);
+  if (bytes > kMaxMessageBytes)
+    refuse("a message of {} bytes is over the limit of {}", bytes, kMaxMessageBytes);
 }
 
 }  // namespace

@@ -149,7 +149,7 @@ struct Resolve {  // → Version
 struct UploadChunk {  // → Done
   uint64_t upload = 0;
   uint64_t sent_before = 0;  // bytes of all files, so that a gap is noticed
-  client::File part;  // is appended to the file of that name
+  client::File part;         // is appended to the file of that name
 };
 
 struct AddAdapter {  // → Adapter
@@ -257,7 +257,7 @@ struct ToWorker {
 
 // To a front.
 
-struct Generate {  // → Done at once, and then ToClient messages
+struct Generate {           // → Done at once, and then ToClient messages
   uint64_t generation = 0;  // unique at its client
   client::Request request;
 };
@@ -322,9 +322,9 @@ struct WhichInUse {  // → Contents: those that open requests use
 struct CountRequests {};  // → how many are open
 
 // A front passes a client's ToStore and ToScheduler on to the head.
-using ToFront = std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore,
-                             ToScheduler, Step, Place, NameChanged, WhichInUse, Membership, Settle,
-                             CountRequests, Joined>;
+using ToFront =
+    std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore, ToScheduler,
+                 Step, Place, NameChanged, WhichInUse, Membership, Settle, CountRequests, Joined>;
 
 // Between peers.
 

@@ -35,11 +35,13 @@ void Roster::report(const std::string& peer, wire::WorkerReport report) {
   const auto node = nodes_.find(peer);
   if (node == nodes_.end()) return;
   if (static_cast<size_t>(report.slot) >= node->second.workers.size()) {
-    refuse("a report from worker {} of node '{}', which has no such worker", report.slot, node->second.member.name);
+    refuse("a report from worker {} of node '{}', which has no such worker", report.slot,
+           node->second.member.name);
   }
   const WorkerId id = node->second.workers[report.slot];
   placement_.set_load(id, {report.running + report.waiting, report.queued_tokens});
-  for (const auto& [content, held] : std::exchange(report.changes, {})) placement_.set_resident(id, content, held);
+  for (const auto& [content, held] : std::exchange(report.changes, {}))
+    placement_.set_resident(id, content, held);
   node->second.reports[report.slot] = report;
 }
 
@@ -52,7 +54,8 @@ const Roster::Node* Roster::find(const std::string& peer) const {
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-wire::WorkerAddress Roster::place(const wire::Place& request, std::span<const NodeId> cached_on, Instant now) {
+wire::WorkerAddress Roster::place(const wire::Place& request, std::span<const NodeId> cached_on,
+                                  Instant now) {
   Demand demand{request.content, request.bytes, request.tokens, request.prefixes, cached_on};
   if (const Node* avoided = find(request.avoid)) demand.avoid = avoided->id;
   if (const auto chosen = placement_.place(demand, now)) return addresses_.at(*chosen);

@@ -214,20 +214,22 @@ void ActorSystem::await_actors() {
 int ActorSystem::listen(const client::Address& address) {
   const auto port = caf::openssl::publish(caf_->gateway, address.port, address.host.c_str(), /*reuse=*/true);
   if (port) return *port;
-  fail(ErrorKind::unavailable, "can't listen on {}:{}: the port is in use, or the address is not this machine's",
-       address.host, address.port);
+  fail(ErrorKind::unavailable,
+       "can't listen on {}:{}: the port is in use, or the address is not this machine's", address.host,
+       address.port);
 }
 
 RemoteRef ActorSystem::connect(const client::Address& address) {
   // A heartbeat that falls within the handshake breaks it.
   constexpr int kTries = 4;
   for (int i = 0; i < kTries; ++i) {
-    probe(address, caf_->peer_timeout / 2);
+    probe(address, std::min(caf_->peer_timeout / 2, Milliseconds(2000)));
     auto theirs = caf::openssl::remote_actor<Gateway>(caf_->system, address.host, address.port);
     if (theirs) return std::make_shared<RemoteGateway>(caf_->gateway, std::move(*theirs));
   }
   fail(ErrorKind::unavailable,
-       "the TLS handshake with {}:{} failed: it is stalled, is not a node, or belongs to a cluster with other keys",
+       "the TLS handshake with {}:{} failed: it is stalled, is not a node, or belongs to a cluster with "
+       "other keys",
        address.host, address.port);
 }
 

@@ -27,7 +27,8 @@ std::string unique_peer_name(const std::string& stem) { return fmt::format("{}#{
 
 Network::Network(NetworkOptions options) : options_(std::move(options)) {
   GatewayListener& listener = *this;
-  system_ = std::make_unique<ActorSystem>(options_.credentials, options_.peer_timeout, options_.threads, listener);
+  system_ =
+      std::make_unique<ActorSystem>(options_.credentials, options_.peer_timeout, options_.threads, listener);
   pacemaker_ = std::thread([this] {
     std::unique_lock lock(mutex_);
     while (!closing_.wait_for(lock, kHeartbeat, [&] { return closed_; })) beat();
@@ -148,8 +149,8 @@ void Network::received(const RemoteRef& from, std::string bytes) {
   const auto known = peers_by_remote_.find(from->id());
   const std::string peer = known == peers_by_remote_.end() ? "" : known->second;
   if (!decoded.ok()) {
-    return spdlog::error("dropped a malformed message from {}: {}", peer.empty() ? "a stranger" : spoken(peer),
-                         decoded.failure().message);
+    return spdlog::error("dropped a malformed message from {}: {}",
+                         peer.empty() ? "a stranger" : spoken(peer), decoded.failure().message);
   }
   if (peer.empty()) return;
   Link& link = links_.at(peer);
@@ -182,7 +183,8 @@ void Network::bring_up(Link& link) {
 }
 
 void Network::arrive(const std::string& peer, wire::Envelope envelope) {
-  if (auto* reply = std::get_if<wire::Answer>(&envelope.body)) return complete(envelope.call, std::move(*reply));
+  if (auto* reply = std::get_if<wire::Answer>(&envelope.body))
+    return complete(envelope.call, std::move(*reply));
   const Sender from{peer, envelope.call};
   if (std::holds_alternative<wire::Ping>(envelope.body)) return answer(from, Done{});
   try {
@@ -212,8 +214,10 @@ void Network::lose(const std::string& peer, const std::string& cause) {
 void Network::complete(uint64_t call, wire::Answer answer) {
   auto entry = calls_.extract(call);
   if (!entry) return;
-  entry.mapped().mailbox->post([done = std::move(entry.mapped().done),
-                                answer = std::make_shared<wire::Answer>(std::move(answer))] { done(*answer); });
+  entry.mapped().mailbox->post(
+      [done = std::move(entry.mapped().done), answer = std::make_shared<wire::Answer>(std::move(answer))] {
+        done(*answer);
+      });
 }
 
 void Network::fail_calls(const std::function<bool(const Call&)>& which, const std::string& cause) {

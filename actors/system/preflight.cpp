@@ -18,7 +18,8 @@ void check_credentials(const client::Credentials& credentials) {
   const auto require = [](long outcome, const char* role, const std::filesystem::path& file) {
     if (outcome > 0) return;
     const unsigned long error = ERR_get_error();
-    const char* cause = ERR_SYSTEM_ERROR(error) ? std::strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
+    const char* cause =
+        ERR_SYSTEM_ERROR(error) ? std::strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
     ERR_clear_error();
     refuse("can't use '{}' as the {}: {}", file.string(), role, cause ? cause : "it is not in PEM form");
   };
@@ -33,7 +34,8 @@ void check_credentials(const client::Credentials& credentials) {
 void probe(const client::Address& address, std::chrono::milliseconds timeout) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
+  if (const int error =
+          getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
     fail(ErrorKind::unavailable, "can't resolve {}: {}", address.host, gai_strerror(error));
   }
   const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};

@@ -20,7 +20,10 @@ constexpr Milliseconds kStoreReadTime = 5min;
 class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
  public:
   AdapterCache(Network& network, Transfers& transfers, CacheSettings settings)
-      : Actor(network), transfers_(transfers), settings_(std::move(settings)), packs_(settings_.budget_bytes) {}
+      : Actor(network),
+        transfers_(transfers),
+        settings_(std::move(settings)),
+        packs_(settings_.budget_bytes) {}
 
   void on(const Sender& from, wire::ToCache message) { unpack(from, message); }
 
@@ -69,7 +72,8 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     status.used_bytes = packs_.used();
     status.adapters_cached = std::ssize(packs_.entries());
     if (query.adapters) {
-      for (const auto& entry : packs_.entries()) status.adapters.push_back({entry.key, entry.value.name, entry.weight});
+      for (const auto& entry : packs_.entries())
+        status.adapters.push_back({entry.key, entry.value.name, entry.weight});
     }
     network_.answer(from, std::move(status));
   }
@@ -123,7 +127,8 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     const std::vector<std::string>& tried = fetches_.at(content).tried;
     if (!network_.connected(wire::kHead)) {
       // Nobody knows where it is, so ask around.
-      const auto peer = std::ranges::find_if(peers_, [&](const auto& each) { return !std::ranges::count(tried, each); });
+      const auto peer =
+          std::ranges::find_if(peers_, [&](const auto& each) { return !std::ranges::count(tried, each); });
       return peer == peers_.end() ? fetch_from_store(content) : fetch_from_peer(content, *peer);
     }
     if (tried.size() >= kPeersToTry) return fetch_from_store(content);
@@ -140,8 +145,10 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
             const std::function<Arrival(const Ticket&)>& receive, const Callback<Arrival>& done) {
     ask<Ticket>(peer, std::move(question), timeout, [=, this](Result<Ticket> ticket) {
       if (!ticket.ok()) return done(ticket.failure());
-      if (ticket.value().bytes > kMaxContentBytes) return done(Failure{FailureKind::internal, "its ticket is too large"});
-      offload<Arrival>(receivers_, [receive, ticket = ticket.value()] { return receive(ticket); }, done);
+      if (ticket.value().bytes > kMaxContentBytes)
+        return done(Failure{FailureKind::internal, "its ticket is too large"});
+      offload<Arrival>(
+          receivers_, [receive, ticket = ticket.value()] { return receive(ticket); }, done);
     });
   }
 
@@ -149,25 +156,28 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     const auto receive = [=, this](const Ticket& ticket) {
       kernels::HostBytes storage = settings_.allocate(ticket.bytes);
       std::string transport = transfers_.fetch(ticket, {storage.get(), ticket.bytes}, peer);
-      return Arrival{std::make_shared<Pack>(open_pack(std::move(storage), ticket.bytes, settings_.architecture)),
-                     ticket.bytes, std::move(transport)};
+      return Arrival{
+          std::make_shared<Pack>(open_pack(std::move(storage), ticket.bytes, settings_.architecture)),
+          ticket.bytes, std::move(transport)};
     };
-    pull(peer, wire::ToCache(wire::OfferPack{content}), kQuickAnswer, receive, [=, this](Result<Arrival> arrival) {
-      if (arrival.ok()) {
-        ++counts_.peer_fetches;
-        return keep(content, arrival.value());
-      }
-      if (arrival.failure().kind != FailureKind::not_found) note_failure(content, arrival.failure());
-      fetches_.at(content).tried.push_back(peer);
-      choose_source(content);
-    });
+    pull(peer, wire::ToCache(wire::OfferPack{content}), kQuickAnswer, receive,
+         [=, this](Result<Arrival> arrival) {
+           if (arrival.ok()) {
+             ++counts_.peer_fetches;
+             return keep(content, arrival.value());
+           }
+           if (arrival.failure().kind != FailureKind::not_found) note_failure(content, arrival.failure());
+           fetches_.at(content).tried.push_back(peer);
+           choose_source(content);
+         });
   }
 
   void fetch_from_store(const std::string& content) {
     const auto receive = [=, this](const Ticket& ticket) {
       std::string bytes(ticket.bytes, '\0');
       std::string transport = transfers_.fetch(ticket, std::as_writable_bytes(std::span(bytes)), wire::kHead);
-      Pack pack = build_pack(AdapterContent(std::move(bytes)), settings_.architecture, *settings_.weights, settings_.allocate);
+      Pack pack = build_pack(AdapterContent(std::move(bytes)), settings_.architecture, *settings_.weights,
+                             settings_.allocate);
       return Arrival{std::make_shared<Pack>(std::move(pack)), ticket.bytes, std::move(transport)};
     };
     pull(wire::kHead, wire::ToStore(wire::OfferContent{content}), kStoreReadTime, receive,
@@ -195,7 +205,8 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     const Fetch& fetch = fetches_.at(content);
     std::vector<wire::Change> changes;
     if (!fetch.forgotten) {
-      for (const auto& evicted : packs_.put(content, {arrival.pack, fetch.name}, arrival.pack->bytes.size())) {
+      for (const auto& evicted :
+           packs_.put(content, {arrival.pack, fetch.name}, arrival.pack->bytes.size())) {
         changes.push_back({evicted.key, false});
       }
     }
@@ -224,7 +235,8 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
 
 }  // namespace
 
-ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers, CacheSettings settings) {
+ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers,
+                                                 CacheSettings settings) {
   return AdapterCache::spawn(network, transfers, std::move(settings));
 }
 

@@ -15,6 +15,7 @@ struct CacheSettings {
   HostAllocator allocate;
 };
 
-ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers, CacheSettings settings);
+ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers,
+                                                 CacheSettings settings);
 
 }  // namespace troupe

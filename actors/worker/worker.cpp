@@ -13,7 +13,8 @@ namespace {
 wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& update) {
   wire::Progress progress{request, attempt, {}, update.cached_tokens};
   for (const ScoredToken& token : update.tokens) {
-    wire::Scored& scored = progress.tokens.emplace_back(wire::Scored{token.position, token.token, token.logprob});
+    wire::Scored& scored =
+        progress.tokens.emplace_back(wire::Scored{token.position, token.token, token.logprob});
     for (const auto& [id, logprob] : token.top) scored.top.push_back({id, logprob});
   }
   if (update.finish != FinishReason::none) progress.ending = wire::Ending::finished;
@@ -43,8 +44,10 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     on(from, wire::Withdraw{submit.request});
     const RequestId id = ++last_id_;
     ids_[{from.peer, submit.request}] = id;
-    requests_[id] = {from.peer,        submit.request, submit.attempt, std::move(submit.name), submit.job.content,
-                     std::ssize(submit.job.tokens), Clock::now()};
+    requests_[id] = {from.peer,          submit.request,
+                     submit.attempt,     std::move(submit.name),
+                     submit.job.content, std::ssize(submit.job.tokens),
+                     Clock::now()};
     if (Clock::now() < handing_over_until_) return hand_over();
     engine().post([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
       engine.submit(std::move(request));
@@ -81,7 +84,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void peer_lost(const LostPeer& lost) override {
-    for (auto each = ids_.lower_bound({lost.peer, 0}); each != ids_.end() && each->first.first == lost.peer;) {
+    for (auto each = ids_.lower_bound({lost.peer, 0});
+         each != ids_.end() && each->first.first == lost.peer;) {
       cancel((each++)->second);
       report_soon();
     }
@@ -121,7 +125,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     Steps steps;
     while (!requests_.empty()) {
       const auto& [id, served] = *requests_.begin();
-      steps[served.front].progress.push_back({.request = served.request, .attempt = served.attempt, .ending = wire::Ending::handed_over});
+      steps[served.front].progress.push_back(
+          {.request = served.request, .attempt = served.attempt, .ending = wire::Ending::handed_over});
       cancel(id);
     }
     send(steps);
@@ -159,12 +164,14 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void fetch(const std::string& content) {
-    const auto user = std::ranges::find_if(requests_, [&](const auto& each) { return each.second.content == content; });
+    const auto user =
+        std::ranges::find_if(requests_, [&](const auto& each) { return each.second.content == content; });
     const std::string name = user == requests_.end() ? "" : user->second.name;
     const auto provide = here<wire::PackPointer>([=, this](Result<wire::PackPointer> pack) {
       if (pack.ok()) labels_.put(content, {content, name, pack.value()->tiles.size()});
       engine().post([content, pack](Engine& engine) mutable {
-        pack.ok() ? engine.provide_adapter(content, pack.value()) : engine.fail_adapter(content, to_error(pack.failure()));
+        pack.ok() ? engine.provide_adapter(content, pack.value())
+                  : engine.fail_adapter(content, to_error(pack.failure()));
       });
     });
     settings_.cache->deliver({}, wire::WantPack{content, name, provide});

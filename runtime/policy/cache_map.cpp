@@ -26,7 +26,8 @@ void CacheMap::remove_node(NodeId node) {
     std::erase(copies.holders, node);
     copies.fetchers.erase(node);
   }
-  std::erase_if(adapters_, [](const auto& each) { return each.second.holders.empty() && each.second.fetchers.empty(); });
+  std::erase_if(adapters_,
+                [](const auto& each) { return each.second.holders.empty() && each.second.fetchers.empty(); });
 }
 
 FetchSource CacheMap::choose_source(NodeId node, const std::string& adapter, std::span<const NodeId> tried) {

@@ -98,7 +98,8 @@ int Placement::cached_tokens(WorkerId id, const Worker& worker, const Demand& de
   for (const PrefixMark& prefix : demand.prefixes) {
     const Trace* trace = trace_of(prefix.hash);
     // A pool's worth of later tokens has pushed it out.
-    if (trace && trace->worker == id && worker.tokens_placed - trace->tokens_placed < worker.capacity.pool_tokens) {
+    if (trace && trace->worker == id &&
+        worker.tokens_placed - trace->tokens_placed < worker.capacity.pool_tokens) {
       cached = prefix.tokens;
     }
   }
@@ -148,8 +149,8 @@ std::optional<WorkerId> Placement::place(const Demand& demand, Instant now) {
     const auto found = workers_.find(id);
     if (found == workers_.end() || !found->second.open || found->second.node == demand.avoid) continue;
     const Worker& worker = found->second;
-    const double cost =
-        queue_cost(worker) + adapter_cost(id, worker, demand, adapter, now) - cached_tokens(id, worker, demand);
+    const double cost = queue_cost(worker) + adapter_cost(id, worker, demand, adapter, now) -
+                        cached_tokens(id, worker, demand);
     if (best && cost >= least) continue;
     best = id;
     least = cost;
@@ -160,7 +161,9 @@ std::optional<WorkerId> Placement::place(const Demand& demand, Instant now) {
   const int uncached = demand.tokens - cached_tokens(*best, worker, demand);
   worker.tokens_placed += uncached;
   set_load(*best, {worker.load.requests + 1, worker.load.queued_tokens + uncached});
-  const auto leave_trace = [&](uint64_t key) { traces_[key % kTraces] = {key, *best, now, worker.tokens_placed}; };
+  const auto leave_trace = [&](uint64_t key) {
+    traces_[key % kTraces] = {key, *best, now, worker.tokens_placed};
+  };
   if (!demand.adapter.empty()) leave_trace(adapter);
   for (const PrefixMark& prefix : demand.prefixes) leave_trace(prefix.hash);
   return best;

@@ -38,11 +38,11 @@ struct Demand {
 // Costs are in the time that one token of prefill takes, which makes them much the same on any device.
 // The rates are those of 25,000 tokens/s beside 25 GB/s over PCIe and 3 GB/s over the network.
 struct PlacementCosts {
-  double per_request = 32;        // in the batch
-  double per_turned_away = 512;   // beyond a full batch: the new one waits for a request to end
-  double copy = 32;               // from the node's RAM to the pool
+  double per_request = 32;       // in the batch
+  double per_turned_away = 512;  // beyond a full batch: the new one waits for a request to end
+  double copy = 32;              // from the node's RAM to the pool
   double copy_bytes_per_token = 1e6;
-  double fetch = 160;             // from another node
+  double fetch = 160;  // from another node
   double fetch_bytes_per_token = 120e3;
 };
 
@@ -81,7 +81,8 @@ class Placement {
   };
 
   double queue_cost(const Worker& worker) const;
-  double adapter_cost(WorkerId id, const Worker& worker, const Demand& demand, uint64_t adapter, Instant now) const;
+  double adapter_cost(WorkerId id, const Worker& worker, const Demand& demand, uint64_t adapter,
+                      Instant now) const;
   int cached_tokens(WorkerId id, const Worker& worker, const Demand& demand) const;
   const Trace* trace_of(uint64_t key) const;
   std::vector<WorkerId> candidates(const Demand& demand, uint64_t adapter);

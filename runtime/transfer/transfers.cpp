@@ -79,10 +79,11 @@ struct Connection {
   }
 
   ucp_request_param_t parameters(uint32_t flags) {
-    return {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
-            .flags = flags,
-            .cb = {.send = on_done},
-            .user_data = this};
+    return {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = flags,
+        .cb = {.send = on_done},
+        .user_data = this};
   }
 
   void open(ucp_worker_h worker, ucp_ep_params_t with) {
@@ -174,13 +175,14 @@ class Transfers::Loop {
         .field_mask =
             UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
         .id = id,
-        .cb = [](void* self, const void*, size_t, void* data, size_t size, const ucp_am_recv_param_t* how) {
-          auto& loop = *static_cast<Loop*>(self);
-          if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
-          const auto found = std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
-          if (found == loop.connections_.end() || found->over) return UCS_OK;
-          return (loop.*kMethod)(*found, data, size, (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
-        },
+        .cb =
+            [](void* self, const void*, size_t, void* data, size_t size, const ucp_am_recv_param_t* how) {
+              auto& loop = *static_cast<Loop*>(self);
+              if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
+              const auto found = std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
+              if (found == loop.connections_.end() || found->over) return UCS_OK;
+              return (loop.*kMethod)(*found, data, size, (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
+            },
         .arg = this};
     check_ucx(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "can't start UCX");
   }
@@ -189,15 +191,16 @@ class Transfers::Loop {
     const ucp_listener_params_t with{
         .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
         .sockaddr = address_.for_ucx(),
-        .conn_handler = {[](ucp_conn_request_h request, void* self) { static_cast<Loop*>(self)->accept(request); },
-                         this}};
+        .conn_handler = {
+            [](ucp_conn_request_h request, void* self) { static_cast<Loop*>(self)->accept(request); }, this}};
     const std::string what = fmt::format("can't listen for transfers on {}:{}", options_.host, options_.port);
     const ucs_status_t status = ucp_listener_create(worker_.get(), &with, &listener_);
     if (status == UCS_ERR_BUSY) fail(ErrorKind::unavailable, "{}: the port is in use", what);
     check_ucx(status, what);
     ucp_listener_attr_t bound{.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
     check_ucx(ucp_listener_query(listener_, &bound), what);
-    port_ = ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
+    port_ =
+        ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
   }
 
   Clock::time_point deadline_for(size_t bytes) const {
@@ -222,7 +225,8 @@ class Transfers::Loop {
     connection.open(worker_.get(), {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
                                     .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
                                     .sockaddr = kept.address.for_ucx()});
-    if (!connection.over) connection.send(kAsk, kept.secret.data(), kept.secret.size(), UCP_AM_SEND_FLAG_EAGER);
+    if (!connection.over)
+      connection.send(kAsk, kept.secret.data(), kept.secret.size(), UCP_AM_SEND_FLAG_EAGER);
   }
 
   ucs_status_t on_ask(Connection& connection, void* data, size_t size, bool rendezvous) {
@@ -339,7 +343,8 @@ std::string Transfers::fetch(const Ticket& ticket, std::span<std::byte> into, co
     if (ticket.checksum && *ticket.checksum != checksum_of(into)) refuse("its checksum is wrong");
     return transports;
   } catch (const Error& error) {
-    fail(ErrorKind::unavailable, "the transfer from {}:{} failed: {}", ticket.host, ticket.port, error.what());
+    fail(ErrorKind::unavailable, "the transfer from {}:{} failed: {}", ticket.host, ticket.port,
+         error.what());
   }
 }
 

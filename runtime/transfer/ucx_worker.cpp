@@ -22,7 +22,9 @@ bool is_on(const ifaddrs& interface, const SocketAddress& address) {
     return IN6_ARE_ADDR_EQUAL(&reinterpret_cast<const sockaddr_in6*>(interface.ifa_addr)->sin6_addr,
                               &reinterpret_cast<const sockaddr_in6*>(&address.storage)->sin6_addr);
   }
-  const auto number = [](const void* ipv4) { return ntohl(static_cast<const sockaddr_in*>(ipv4)->sin_addr.s_addr); };
+  const auto number = [](const void* ipv4) {
+    return ntohl(static_cast<const sockaddr_in*>(ipv4)->sin_addr.s_addr);
+  };
   const auto loopback = [](uint32_t ipv4) { return ipv4 >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET; };
   const uint32_t ours = number(&address.storage), its = number(interface.ifa_addr);
   return ours == its || (loopback(ours) && loopback(its));

@@ -1,0 +1,1 @@
+troupe_test(policy troupe_policy)

@@ -1,0 +1,1 @@
+troupe_test(transfer troupe_transfer)
