@@ -70,8 +70,10 @@ void Subscribers::dispatch(uint64_t generation, Update update) {
 }
 
 Connection::Connection(const Endpoint& endpoint) : front_(wire::kAnyFront) {
-  network_ = std::make_shared<Network>(
-      NetworkOptions{.self = unique_peer_name("client"), .credentials = endpoint.credentials, .peer_timeout = std::chrono::seconds(10), .threads = 1});
+  network_ = std::make_shared<Network>(NetworkOptions{.self = unique_peer_name("client"),
+                                                      .credentials = endpoint.credentials,
+                                                      .peer_timeout = std::chrono::seconds(10),
+                                                      .threads = 1});
   subscribers_ = std::make_shared<Subscribers>(*network_, front_);
   network_->set_addresses({{front_, endpoint.addresses}});
   const auto deliver = [subscribers = subscribers_](const Sender&, wire::Body body) {

@@ -60,10 +60,10 @@ StagedContent Library::stage_blend(const client::Blend& blend, const std::vector
 }
 
 StagedContent Library::stage_first_use(const client::Model& model) {
-  const auto source = model.source.empty() ? importer_.find_by_name(model.name) : model.source;
-  if (!source) fail(ErrorKind::not_found, "there is no model or adapter named '{}'", model.name);
+  const std::string source = importer_.find_by_name(model.name).value_or(model.source);
+  if (source.empty()) fail(ErrorKind::not_found, "there is no model or adapter named '{}'", model.name);
   check_adapter_name(model.name);
-  return stage_source(*source, PathAccess::adapter_dirs);
+  return stage_source(source, PathAccess::adapter_dirs);
 }
 
 ContentFacts Library::examine(const std::string& content) const {

@@ -33,7 +33,7 @@ class Library {
   StagedContent stage_files(const std::map<std::string, std::string>& files);
   // `contents` has one for each of the blend's parts.
   StagedContent stage_blend(const client::Blend& blend, const std::vector<ContentLease>& contents);
-  // Of a name that is not registered: from its source, or from adapter_dirs. Throws not_found.
+  // Of a name that is not registered: from adapter_dirs, or else from its source. Throws not_found.
   StagedContent stage_first_use(const client::Model& model);
 
   ContentFacts examine(const std::string& content) const;

@@ -17,7 +17,8 @@ const Instant kStart = Instant() + 1h;
 // Workers 1 to n, each on the node of its own number.
 Placement with_workers(NodeId count) {
   Placement placement;
-  for (NodeId node = 1; node <= count; ++node) placement.set_open(placement.add_worker(node, {64, 10'000}), true);
+  for (NodeId node = 1; node <= count; ++node)
+    placement.set_open(placement.add_worker(node, {64, 10'000}), true);
   return placement;
 }
 
@@ -152,7 +153,9 @@ TEST_CASE("scaling follows a load that rises and falls, and ignores a spike") {
   int starting_for = 0;
   for (int second = 0; second < 300; ++second) {
     // In full batches. It would take four workers at its peak, and falls to just over one's.
-    const double demand = second == 10 || (second >= 30 && second < 100) ? 4 : second < 30 || second >= 200 ? 0.2 : 1.1;
+    const double demand = second == 10 || (second >= 30 && second < 100) ? 4
+                          : second < 30 || second >= 200                 ? 0.2
+                                                                         : 1.1;
     const int workers = history.back();
     if (second == 29) CHECK(history.size() == 1);
     if (second == 199) CHECK(workers == 3);

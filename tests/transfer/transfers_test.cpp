@@ -88,7 +88,8 @@ TEST_CASE("an unused ticket expires and lets go of its payload") {
   Transfers source({.ticket_life = 1ms}), receiver({});
   const auto sent = random_bytes(1000);
   std::promise<void> released;
-  const Ticket ticket = source.offer({*sent, std::shared_ptr<void>(sent.get(), [&](void*) { released.set_value(); })});
+  const Ticket ticket =
+      source.offer({*sent, std::shared_ptr<void>(sent.get(), [&](void*) { released.set_value(); })});
   REQUIRE(released.get_future().wait_for(60s) == std::future_status::ready);
   Bytes received(sent->size());
   CHECK_THROWS_AS(receiver.fetch(ticket, received), Error);
@@ -115,7 +116,8 @@ TEST_CASE("a fetch from a source that is gone or frozen ends") {
 
 TEST_CASE("a transfer port that is in use is named") {
   const SilentPort taken;
-  CHECK_THROWS_WITH(Transfers({.port = taken.port}), Contains(std::to_string(taken.port)) && Contains("in use"));
+  CHECK_THROWS_WITH(Transfers({.port = taken.port}),
+                    Contains(std::to_string(taken.port)) && Contains("in use"));
 }
 
 }  // namespace troupe

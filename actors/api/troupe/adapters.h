@@ -12,8 +12,8 @@ namespace troupe::client {
 // The base model or an adapter.
 struct Model {
   std::string name;  // empty, or the base's name: the base model
-  // If nothing has that name yet: where to get the adapter that then takes it. A path must lie within
-  // adapter_dirs.
+  // If no adapter and no folder in adapter_dirs has that name: where to get the adapter that then takes it. A
+  // path must lie within adapter_dirs.
   std::string source;
 };
 
