@@ -60,7 +60,7 @@ void Generation::cancel() const {
 }
 
 struct Stream::Buffer {
-  std::shared_ptr<Connection> connection;
+  std::shared_ptr<Connection> connection;  // for as long as the Stream lives
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Update> updates;
@@ -92,7 +92,9 @@ Stream::Stream(std::shared_ptr<Buffer> buffer, Generation generation)
 }
 
 Stream::~Stream() {
-  if (buffer_) cancel();
+  if (!buffer_) return;
+  cancel();
+  buffer_->connection.reset();
 }
 
 std::optional<Update> Stream::next() {

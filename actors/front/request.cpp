@@ -46,7 +46,7 @@ class Request final : public Actor<Request, wire::RequestMessage> {
 
   void peer_lost(const LostPeer& lost) override {
     if (!worker_ || lost.peer != worker_->peer) return;
-    worker_.reset();
+    if (!network_.connected(lost.peer)) worker_.reset();
     if (lost.was_reached && ++losses_ == kFatalLosses) {
       return fail({FailureKind::internal,
                    "two workers were lost while they served this request, so it is not given to a third"});
@@ -110,6 +110,7 @@ class Request final : public Actor<Request, wire::RequestMessage> {
   }
 
   void send(client::Update update) {
+    if (!network_.connected(settings_.client)) return;
     network_.send(settings_.client, wire::ToClient{settings_.generation, std::move(update)});
   }
 

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "actors/protocol/local.h"
 #include "actors/system/network.h"
 

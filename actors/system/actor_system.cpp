@@ -167,6 +167,8 @@ class SigpipeBlocked {
   sigset_t before_;
 };
 
+}  // namespace
+
 struct CafConfig : caf::actor_system_config {
   CafConfig(const client::Credentials& credentials, Milliseconds peer_timeout, int threads) {
     load<caf::io::middleman>();
@@ -183,8 +185,6 @@ struct CafConfig : caf::actor_system_config {
     set("middleman.connection-timeout", caf::timespan(peer_timeout));
   }
 };
-
-}  // namespace
 
 struct ActorSystem::Caf {
   Caf(const client::Credentials& credentials, Milliseconds peer_timeout, int threads)
