@@ -218,6 +218,19 @@ TEST_CASE("Packed weights are right under adapters, for one token and for many",
   scene.check({34, 3, 1});
 }
 
+TEST_CASE("Packed weights of lopsided shapes are right", "[conformance]") {
+  const Packing packing = GENERATE(Packing::nf4, Packing::fp8);
+  CAPTURE(packing);
+  Scene long_rows(
+      {.layers = 1, .hidden = 64, .intermediate = 4288, .heads = 2, .gated = false, .packing = packing});
+  long_rows.add(11);
+  long_rows.check({10, 1});
+  Scene many_rows(
+      {.layers = 1, .hidden = 128, .intermediate = 64, .heads = 4, .head_size = 64, .packing = packing});
+  many_rows.add(106);
+  many_rows.check({66, 40});
+}
+
 TEST_CASE("Wide rows and many heads are right", "[conformance]") {
   Scene scene(
       {.layers = 1, .hidden = 4128, .intermediate = 32, .heads = 1, .vocab = 37, .norm = NormKind::layer});
