@@ -8,9 +8,40 @@ import numpy as np
 from bench.common.synthetic import Floats, Shape, read_adapter, read_tensors, to_bf16, to_float
 
 
+NF4_VALUES = np.array(
+    [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0]
+    + [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1],
+    np.float32,
+)
+
+
+def quantised(weight: Floats, packing: str) -> Floats:
+    """The nearest weights in "nf4" or "fp8", with a scale for each block of 64."""
+    blocks = weight.reshape(-1, 64)
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / (1 if packing == "nf4" else 448)
+    values = blocks * (1 / scales)
+    if packing == "nf4":
+        codes = np.zeros(values.shape, np.uint8)
+        for midpoint in (NF4_VALUES[:-1] + NF4_VALUES[1:]) / 2:
+            codes += values > midpoint
+        values = NF4_VALUES[codes]
+    else:
+        spacing = np.ldexp(np.float32(1), np.maximum(np.frexp(values)[1], -5) - 4)
+        values = np.round(values / spacing) * spacing
+    return np.reshape(values * scales, weight.shape)
+
+
 class Reference:
-    def __init__(self, model: Path, shape: Shape, adapter: Path | None = None, rounded: bool = False) -> None:
+    def __init__(
+        self,
+        model: Path,
+        shape: Shape,
+        adapter: Path | None = None,
+        rounded: bool = False,
+        packing: str | None = None,
+    ) -> None:
         """With `rounded`, every linear layer reads and writes bf16."""
+        self.packing = packing
         self.shape = shape
         self.rounded = rounded
         self.tensors = read_tensors(model / "model.safetensors") | (read_adapter(adapter) if adapter else {})
@@ -40,6 +71,8 @@ class Reference:
 
     def _linear(self, path: str, x: Floats) -> Floats:
         weight = to_float(self.tensors[f"{path}.weight"])
+        if self.packing and path != "lm_head":
+            weight = quantised(weight, self.packing)
         if f"{path}.lora_A.weight" in self.tensors:
             weight += to_float(self.tensors[f"{path}.lora_B.weight"]) @ to_float(
                 self.tensors[f"{path}.lora_A.weight"]

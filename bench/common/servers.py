@@ -52,7 +52,8 @@ def run_logged(command: Sequence[object], log: Path) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a") as output:
         if subprocess.run([str(word) for word in command], stdout=output, stderr=output).returncode != 0:
-            raise BenchError(f"{Path(str(command[0])).name} failed; see {log}")
+            last_lines = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+            raise BenchError(f"{Path(str(command[0])).name} failed; {log} ends with:\n{last_lines}")
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from pathlib import Path
 from bench.common.report import OURS
 from bench.common.servers import CLUSTER, ROOT, BenchError, troupe_cluster
 from bench.cpu.peers import PEERS, openai_client
-from bench.cpu.results import COSTS, Results
-from bench.cpu.workload import DECODING, DORA, OWN_HEADS, PLAIN, Generate, Workload, progress
+from bench.cpu.results import Results
+from bench.cpu.workload import DECODING, DORA, OWN_HEADS, PACKINGS, PLAIN, Generate, Workload, progress
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -75,7 +75,7 @@ def measure_troupe(results: Results, workload: Workload) -> None:
     with troupe_cluster(
         workload.folder / "troupe", {"model": workload.model, "adapters": adapters}, worker
     ) as cluster:
-        results.versions[OURS] = subprocess.check_output([CLUSTER, "--version"], text=True).strip()
+        results.versions[OURS] = "this checkout, bf16"
         record(results, workload, OURS, openai_client(cluster.port), ["base", "adapters", DECODING])
         node = cluster.worker_node()
         results.memory = {
@@ -83,7 +83,11 @@ def measure_troupe(results: Results, workload: Workload) -> None:
             "weights": node["workers"][0]["weight_bytes"],
             "pool": node["workers"][0]["pool"]["total_bytes"],
         }
-        record(results, workload, OURS, openai_client(cluster.port), COSTS)
+        record(results, workload, OURS, openai_client(cluster.port), ["dora", "own_heads"])
+    for packing in PACKINGS:
+        settings = {"model": workload.model, "quantization": packing}
+        with troupe_cluster(workload.folder / packing, settings, worker) as cluster:
+            record(results, workload, OURS, openai_client(cluster.port), [packing])
 
 
 def main() -> int:

@@ -12,9 +12,15 @@ HEADINGS = {
     "base": f"{REQUESTS} base requests",
     DECODING: "One base request, decoding",
 }
-COSTS = {
-    "dora": f"{REQUESTS} DoRA adapters",
-    "own_heads": f"{REQUESTS} adapters, {len(OWN_HEADS)} of them with an own head",
+# Troupe's other kinds of work, each with the kind that it varies.
+VARIANTS = {
+    "dora": (f"{REQUESTS} DoRA adapters, to plain ones", "adapters"),
+    "own_heads": (
+        f"{REQUESTS} adapters of which {len(OWN_HEADS)} have an own head, to plain ones",
+        "adapters",
+    ),
+    "nf4": ("Decoding in NF4, to bf16", DECODING),
+    "fp8": ("Decoding in FP8, to bf16", DECODING),
 }
 
 
@@ -32,6 +38,14 @@ class Results:
     def rate(self, system: str, kind: str) -> float | None:
         return max(self.rates.get(system, {}).get(kind, []), default=None)
 
+    def ratio(self, kind: str, *others: float | None) -> float | None:
+        """Troupe's rate to the best of the others, if all were measured."""
+        ours = self.rate(OURS, kind)
+        return ours / max(filter(None, others)) if ours and all(others) else None
+
+    def variant(self, kind: str) -> float | None:
+        return self.ratio(kind, self.rate(OURS, VARIANTS[kind][1]))
+
     def limits(self) -> dict[str, float]:
         """Tokens a second if the base weights' products ran at the machine's peak and all else were free."""
         layers, head = SHAPE.layer_parameters(), SHAPE.vocab * SHAPE.hidden
@@ -42,23 +56,20 @@ class Results:
         }
 
     def targets(self) -> list[Target]:
-        def ratio(kind: str, *others: float | None) -> float | None:
-            ours = self.rate(OURS, kind)
-            return ours / max(filter(None, others)) if ours and all(others) else None
-
         def beside(kind: str, *peers: str) -> float | None:
-            return ratio(kind, *(self.rate(peer, kind) for peer in peers))
+            return self.ratio(kind, *(self.rate(peer, kind) for peer in peers))
 
         memory = self.memory
         used = memory["peak"] / (1.1 * (memory["weights"] + memory["pool"]) + 200e6) if memory else None
         return [
-            Target("Adapters to base requests", 0.7, ratio("adapters", self.rate(OURS, "base"))),
+            Target("Adapters to base requests", 0.7, self.ratio("adapters", self.rate(OURS, "base"))),
             Target(
                 "Adapters, to the better of llama.cpp and PEFT", 3, beside("adapters", "llama.cpp", "PEFT")
             ),
             Target("Adapters, to vLLM", 1.5, beside("adapters", "vLLM")),
             Target("Base requests, to llama.cpp", 2, beside("base", "llama.cpp")),
             Target("Decoding, to llama.cpp", 1, beside(DECODING, "llama.cpp")),
+            Target(VARIANTS["nf4"][0], 1, self.variant("nf4")),
             Target("Worker's peak memory, to 1.1 × (weights + pool) + 200 MB", 1, used, at_most=True),
         ]
 
@@ -71,11 +82,8 @@ class Results:
             for system, version in self.versions.items()
         ]
         rates.append(["The machine's limit", *(cell(self.limits().get(kind)) for kind in HEADINGS), ""])
-        plain = self.rate(OURS, "adapters")
-        costs = [
-            [name, cell(rate), f"{rate / plain:.2f}"]
-            for kind, name in COSTS.items()
-            if plain and (rate := self.rate(OURS, kind))
+        variants = [
+            [name, f"{self.variant(kind):.2f}"] for kind, (name, _) in VARIANTS.items() if kind != "nf4"
         ]
         blocks = [
             f"{self.processor}, {self.threads} threads. Measured ceilings: "
@@ -84,7 +92,7 @@ class Results:
             f"![Generated tokens a second, by system]({chart})\n",
             markdown_table(["Generated tokens a second", *HEADINGS.values(), "Version"], rates),
             targets_table(self.targets()),
-            markdown_table(["Troupe, other kinds", "Generated tokens a second", "To plain adapters"], costs),
+            markdown_table(["Ratio, with no target", "Measured"], variants),
             *(f"{system} failed: {cause}\n" for system, cause in self.failures.items()),
         ]
         return "\n".join(blocks)

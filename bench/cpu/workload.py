@@ -31,6 +31,8 @@ BATCHES: dict[str, Sequence[str | None]] = {
     "own_heads": PLAIN[len(OWN_HEADS) :] + OWN_HEADS,
 }
 DECODING = "decoding"
+# The same on a quantised base, by the name of its packing.
+PACKINGS = ("nf4", "fp8")
 
 
 @dataclass(frozen=True)
@@ -75,19 +77,19 @@ class Workload:
 
     def measure(self, generate: Generate, kind: str) -> list[float]:
         """Generated tokens a second, in each round. Raises BenchError on a wrong answer."""
-        if kind == DECODING:
-            return self._measure_decoding(generate)
+        if kind not in BATCHES:
+            return self._measure_decoding(generate, kind if kind in PACKINGS else None)
         self._time(generate, BATCHES[kind], 8, 2)  # loads the adapters
         runs = [self._time(generate, BATCHES[kind], PROMPT_TOKENS, NEW_TOKENS) for _ in range(self.rounds)]
         self._check(*runs[-1][1:])
         return [REQUESTS * NEW_TOKENS / seconds for seconds, _, _ in runs]
 
-    def _measure_decoding(self, generate: Generate) -> list[float]:
+    def _measure_decoding(self, generate: Generate, packing: str | None) -> list[float]:
         """The shortest time to a first token is taken off, which leaves the decoding alone."""
         rounds = range(2 * self.rounds)
         prefill = min(self._time(generate, [None], PROMPT_TOKENS, 1)[0] for _ in rounds)
         runs = [self._time(generate, [None], PROMPT_TOKENS, NEW_TOKENS) for _ in rounds]
-        self._check(*runs[-1][1:])
+        self._check(*runs[-1][1:], packing)
         return [(NEW_TOKENS - 1) / (seconds - prefill) for seconds, _, _ in runs]
 
     def _prompt(self, length: int) -> list[int]:
@@ -106,9 +108,11 @@ class Workload:
             raise BenchError(f"an answer does not have {new_tokens} tokens")
         return seconds, requests[-1], answers[-1]
 
-    def _check(self, request: Request, answer: list[int]) -> None:
+    def _check(self, request: Request, answer: list[int], packing: str | None = None) -> None:
         def worst(adapter: str | None) -> float:
-            reference = Reference(self.model, SHAPE, self.adapter(adapter) if adapter else None)
+            reference = Reference(
+                self.model, SHAPE, self.adapter(adapter) if adapter else None, packing=packing
+            )
             return float(reference.shortfalls(request.prompt, answer).max())
 
         if (shortfall := worst(request.adapter)) > self.tolerance:
