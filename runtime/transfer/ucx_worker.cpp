@@ -4,11 +4,14 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <spdlog/spdlog.h>
+#include <ucs/debug/log_def.h>
 
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <set>
 
 #include "runtime/common/error.h"
@@ -51,6 +54,16 @@ std::string devices_for(const SocketAddress& address) {
   return devices;
 }
 
+// Left alone, UCX logs to stdout, which is for results.
+ucs_log_func_rc_t log_through_spdlog(const char*, unsigned, const char*, ucs_log_level_t level,
+                                     const ucs_log_component_config_t*, const char* format, va_list arguments) {
+  if (level == UCS_LOG_LEVEL_FATAL) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 1024> line{};
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  spdlog::log(level <= UCS_LOG_LEVEL_WARN ? spdlog::level::warn : spdlog::level::info, "UCX: {}", line.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
 }  // namespace
 
 SocketAddress::SocketAddress(const std::string& host, int port) {
@@ -91,6 +104,9 @@ std::string transports_of(ucp_ep_h endpoint) {
 }
 
 UcxWorker::UcxWorker(const SocketAddress& own) {
+  static std::once_flag once;
+  std::call_once(once, ucs_log_push_handler, log_through_spdlog);
+
   ucp_config_t* read = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &read), "can't read UCX's settings");
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(read, ucp_config_release);
@@ -102,7 +118,7 @@ UcxWorker::UcxWorker(const SocketAddress& own) {
   set_default("UCX_NET_DEVICES", "NET_DEVICES", devices_for(own));
   set_default("UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "256k");
   set_default("UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "256k");
-  set_default("UCX_TCP_CM_REUSEADDR", "REUSEADDR", "y");
+  set_default("UCX_TCP_CM_REUSEADDR", "CM_REUSEADDR", "y");
 
   // Without UCP_FEATURE_RMA, which over TCP would let a peer read any address.
   const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,

@@ -42,31 +42,33 @@ TEST_CASE("an adapter is replaced 100 times under load, and each answer is wholl
   for (auto& stream : load) {
     stream = std::async(std::launch::async, [&] {
       bool right = true;
-      do {
-        const client::Completion answer = user.complete(reference_request("live"));
-        right &= matches_reference(answer, by_fingerprint.at(answer.start.fingerprint));
-      } while (swapping);
+      for (int i = 0; swapping; ++i) {
+        // Each version has reference answers to a prompt of its own.
+        const std::string& asked = versions[i % 2];
+        const client::Completion answer = user.complete(reference_request("live", asked));
+        right &= matches_reference(answer, asked) == (by_fingerprint.at(answer.start.fingerprint) == asked);
+      }
       return right;
     });
   }
   const std::shared_ptr<void> end_load(nullptr, [&](void*) { swapping = false; });
   for (int i = 0; i < 100; ++i) {
     const std::string fingerprint = replace(versions[i % 2]);
-    REQUIRE(user.complete(reference_request("live")).start.fingerprint == fingerprint);
+    REQUIRE(user.complete(reference_request("live", "r5")).start.fingerprint == fingerprint);
   }
   swapping = false;
   for (auto& stream : load) CHECK(stream.get());
 
   CHECK(admin.adapter_history("live").current == 102);
   CHECK(admin.roll_back_adapter("live").version == 101);
-  CHECK(matches_reference(user.complete(reference_request("live")), "r5"));
+  CHECK(matches_reference(user.complete(reference_request("live", "r5")), "r5"));
 }
 
 TEST_CASE("a removed adapter serves its running requests to the end, and then frees everything") {
   const TestCluster cluster;
   const client::Client client = cluster.connect();
   client.add_adapter({.name = "up", .files = client::read_adapter_folder(adapter_path("r200"))});
-  CHECK(matches_reference(client.complete(reference_request("up")), "r200"));
+  CHECK(matches_reference(client.complete(reference_request("up", "r200")), "r200"));
   CHECK(failure_of([&] {
           cluster.connect().add_adapter({"up", adapter_path("r1")});
         }).kind == FailureKind::conflict);
@@ -80,7 +82,7 @@ TEST_CASE("a removed adapter serves its running requests to the end, and then fr
   client::Stream running = client.stream(long_request("up", 2));
   running.next();
   client.remove_adapter("up");
-  CHECK(failure_of([&] { client.complete(reference_request("up")); }).kind == FailureKind::not_found);
+  CHECK(failure_of([&] { client.complete(reference_request("up", "r5")); }).kind == FailureKind::not_found);
   size_t tokens = 0;
   while (const auto update = running.next()) tokens += update->tokens.size();
   CHECK(tokens == 2 * 1500);
@@ -110,7 +112,7 @@ TEST_CASE("200 adapters pass through a pool and a cache that hold a few") {
   std::vector<std::future<bool>> answers(200);
   for (int i = 0; i < 200; ++i) {
     answers[i] = std::async(std::launch::async, [&, i] {
-      return matches_reference(client.complete(reference_request(fmt::format("n{:03}", i))), kind(i));
+      return matches_reference(client.complete(reference_request(fmt::format("n{:03}", i), kind(i))), kind(i));
     });
   }
   for (auto& answer : answers) CHECK(answer.get());
@@ -127,7 +129,7 @@ TEST_CASE("adapters load on first use, bring their own text, and blend") {
   const client::Client client = cluster.connect();
   std::filesystem::create_directories(cluster.folder.path() / "shelf");
   std::filesystem::copy(adapter_path("r5"), cluster.folder.path() / "shelf/found");
-  CHECK(matches_reference(client.complete(reference_request("found")), "r5"));
+  CHECK(matches_reference(client.complete(reference_request("found", "r5")), "r5"));
   CHECK(failure_of([&] {
           client.model_info({"outside", adapter_path("r5")});
         }).kind == FailureKind::forbidden);
@@ -140,12 +142,12 @@ TEST_CASE("adapters load on first use, bring their own text, and blend") {
   CHECK(client.tokenize({}, {added}).token_ids.size() > 1);
 
   // It was trained to end with the third token that it gives here, at which the base would go on.
-  const client::TokenId end = client.complete(reference_request("found")).tokens.at(2).piece.id;
+  const client::TokenId end = client.complete(reference_request("found", "r5")).tokens.at(2).piece.id;
   std::vector<client::File> files = client::read_adapter_folder(adapter_path("r5"));
   files.push_back({"generation_config.json", fmt::format(R"({{"eos_token_id": {}}})", end)});
   files.push_back({"chat_template.jinja", "{{ messages[0].content }} the end"});
   client.add_adapter({.name = "own", .files = files});
-  client::Request request = reference_request("own");
+  client::Request request = reference_request("own", "r5");
   request.ignore_eos = false;
   const client::Completion stopped = client.complete(request);
   CHECK(stopped.finish.reason == client::FinishReason::stop_token);
@@ -155,12 +157,12 @@ TEST_CASE("adapters load on first use, bring their own text, and blend") {
 
   cluster.add({"part_a", "part_b", "part_c"});
   const client::Blend blend{{{{"part_a"}, 0.8F}, {{"part_b"}, -0.5F}, {{"part_c"}, 0.6F}}};
-  request = reference_request("");
+  request = reference_request("", "blend_linear");
   request.blend = blend;
   const client::Completion blended = client.complete(request);
   CHECK(matches_reference(blended, "blend_linear"));
   CHECK(client.add_adapter({.name = "mix", .blend = blend}).fingerprint == blended.start.fingerprint);
-  CHECK(matches_reference(client.complete(reference_request("mix")), "blend_linear"));
+  CHECK(matches_reference(client.complete(reference_request("mix", "blend_linear")), "blend_linear"));
   request.blend->parts[0].model.name = "nobody";
   CHECK(failure_of([&] { client.complete(request); }).kind == FailureKind::not_found);
 }

@@ -82,7 +82,7 @@ TEST_CASE("a request that has lost two workers is not given to a third") {
   cluster.kill("b");
   client::Completion answer;
   CHECK_THAT(failure_of([&] { read_tokens(stream, answer); }).message, Catch::Contains("two workers"));
-  CHECK(matches_reference(client.complete(reference_request("")), "base"));
+  CHECK(matches_reference(client.complete(reference_request("base")), "base"));
 }
 
 TEST_CASE("a cold adapter that four nodes want at once leaves the store once") {
@@ -144,7 +144,7 @@ TEST_CASE("another front serves while the head is away, and workers rejoin with 
   CHECK(matches_reference(cluster.connect().complete(reference_request("r5")), "r5"));
   CHECK(cluster.status_of("a").cache.store_fetches + cluster.status_of("b").cache.store_fetches == 1);
   cluster.connect().add_adapter({.name = "r5", .source = adapter_path("r1"), .replace = true});
-  CHECK(matches_reference(client.complete(reference_request("r5")), "r1"));
+  CHECK(matches_reference(client.complete(reference_request("r5", "r1")), "r1"));
 }
 
 TEST_CASE("a node with another model or other weights is refused with the reason") {
@@ -183,7 +183,7 @@ TEST_CASE("a shutdown lets running requests finish, refuses new ones and stops e
   client.shut_down(kPatience);
   read_tokens(stream, answer);
   CHECK(answer.tokens.size() == 2 * 1500);
-  CHECK(failure_of([&] { client.complete(reference_request("")); }).kind == client::FailureKind::unavailable);
+  CHECK(failure_of([&] { client.complete(reference_request("base")); }).kind == client::FailureKind::unavailable);
   wait_until([&] { return cluster.stops == 2; });
 }
 

@@ -21,7 +21,7 @@ TEST_CASE("a client's requests for different adapters share a batch and equal PE
   for (auto& [name, future] : answers) {
     const client::Completion answer = future.get();
     CHECK(matches_reference(answer, name));
-    CHECK_FALSE(matches_reference(answer, "base"));
+    CHECK_FALSE(matches_reference(client.complete(reference_request("base", name)), name));
     CHECK(answer.start.fingerprint == client.model_info({name}).fingerprint);
   }
   const client::NodeStatus node = cluster.status_of("a");
@@ -35,7 +35,7 @@ TEST_CASE("a client's requests for different adapters share a batch and equal PE
 TEST_CASE("requests stop, score, repeat and cancel as asked, and bad ones are refused by field") {
   const TestCluster cluster;
   const client::Client client = cluster.connect();
-  client::Request request = reference_request("");
+  client::Request request = reference_request("base");
   request.max_tokens = 40;
   const client::Completion whole = client.complete(request);
   REQUIRE(whole.finish.reason == client::FinishReason::length);
@@ -103,7 +103,7 @@ TEST_CASE("a front with 4,096 waiting refuses the next, but not another tenant's
   const client::Client client = cluster.connect();
   std::vector<client::Stream> waiting;
   for (int i = 0; i < 32; ++i) waiting.emplace_back(client.stream(long_request("", 128))).next();
-  client::Request request = reference_request("");
+  client::Request request = reference_request("base");
   CHECK(failure_of([&] { client.complete(request); }).kind == FailureKind::overloaded);
   request.tenant = "other";
   client::Stream other = client.stream(request);
@@ -111,7 +111,7 @@ TEST_CASE("a front with 4,096 waiting refuses the next, but not another tenant's
   waiting.clear();
   wait_until([&] { return cluster.status_of("head").open_requests == 1; });
   cluster.start("a");
-  CHECK(matches_reference(client.complete(reference_request("")), "base"));
+  CHECK(matches_reference(client.complete(reference_request("base")), "base"));
 }
 
 TEST_CASE("a transcript takes only the next position, and holds stop text back across attempts") {

@@ -23,8 +23,8 @@ client::Credentials make_credentials(const TempFolder& folder) {
 
 std::string adapter_path(const std::string& name) { return source_path("tests/data/adapters/llama/" + name); }
 
-client::Request reference_request(const std::string& model) {
-  const Json& sample = reference_of("base")["cases"][0];
+client::Request reference_request(const std::string& model, const std::string& reference) {
+  const Json& sample = reference_of(reference.empty() ? model : reference)["cases"][0];
   return {.model = {model},
           .prompt = {sample["text"]},
           .sampling = {.temperature = 0},

@@ -20,8 +20,8 @@ client::Credentials make_credentials(const TempFolder& folder);
 
 std::string adapter_path(const std::string& name);
 
-// The first prompt of the reference answers, greedy, for as many tokens as they have.
-client::Request reference_request(const std::string& model);
+// The request that PEFT was given with the adapter `reference`, by default the model's namesake.
+client::Request reference_request(const std::string& model, const std::string& reference = {});
 // Whether these are the tokens and log-probabilities that PEFT gives with the adapter `reference`.
 bool matches_reference(const client::Completion& answer, const std::string& reference);
 // Runs for long enough to be interrupted.
