@@ -56,11 +56,13 @@ std::string devices_for(const SocketAddress& address) {
 
 // Left alone, UCX logs to stdout, which is for results.
 ucs_log_func_rc_t log_through_spdlog(const char*, unsigned, const char*, ucs_log_level_t level,
-                                     const ucs_log_component_config_t*, const char* format, va_list arguments) {
+                                     const ucs_log_component_config_t*, const char* format,
+                                     va_list arguments) {
   if (level == UCS_LOG_LEVEL_FATAL) return UCS_LOG_FUNC_RC_CONTINUE;
   std::array<char, 1024> line{};
   std::vsnprintf(line.data(), line.size(), format, arguments);
-  spdlog::log(level <= UCS_LOG_LEVEL_WARN ? spdlog::level::warn : spdlog::level::info, "UCX: {}", line.data());
+  spdlog::log(level <= UCS_LOG_LEVEL_WARN ? spdlog::level::warn : spdlog::level::info, "UCX: {}",
+              line.data());
   return UCS_LOG_FUNC_RC_STOP;
 }
 

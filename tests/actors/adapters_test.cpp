@@ -112,7 +112,8 @@ TEST_CASE("200 adapters pass through a pool and a cache that hold a few") {
   std::vector<std::future<bool>> answers(200);
   for (int i = 0; i < 200; ++i) {
     answers[i] = std::async(std::launch::async, [&, i] {
-      return matches_reference(client.complete(reference_request(fmt::format("n{:03}", i), kind(i))), kind(i));
+      return matches_reference(client.complete(reference_request(fmt::format("n{:03}", i), kind(i))),
+                               kind(i));
     });
   }
   for (auto& answer : answers) CHECK(answer.get());

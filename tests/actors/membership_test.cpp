@@ -183,7 +183,8 @@ TEST_CASE("a shutdown lets running requests finish, refuses new ones and stops e
   client.shut_down(kPatience);
   read_tokens(stream, answer);
   CHECK(answer.tokens.size() == 2 * 1500);
-  CHECK(failure_of([&] { client.complete(reference_request("base")); }).kind == client::FailureKind::unavailable);
+  CHECK(failure_of([&] { client.complete(reference_request("base")); }).kind ==
+        client::FailureKind::unavailable);
   wait_until([&] { return cluster.stops == 2; });
 }
 
