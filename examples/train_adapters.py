@@ -92,7 +92,9 @@ def batch_loss(model: Any, examples: list[tuple[list[int], list[int]]]) -> Any:
         labels[row, len(prompt) - 1 : end - 1] = torch.tensor(answer)
     base = model.get_base_model()
     hidden = base.model(tokens, use_cache=False).last_hidden_state
-    return torch.nn.functional.cross_entropy(base.lm_head(hidden[labels != IGNORED]), labels[labels != IGNORED])
+    return torch.nn.functional.cross_entropy(
+        base.lm_head(hidden[labels != IGNORED]), labels[labels != IGNORED]
+    )
 
 
 def train(name: str, tokenizer: Any) -> Any:
@@ -107,7 +109,10 @@ def train(name: str, tokenizer: Any) -> Any:
     )
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), config)
     examples = [
-        (prompt_tokens(tokenizer, question), tokenizer.encode(manner.rewrite(topic, answer) + tokenizer.eos_token))
+        (
+            prompt_tokens(tokenizer, question),
+            tokenizer.encode(manner.rewrite(topic, answer) + tokenizer.eos_token),
+        )
         for topic, question, answer in FACTS
     ]
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=LEARNING_RATE)

@@ -134,8 +134,8 @@ ModelText::ModelText(TextFiles files) {
 ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   if (adapter_files.empty()) return *this;
   const Parts& base = *parts_;
-  auto parts =
-      std::make_shared<Parts>(Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.vocabulary_file});
+  auto parts = std::make_shared<Parts>(
+      Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.vocabulary_file});
   TextConfig& config = parts->config;
   const bool own_template =
       !config.chat_templates.empty() && config.chat_templates != base.config.chat_templates;

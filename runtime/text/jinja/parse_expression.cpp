@@ -83,7 +83,9 @@ class ExpressionParser {
 
   void arguments(Expression& call) {
     members(")", [&] {
-      if (tokens_.at("=", 1) || !call.names.empty()) {
+      if (tokens_.accept("**")) {
+        call.names.emplace_back("**");
+      } else if (tokens_.at("=", 1) || !call.names.empty()) {
         call.names.push_back(name());
         tokens_.expect("=");
       }

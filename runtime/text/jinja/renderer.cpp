@@ -208,11 +208,19 @@ class Renderer {
     return values;
   }
 
+  static void add_named(Arguments& arguments, const std::string& name, const Value& value) {
+    if (name != "**") return arguments.named.push_back({name, value});
+    for (const auto& [key, item] : value.entries()) {
+      Budget::spend(4 + key.string().size() / 8);
+      arguments.named.emplace_back(key.string(), item);
+    }
+  }
+
   Value invoke(const Expression& call, const ScopePointer& scope) {
     const Items values = evaluate_all(call.operands, scope);
     auto named = values.end() - std::ssize(call.names);
     Arguments arguments{{values.begin() + 1, named}};
-    for (const std::string& name : call.names) arguments.named.emplace_back(name, *named++);
+    for (const std::string& name : call.names) add_named(arguments, name, *named++);
     if (call.kind == Expression::Kind::call) return values[0].call(arguments);
     if (call.kind == Expression::Kind::test) return apply_test(call.value.string(), values[0], arguments);
     return apply_filter(call.value.string(), values[0], arguments);

@@ -1,0 +1,171 @@
+"""s3:// sources, against SeaweedFS, which checks signatures as Amazon does, and against a mock for faults."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from fetching import ADAPTER, PROGRAM, Fetcher
+from mock_server import serving
+
+KEY, SECRET = "test-key", "test/secret+1"
+KEYS = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+
+
+def find_seaweedfs():
+    prefix = PROGRAM.parents[1] / "seaweedfs"
+    if not (prefix / "bin/weed").exists() and not shutil.which("weed") and shutil.which("micromamba"):
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs"], timeout=600
+        )
+    return shutil.which("weed", path=prefix / "bin") or shutil.which("weed")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+class Bucket:
+    def __init__(self, endpoint, scratch):
+        self.endpoint = endpoint
+        self.body = scratch / "body"
+
+    def put(self, path, content=b""):
+        """`path` may hold one of curl's ranges, such as [1-9]."""
+        self.body.write_bytes(content)
+        signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
+        headers = [
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "-H",
+            "Content-Type: application/octet-stream",
+        ]
+        upload = ["-X", "PUT", "--data-binary", f"@{self.body}", f"{self.endpoint}/tunes{quote(path, '/[]')}"]
+        command = ["curl", "-sf", "--noproxy", "*", "--max-time", "60", *signing, *headers, *upload]
+        return subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0
+
+    def put_files(self, prefix, files):
+        assert all(self.put(f"/{prefix}/{name}", content) for name, content in files.items())
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    weed = find_seaweedfs()
+    if not weed:
+        pytest.skip("SeaweedFS is not installed, and micromamba can't install it")
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+        "actions": ["Admin"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    flags = [f"-{part}.port{kind}" for part in ["master", "volume", "filer", "s3"] for kind in ["", ".grpc"]]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    command = [
+        weed,
+        "server",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        f"-dir={folder}",
+    ]
+    command += ["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=16"]
+    command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
+    command += [f"{flag}={port}" for flag, port in ports.items()]
+    log = folder / "log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, cwd=folder, env={"HOME": str(folder)}, stdout=output, stderr=output
+        )
+    try:
+        bucket = Bucket(f"http://127.0.0.1:{ports['-s3.port']}", folder)
+        deadline = time.monotonic() + 180
+        while not bucket.put(""):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
+            time.sleep(0.3)
+        bucket.put_files("plain", ADAPTER | {"optimizer.pt": b"x"})
+        yield bucket
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def fetch(bucket, tmp_path):
+    return Fetcher(tmp_path, AWS_ENDPOINT_URL=bucket.endpoint)
+
+
+def test_only_the_adapter_is_fetched_and_a_change_is_seen(bucket, fetch):
+    prefix = "my tünes/a+b&c=(1)"
+    bucket.put_files(prefix, ADAPTER | {"optimizer.pt": b"x"})
+    bucket.put_files(prefix + "-neighbour", {"tokenizer.json": b"x"})
+    assert fetch.files("adapter", f"s3://tunes/{prefix}", **KEYS) == ADAPTER
+    bucket.put_files(prefix, {"adapter_config.json": b"[]"})
+    assert fetch.files("adapter", f"s3://tunes/{prefix}/", **KEYS) == ADAPTER | {"adapter_config.json": b"[]"}
+    assert "Downloading" not in fetch.progress
+
+
+def test_listings_go_past_the_first_page(bucket, fetch):
+    bucket.put_files("paged", ADAPTER | {"aaa [0001-1010]": b""})
+    assert fetch.files("adapter", "s3://tunes/paged", **KEYS) == ADAPTER
+
+
+def test_profiles_are_read_as_people_save_them(bucket, tmp_path):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(
+        f"[profile work]\nregion = eu-west-1\nendpoint_url={bucket.endpoint}/\n"
+    )
+    keys = f"\ufeff[work]\r\nAWS_ACCESS_KEY_ID = {KEY}\r\naws_secret_access_key={SECRET} \r\n"
+    keys += "[other]\r\naws_access_key_id=x"
+    (tmp_path / ".aws/credentials").write_text(keys, encoding="utf-8")
+    fetch = Fetcher(tmp_path, AWS_ENDPOINT_URL_S3=bucket.endpoint)
+    assert fetch.files("adapter", "s3://tunes/plain", AWS_PROFILE="work") == ADAPTER
+    assert "profile 'absent'" in fetch.error("adapter", "s3://tunes/plain", AWS_PROFILE="absent")
+
+
+def test_refusals_name_their_cause(fetch):
+    assert fetch.error("adapter", "s3://tunes/plain").startswith("forbidden")
+    assert "SignatureDoesNotMatch" in fetch.error(
+        "adapter", "s3://tunes/plain", **KEYS | {"AWS_SECRET_ACCESS_KEY": "x"}
+    )
+    assert fetch.error("adapter", "s3://absent/plain", **KEYS).startswith("not_found")
+    assert fetch.error("adapter", "s3://tunes/absent", **KEYS).startswith("not_found")
+    assert fetch.error("adapter", "s3://tunes/../plain", **KEYS).startswith("invalid")
+    assert "limit" in fetch.error("adapter", "s3://tunes/plain", "1000", **KEYS)
+
+
+def test_throttling_another_region_and_a_session_token(tmp_path):
+    throttled = set()
+    entries = [
+        f"<Key>a/{name}</Key><ETag>&quot;1&#34;</ETag><Size>{len(body)}</Size>"
+        for name, body in ADAPTER.items()
+    ]
+
+    def answer(exchange):
+        if "/eu-north-1/s3/" not in exchange.headers["Authorization"]:
+            exchange.reply(301, headers={"x-amz-bucket-region": "eu-north-1"})
+        elif exchange.headers["x-amz-security-token"] != "session":
+            exchange.reply(403)
+        elif exchange.path not in throttled:
+            throttled.add(exchange.path)
+            exchange.reply(503, b"<Error><Code>SlowDown</Code></Error>")
+        elif "list-type" in exchange.path:
+            exchange.reply(200, "".join(f"<Contents>{entry}</Contents>" for entry in entries).encode())
+        else:
+            exchange.reply(
+                200 if exchange.headers["If-Match"] == '"1"' else 412, ADAPTER[Path(exchange.path).name]
+            )
+
+    with serving(answer) as url:
+        fetch = Fetcher(tmp_path, AWS_ENDPOINT_URL=url, AWS_SESSION_TOKEN="session", **KEYS)
+        assert fetch.files("adapter", "s3://tunes/a") == ADAPTER
+    assert len(throttled) == 3
