@@ -1,0 +1,1 @@
+troupe_test(load troupe_load troupe_adapter)
