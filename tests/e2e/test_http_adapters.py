@@ -210,3 +210,8 @@ def test_a_client_that_stops_reading_is_dropped(cluster):
         )
         assert '"status":499' in line[0]
         wait_until_idle(cluster)
+
+
+def test_a_subfolder_is_found_before_the_hub_is_asked(cluster, folder):
+    copy_adapter("r5", folder / "org/repo")
+    check_answer(cluster.url, "org/repo", "r5")

@@ -184,6 +184,8 @@ class Server::State {
       const std::lock_guard lock(mutex_);
       if (--open_ == 0) all_closed_.notify_all();
     };
+    // A child process that inherited the socket would keep the connection open.
+    fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
     const bool surplus = ++open_ > options_.max_connections;
     const auto connection = std::make_shared<Connection>(
         std::move(socket), tls_.get(), Connection::Owner{options_, handler_, loop, forget}, surplus);

@@ -1,0 +1,1 @@
+troupe_test(http troupe_http troupe_client)

@@ -1,0 +1,169 @@
+// The front's rules and grammars, with no server.
+
+#include <catch2/catch.hpp>
+
+#include "cluster/http/encodings.h"
+#include "cluster/http/gate.h"
+#include "cluster/http/metrics.h"
+#include "cluster/http/problem.h"
+#include "cluster/http/routes/tool_calls.h"
+
+namespace troupe::http {
+namespace {
+
+using Catch::Contains;
+using namespace std::chrono_literals;
+
+int admission(const Gate& gate, Access access, decltype(RequestHead::headers) headers, bool local = true) {
+  headers.emplace("host", "127.0.0.1:8000");
+  try {
+    gate.admit({.headers = std::move(headers), .from_loopback = local}, access);
+    return 200;
+  } catch (const Problem& problem) {
+    return problem.status;
+  }
+}
+
+// The content, then each call, when the answer arrives in pieces of `step` bytes.
+std::vector<std::string> parse_in_pieces(std::string_view answer, size_t step) {
+  ToolCallParser parser;
+  std::vector<std::string> found(1);
+  for (size_t at = 0; at < answer.size(); at += step) {
+    const auto output = parser.feed(answer.substr(at, step), at + step >= answer.size());
+    found[0] += output.content;
+    for (const ToolCall& call : output.calls) found.push_back(call.name + call.arguments);
+  }
+  return found;
+}
+
+}  // namespace
+
+TEST_CASE("tool calls are found however the answer is cut") {
+  using Case = std::pair<std::string, std::vector<std::string>>;
+  const auto [answer, expected] = GENERATE(values<Case>({
+      {"<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>", {"", R"(f{"a":1})"}},
+      {"One moment.\n<tool_call>{\"name\": \"f\", \"arguments\": {}}</tool_call>\n"
+       "<tool_call>{\"name\": \"g\", \"arguments\": {\"s\": \"}</tool_call>\"}}</tool_call>\n",
+       {"One moment.", "f{}", R"(g{"s":"}</tool_call>"})"}},
+      {R"(<tool_call>{"name": "unclosed", "arguments": {}})", {"", "unclosed{}"}},
+      {R"({"name": "f", "parameters": {"z": "é", "a": [1]}})", {"", R"(f{"z":"é","a":[1]})"}},
+      {R"(<|python_tag|>{"name": "f", "parameters": {}}; {"name": "g", "parameters": {"s": "\";"}})",
+       {"", "f{}", R"(g{"s":"\";"})"}},
+  }));
+  for (size_t step = 1; step <= answer.size(); ++step) CHECK(parse_in_pieces(answer, step) == expected);
+}
+
+TEST_CASE("what only looks like a tool call stays content") {
+  const std::string answer =
+      GENERATE("1 < 2, and <tool is no tag ", R"({"name": "Paris", "population": 2})", "[1]",
+               "<tool_call>not JSON</tool_call> more", R"(<tool_call>{"name": "cut", "argu)",
+               R"({"name": "f", "parameters": {}} is how to call it)", " \n");
+  for (size_t step = 1; step <= answer.size(); ++step)
+    CHECK(parse_in_pieces(answer, step) == std::vector{answer});
+}
+
+TEST_CASE("plain content is not held back") {
+  CHECK(ToolCallParser().feed("Hello <t", false).content == "Hello");
+}
+
+TEST_CASE("paths match with slashes inside a name") {
+  CHECK(match_path("/v2/models/{m}/versions/{v}/generate", "/v2/models/org/name/versions/1/generate") ==
+        Parameters{{"m", "org/name"}, {"v", "1"}});
+  CHECK(match_path("/v1/models/{m}", "/v1/models/a/b") == Parameters{{"m", "a/b"}});
+  CHECK_FALSE(match_path("/v2/models/{m}/generate", "/v2/models/a/generate_stream"));
+  CHECK_FALSE(match_path("/v1/models/{m}", "/v1/models/"));
+  CHECK_FALSE(match_path("/", "/health"));
+}
+
+TEST_CASE("URLs are decoded") {
+  const Url url = parse_url("/a+b%2Fc?after=x+y%26&limit=3");
+  CHECK(url.path == "/a+b/c");
+  CHECK(url.query == Parameters{{"after", "x y&"}, {"limit", "3"}});
+  CHECK_THROWS_AS(parse_url(GENERATE("/%", "/%4", "/%zz", "/%-1")), Problem);
+}
+
+TEST_CASE("a form is split into its parts") {
+  const std::string type = "Multipart/Form-Data; boundary=\"b\"";
+  const std::string body =
+      "--b\r\nContent-Disposition: form-data; name=\"name\"\r\n\r\nsql\r\n"
+      "--b\r\nContent-Type: x\r\ncontent-disposition: form-data; filename=\"../a;b.json\"; name=file\r\n\r\n"
+      "\r\n\r\n--\r\n--b--\r\n";
+  const auto parts = parse_multipart(type, body);
+  REQUIRE(parts.size() == 2);
+  CHECK((parts[0].name == "name" && parts[0].filename.empty() && parts[0].content == "sql"));
+  CHECK((parts[1].name == "file" && parts[1].filename == "a;b.json" && parts[1].content == "\r\n\r\n--"));
+  for (size_t size = 0; size < body.size() - 2; ++size) {
+    CHECK_THROWS_AS(parse_multipart(type, std::string_view(body).substr(0, size)), Problem);
+  }
+}
+
+TEST_CASE("a tenant uses only the adapters that its patterns match") {
+  const Tenant tenant{.adapters = {"sql", "acme-*", "team/*/v*-final"}};
+  for (const char* name : {"sql", "acme-", "acme-x/y", "team/a/v2-final"}) CHECK(may_use(tenant, name));
+  for (const char* name : {"sql2", "x-acme-1", "acme-x/../sql2", "team/a/v2", "team/v-final"}) {
+    CHECK_FALSE(may_use(tenant, name));
+  }
+  CHECK_FALSE(may_use({.adapters = {}}, "sql"));
+}
+
+TEST_CASE("with keys, the key alone decides") {
+  const Gate gate({.tenants = {{.name = "user", .key = "u"}, {.name = "ops", .key = "o", .admin = true}}});
+  CHECK(admission(gate, Access::open, {}) == 200);
+  CHECK(admission(gate, Access::read, {}) == 401);
+  CHECK(admission(gate, Access::read, {{"authorization", "Bearer x"}}) == 401);
+  CHECK(admission(gate, Access::metered, {{"authorization", "bearer  u"}}) == 200);
+  CHECK(admission(gate, Access::admin, {{"authorization", "Bearer u"}}) == 403);
+  CHECK(admission(gate, Access::admin, {{"authorization", "Bearer o"}}, false) == 200);
+}
+
+TEST_CASE("with no key, only local programs change adapters") {
+  const Gate gate({.allowed_origins = {"https://app.example"}});
+  CHECK(admission(gate, Access::admin, {}) == 200);
+  CHECK(admission(gate, Access::admin, {{"origin", "http://127.0.0.1:8000"}}) == 200);
+  CHECK(admission(gate, Access::metered, {}, false) == 200);
+  CHECK(admission(gate, Access::metered, {{"origin", "http://box:8000"}, {"host", "box:8000"}}, false) ==
+        200);
+  CHECK(admission(gate, Access::metered, {{"origin", "https://app.example"}}) == 200);
+
+  CHECK(admission(gate, Access::admin, {}, false) == 403);
+  CHECK(admission(gate, Access::admin, {{"x-forwarded-for", "192.0.2.1"}}) == 403);
+  CHECK(admission(gate, Access::admin, {{"origin", "https://app.example"}}) == 403);
+  for (const Access access : {Access::metered, Access::admin}) {
+    CHECK(admission(gate, access, {{"origin", "http://127.0.0.1:9000"}}) == 403);
+    CHECK(admission(gate, access, {{"origin", "null"}}) == 403);
+    CHECK(admission(gate, access, {{"origin", "http://rebound.example"}, {"host", "rebound.example"}}) ==
+          403);
+  }
+}
+
+TEST_CASE("a rate limit allows a minute's burst, then refills evenly") {
+  Gate gate({});
+  const Tenant tenant{.requests_per_minute = 6};
+  const auto start = Clock::now();
+  for (int i = 0; i < 6; ++i) CHECK_FALSE(gate.charge(tenant, start));
+  CHECK(gate.charge(tenant, start + 500ms) == 10);
+  CHECK_FALSE(gate.charge(tenant, start + 11s));
+  CHECK(gate.charge(tenant, start + 11s));
+  for (int i = 0; i < 6; ++i) CHECK_FALSE(gate.charge(tenant, start + 1h));
+  CHECK(gate.charge(tenant, start + 1h));
+}
+
+TEST_CASE("bad options are refused without showing a key") {
+  CHECK_THROWS_WITH(check_options({.tenants = {{"a", "secret"}, {"b", "secret"}}}),
+                    Contains("same key") && !Contains("secret"));
+  CHECK_THROWS_WITH(check_options({.tenants = {{"a", "secret\n"}}}), Contains("line ends"));
+  CHECK_THROWS_WITH(check_options({.tenants = {{.name = "a", .key = "k", .weight = 0}}}), Contains("weight"));
+  CHECK_THROWS_WITH(check_options({.certificate = "cert.pem"}), Contains("both"));
+  CHECK_THROWS_WITH(check_options({.allowed_origins = {"https://app.example/"}}), Contains("final slash"));
+}
+
+TEST_CASE("adapters' labels are bounded and escaped") {
+  Metrics metrics("base");
+  metrics.count_answer("a\"} 1\nb\\", "", {}, 1);
+  for (int i = 0; i < 1000; ++i) metrics.count_answer(std::to_string(i), "", {}, 1);
+  const std::string text = metrics.render({}, 0);
+  CHECK_THAT(text, Contains(R"(troupe_adapter_requests_total{adapter="a\"} 1\nb\\"} 1)"));
+  CHECK_THAT(text, Contains("troupe_adapter_requests_total{adapter=\"(other)\"} 901"));
+}
+
+}  // namespace troupe::http
