@@ -9,12 +9,14 @@
 #include <caf/openssl/publish.hpp>
 #include <caf/openssl/remote_actor.hpp>
 #include <caf/send.hpp>
+#include <caf/thread_hook.hpp>
 #include <caf/typed_event_based_actor.hpp>
 #include <csignal>
 
 #include "actors/protocol/failure.h"
 #include "actors/protocol/local.h"
 #include "actors/system/preflight.h"
+#include "actors/system/tls_errors.h"
 
 namespace troupe {
 namespace {
@@ -167,12 +169,19 @@ class SigpipeBlocked {
   sigset_t before_;
 };
 
+struct TlsErrorHook : caf::thread_hook {
+  void init(caf::actor_system&) override {}
+  void thread_started() override { isolate_tls_errors_on_this_thread(); }
+  void thread_terminates() override {}
+};
+
 }  // namespace
 
 struct CafConfig : caf::actor_system_config {
   CafConfig(const client::Credentials& credentials, Milliseconds peer_timeout, int threads) {
     load<caf::io::middleman>();
     load<caf::openssl::manager>();
+    add_thread_hook<TlsErrorHook>();
     openssl_cafile = credentials.authority;
     openssl_certificate = credentials.certificate;
     openssl_key = credentials.key;

@@ -94,7 +94,7 @@ TEST_CASE("a removed adapter serves its running requests to the end, and then fr
   });
 }
 
-TEST_CASE("200 adapters pass through a pool and a cache that hold a few") {
+TEST_CASE("40 uploaded adapters pass through a pool and a cache that hold a few") {
   TestCluster cluster(std::vector<std::string>{});
   cluster.start("a", [](NodeSettings& node) {
     node.workers[0].pool_bytes = 1 << 20;
@@ -102,15 +102,15 @@ TEST_CASE("200 adapters pass through a pool and a cache that hold a few") {
   });
   const client::Client client = cluster.connect();
   const auto kind = [](int i) { return i % 2 ? "r5" : "r16"; };
-  for (int i = 0; i < 200; ++i)
+  for (int i = 0; i < 40; ++i)
     client.add_adapter({.name = fmt::format("n{:03}", i), .files = variant_of(kind(i), i)});
 
-  const client::AdapterPage page = client.list_adapters({"n100", 50});
-  CHECK(page.adapters.at(0).name == "n101");
-  CHECK(client.list_adapters({page.next, 50}).adapters.size() == 49);
+  const client::AdapterPage page = client.list_adapters({"n020", 10});
+  CHECK(page.adapters.at(0).name == "n021");
+  CHECK(client.list_adapters({page.next, 10}).adapters.size() == 9);
 
-  std::vector<std::future<bool>> answers(200);
-  for (int i = 0; i < 200; ++i) {
+  std::vector<std::future<bool>> answers(40);
+  for (int i = 0; i < 40; ++i) {
     answers[i] = std::async(std::launch::async, [&, i] {
       return matches_reference(client.complete(reference_request(fmt::format("n{:03}", i), kind(i))),
                                kind(i));

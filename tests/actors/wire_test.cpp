@@ -119,7 +119,11 @@ TEST_CASE("only the cluster's own keys get in, and bad files and ports are named
   };
   const TempFolder elsewhere;
   client::Credentials keys = make_credentials(elsewhere);
+  // With no worker it waits, and would fail if the stranger's end broke its connection.
+  client::Stream bystander = cluster.connect().stream(reference_request("base"));
+  bystander.next();
   CHECK_THAT(connect(cluster.head_port, keys), Catch::Contains("handshake"));
+  CHECK(cluster.connect().status().nodes.at(0).open_requests == 1);
   keys.authority = cluster.credentials.authority;
   CHECK_THAT(connect(cluster.head_port, keys), Catch::Contains("own.pem"));
   keys = cluster.credentials;
