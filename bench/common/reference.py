@@ -7,7 +7,6 @@ import numpy as np
 
 from bench.common.synthetic import Floats, Shape, read_adapter, read_tensors, to_bf16, to_float
 
-
 NF4_VALUES = np.array(
     [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0]
     + [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1],

@@ -68,7 +68,7 @@ def serving(
             stdout=output,
             stderr=output,
             env={**os.environ, **PRIVATE, **(env or {})},
-            start_new_session=True,
+            process_group=0,
         )
     try:
         deadline = time.monotonic() + 600

@@ -31,14 +31,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="N",
         help="default: all cores",
     )
-    add(
-        "--rounds",
-        type=int,
-        choices=range(1, 100),
-        default=2,
-        metavar="N",
-        help="the best counts; default: 2",
-    )
+    add("--seconds", type=float, default=8, help="how long to repeat each batch; default: 8")
     add("--out", type=Path, default=ROOT / "build" / "bench-results", help="for the results and the logs")
     add("--docs", action="store_true", help="also put the results in docs/performance.md")
     return parser.parse_args()
@@ -84,6 +77,7 @@ def measure_troupe(results: Results, workload: Workload) -> None:
             "pool": node["workers"][0]["pool"]["total_bytes"],
         }
         record(results, workload, OURS, openai_client(cluster.port), ["dora", "own_heads"])
+        results.memory["later_peak"] = peak_memory(node["pid"])
     for packing in PACKINGS:
         settings = {"model": workload.model, "quantization": packing}
         with troupe_cluster(workload.folder / packing, settings, worker) as cluster:
@@ -101,7 +95,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
         progress("making the model and its adapters")
-        workload = Workload(Path(folder), arguments.threads, arguments.rounds)
+        workload = Workload(Path(folder), arguments.threads, arguments.seconds)
         results = Results(processor_name(), arguments.threads, ceilings, workload.tolerance)
         measure_troupe(results, workload)
         for name in arguments.peers:

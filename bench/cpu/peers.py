@@ -76,7 +76,7 @@ def python_with(package: str, version: str, beside: list[str]) -> tuple[Path, st
         run_logged([python, "-m", "pip", "install", "--no-deps", f"{package}=={version}"], log)
         # PyPI has no "+cpu" builds of PyTorch, but its ordinary ones run on the CPU too.
         needs = ask(f"chr(10).join(m.requires('{package}'))").replace("+cpu", "").splitlines()
-        run_logged([python, "-m", "pip", "install", "--no-compile", *needs], log)
+        run_logged([python, "-m", "pip", "install", *needs], log)
     return python, ask(versions)
 
 
@@ -114,6 +114,7 @@ def llama_cpp(workload: Workload, logs: Path) -> Iterator[Running]:
     command: list[object] = [server, "--model", model, "--host", "127.0.0.1", "--port", port, "--offline"]
     command += ["--threads", workload.threads, "--parallel", REQUESTS, "--ctx-size", REQUESTS * CONTEXT]
     command += ["--lora", adapters, "--lora-init-without-apply", "--cache-ram", 0, "--no-ui"]
+    command += ["--load-mode", "none"]  # in its own memory, where no page can be dropped
 
     def complete(request: Request) -> list[int]:
         body = {

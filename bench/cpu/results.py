@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median
 
 from bench.common.report import OURS, Target, bar_chart, markdown_table, targets_table
 from bench.cpu.workload import DECODING, NEW_TOKENS, OWN_HEADS, PROMPT_TOKENS, REQUESTS, SHAPE
@@ -36,7 +37,8 @@ class Results:
     memory: dict[str, int] = field(default_factory=dict)  # of Troupe's worker, in bytes
 
     def rate(self, system: str, kind: str) -> float | None:
-        return max(self.rates.get(system, {}).get(kind, []), default=None)
+        rounds = self.rates.get(system, {}).get(kind)
+        return median(rounds) if rounds else None
 
     def ratio(self, kind: str, *others: float | None) -> float | None:
         """Troupe's rate to the best of the others, if all were measured."""
@@ -59,8 +61,9 @@ class Results:
         def beside(kind: str, *peers: str) -> float | None:
             return self.ratio(kind, *(self.rate(peer, kind) for peer in peers))
 
-        memory = self.memory
-        used = memory["peak"] / (1.1 * (memory["weights"] + memory["pool"]) + 200e6) if memory else None
+        def memory(peak: str) -> float:
+            return self.memory[peak] / (1.1 * (self.memory["weights"] + self.memory["pool"]) + 200e6)
+
         return [
             Target("Adapters to base requests", 0.7, self.ratio("adapters", self.rate(OURS, "base"))),
             Target(
@@ -70,7 +73,10 @@ class Results:
             Target("Base requests, to llama.cpp", 2, beside("base", "llama.cpp")),
             Target("Decoding, to llama.cpp", 1, beside(DECODING, "llama.cpp")),
             Target(VARIANTS["nf4"][0], 1, self.variant("nf4")),
-            Target("Worker's peak memory, to 1.1 × (weights + pool) + 200 MB", 1, used, at_most=True),
+            Target(
+                "Worker's peak memory, to 1.1 × (weights + pool) + 200 MB", 1, memory("peak"), at_most=True
+            ),
+            Target("The same, once DoRA and own heads were loaded", 1, memory("later_peak"), at_most=True),
         ]
 
     def markdown(self, chart: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Request:
     new_tokens: int
 
 
+# The time to the last answer, with the last request and its answer.
+Round = tuple[float, Request, list[int]]
 # Sends the requests all at once, and returns their greedy tokens.
 Generate = Callable[[list[Request]], list[list[int]]]
 
@@ -59,10 +62,10 @@ def progress(message: str) -> None:
 
 
 class Workload:
-    def __init__(self, folder: Path, threads: int, rounds: int) -> None:
+    def __init__(self, folder: Path, threads: int, seconds: float) -> None:
         self.folder = folder
         self.threads = threads
-        self.rounds = rounds
+        self.seconds = seconds
         self.model = folder / "model"
         self.rng = np.random.default_rng(0)
         write_model(self.model, SHAPE)
@@ -80,17 +83,24 @@ class Workload:
         if kind not in BATCHES:
             return self._measure_decoding(generate, kind if kind in PACKINGS else None)
         self._time(generate, BATCHES[kind], 8, 2)  # loads the adapters
-        runs = [self._time(generate, BATCHES[kind], PROMPT_TOKENS, NEW_TOKENS) for _ in range(self.rounds)]
+        runs = self._repeat(self.seconds, generate, BATCHES[kind], NEW_TOKENS)
         self._check(*runs[-1][1:])
         return [REQUESTS * NEW_TOKENS / seconds for seconds, _, _ in runs]
 
     def _measure_decoding(self, generate: Generate, packing: str | None) -> list[float]:
-        """The shortest time to a first token is taken off, which leaves the decoding alone."""
-        rounds = range(2 * self.rounds)
-        prefill = min(self._time(generate, [None], PROMPT_TOKENS, 1)[0] for _ in rounds)
-        runs = [self._time(generate, [None], PROMPT_TOKENS, NEW_TOKENS) for _ in rounds]
+        """The time to a first token is taken off, which leaves the decoding alone."""
+        prefill = median(seconds for seconds, _, _ in self._repeat(self.seconds / 8, generate, [None], 1))
+        runs = self._repeat(self.seconds / 2, generate, [None], NEW_TOKENS)
         self._check(*runs[-1][1:], packing)
         return [(NEW_TOKENS - 1) / (seconds - prefill) for seconds, _, _ in runs]
+
+    def _repeat(
+        self, seconds: float, generate: Generate, adapters: Sequence[str | None], new_tokens: int
+    ) -> list[Round]:
+        rounds: list[Round] = []
+        while not rounds or sum(spent for spent, _, _ in rounds) < seconds:
+            rounds.append(self._time(generate, adapters, PROMPT_TOKENS, new_tokens))
+        return rounds
 
     def _prompt(self, length: int) -> list[int]:
         """A new one each time, so that no prefix cache helps."""
@@ -98,8 +108,7 @@ class Workload:
 
     def _time(
         self, generate: Generate, adapters: Sequence[str | None], prompt_tokens: int, new_tokens: int
-    ) -> tuple[float, Request, list[int]]:
-        """The time to the last answer, with the last request and its answer."""
+    ) -> Round:
         requests = [Request(self._prompt(prompt_tokens), adapter, new_tokens) for adapter in adapters]
         start = time.perf_counter()
         answers = generate(requests)
