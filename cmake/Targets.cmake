@@ -24,20 +24,43 @@ function(troupe_expose_folder target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
 endfunction()
 
-# troupe_library(NAME [PUBLIC libraries] [PRIVATE libraries]): troupe_NAME, from this folder's sources.
+# Gives a target this folder's sources, and any that match the patterns, and exposes the folder.
+#
+# They are compiled as one unit, since library headers take most of a file's time; names in anonymous
+# namespaces must therefore be unique within it. CMake's own unity build would write absolute paths, with
+# which checkouts can't share a cache.
+function(troupe_sources target)
+  troupe_expose_folder(${target})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARGN})
+  foreach(source IN LISTS sources)
+    # Highway includes such a file again for each instruction set.
+    file(STRINGS ${source} alone REGEX HWY_TARGET_INCLUDE)
+    if(alone OR NOT TROUPE_JOIN_SOURCES)
+      target_sources(${target} PRIVATE ${source})
+    else()
+      cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(APPEND includes "#include \"${source}\"\n")
+    endif()
+  endforeach()
+  if(includes)
+    file(CONFIGURE OUTPUT joined.cpp CONTENT "${includes}")
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/joined.cpp)
+  endif()
+endfunction()
+
+# troupe_library(NAME [PUBLIC libraries] [PRIVATE libraries] [SOURCES patterns]): makes troupe_NAME.
 function(troupe_library name)
-  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_library(troupe_${name} STATIC ${sources})
-  troupe_expose_folder(troupe_${name})
+  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE;SOURCES" ${ARGN})
+  add_library(troupe_${name} STATIC)
+  troupe_sources(troupe_${name} ${ARG_SOURCES})
   target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
 # troupe_test(NAME libraries...): test_NAME, a Catch2 program from this folder's sources.
 # Tests are not optimised, which halves their build time. Exit status 77 shows as skipped.
 function(troupe_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(test_${name} ${sources})
+  add_executable(test_${name})
+  troupe_sources(test_${name})
   target_compile_options(test_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(test_${name} PRIVATE troupe_test_support ${ARGN})
   add_test(NAME ${name} COMMAND test_${name})

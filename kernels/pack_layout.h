@@ -80,6 +80,8 @@ class PackWriter {
   SiteChange& site(int index) { return directory_.sites.at(index); }
   // Sets the site's rank, scale, sizes, `down` and `up`.
   void set_low_rank(int index, int rank, float scale, std::span<const float> down, std::span<const float> up);
+  // Each array follows the one before, from the next whole tile.
+  TileIndex add_bytes(std::span<const std::byte> bytes);
   TileIndex add_floats(std::span<const float> values);
   TileIndex add_ids(std::span<const int32_t> ids);
   TileIndex add_rows(std::span<const Bf16> rows, int width);
@@ -91,7 +93,6 @@ class PackWriter {
 
  private:
   TileIndex add_tiles(size_t count);
-  TileIndex add_bytes(std::span<const std::byte> bytes);
   Bf16* at(TileIndex tile) { return tiles_.data() + size_t{tile} * kTileBytes / sizeof(Bf16); }
 
   PackDirectory directory_;

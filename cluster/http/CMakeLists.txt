@@ -1,9 +1,8 @@
 add_subdirectory(transport)
 find_package(prometheus-cpp REQUIRED CONFIG)
 
-troupe_library(http PUBLIC troupe_api troupe_common troupe_http_transport PRIVATE prometheus-cpp::core spdlog::spdlog)
-file(GLOB routes CONFIGURE_DEPENDS routes/*.cpp)
-target_sources(troupe_http PRIVATE ${routes})
+troupe_library(http PUBLIC troupe_api troupe_common troupe_http_transport PRIVATE prometheus-cpp::core spdlog::spdlog
+  SOURCES routes/*.cpp)
 target_compile_definitions(troupe_http PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 
 # The page and the OpenAPI document are part of the binary.

@@ -101,8 +101,9 @@ AdapterContent import_adapter(const fs::path& source) {
   if (path.extension() == ".bin") return {config, read_torch_file(file.bytes(), what).tensors, text_files};
 
   const Safetensors weights = parse_safetensors(file.bytes(), what);
-  for (const auto& [key, type] : weights.other_types) {
-    refuse("{}: tensor {:.300} has type {:.20}; save the adapter in fp32, fp16 or bf16", what, key, type);
+  for (const auto& [key, other] : weights.others) {
+    refuse("{}: tensor {:.300} has type {:.20}; save the adapter in fp32, fp16 or bf16", what, key,
+           other.type);
   }
   return {config, weights.tensors, text_files};
 }

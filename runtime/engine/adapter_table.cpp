@@ -36,7 +36,7 @@ void AdapterTable::provide(const std::string& content, std::shared_ptr<const Pac
 void AdapterTable::start_copy(AdapterEntry& entry) {
   pool_.place_adapter(entry.content, entry.pages);
   entry.place = Place::copying;
-  new_copies_.push_back({entry.pack->tiles, pool_.pages_of(entry.content)});
+  new_copies_.push_back({entry.pack, pool_.pages_of(entry.content)});
   copying_.push_back(&entry);
 }
 

@@ -33,7 +33,7 @@ struct AdapterEntry {
 };
 
 struct PackCopy {
-  std::span<const std::byte> source;
+  std::shared_ptr<const Pack> pack;
   std::vector<PageId> pages;
 };
 

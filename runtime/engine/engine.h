@@ -4,22 +4,11 @@
 #include <string>
 
 #include "runtime/adapter/pack.h"
+#include "runtime/engine/device.h"
 #include "runtime/engine/request.h"
-#include "runtime/model/weights.h"
+#include "runtime/group/link.h"
 
 namespace troupe {
-
-struct EngineOptions {
-  std::string device = "cpu";  // or "cuda:N"
-  int threads = 0;             // on the CPU; 0: every core
-  size_t pool_bytes = 0;       // 0: what is free, less a margin
-  double memory_fraction = 0;  // with pool_bytes 0: of the device, for this engine in all; 0: the default
-  int max_context = 0;         // 0: the model's. A small pool lowers it.
-  int step_tokens = 0;         // the token budget of a step; 0: the device's default
-  int max_running = 0;         // 0: the device's default
-  int pipeline_depth = 0;      // steps in flight, 1 or 2; 0: 2 if the device works on its own
-  bool prefix_cache = true;
-};
 
 struct EngineInfo {
   int max_context = 0;
@@ -27,16 +16,20 @@ struct EngineInfo {
   size_t page_bytes = 0;
   size_t pool_bytes = 0;
   size_t weight_bytes = 0;
+  size_t workspace_bytes = 0;
+  size_t graph_bytes = 0;
 };
 
-using BackendFactory = std::function<std::unique_ptr<kernels::Backend>(const kernels::BackendOptions&)>;
-
-// Serves requests on one device. One thread at a time uses it; EngineThread gives it one of its own.
+// Serves requests on one device, or on a group of them. One thread at a time uses it; EngineThread gives it
+// one of its own.
 class Engine {
  public:
   // Loads the weights, which are not needed afterwards. `make_backend` overrides options.device.
   Engine(const Architecture& architecture, const Weights& weights, const EngineOptions& options,
          const BackendFactory& make_backend = {});
+  // Leads a group, whose other shards call follow(). Waits for them. If the group breaks, step() throws;
+  // destroy the engine then, and the device can lead or follow again without loading anything.
+  Engine(std::shared_ptr<Device> device, const GroupLinks& links);
   ~Engine();
 
   const EngineInfo& info() const;
@@ -56,7 +49,7 @@ class Engine {
   void forget_adapter(const std::string& content);
 
   // Launches a step if there is work, and reads the oldest one if the pipeline is full or dry.
-  // Throws only if the device has failed.
+  // Throws only if a device has failed.
   EngineEvents step();
   // Whether step() has anything to do before the next call of another method.
   bool busy() const;
@@ -66,5 +59,11 @@ class Engine {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// Does what the group's leader says until the group breaks, and throws the cause.
+[[noreturn]] void follow(Device& device, const GroupLinks& links);
+
+// Any thread may call it. Ends whatever this shard's engine, or follow(), is waiting for.
+void break_group(Device& device, const GroupLinks& links, const std::string& cause);
 
 }  // namespace troupe

@@ -9,6 +9,7 @@
 #include "runtime/common/error.h"
 #include "runtime/model/config_fields.h"
 #include "runtime/model/family.h"
+#include "runtime/model/packing_config.h"
 #include "runtime/model/rope.h"
 
 namespace troupe {
@@ -233,11 +234,9 @@ std::optional<int> Architecture::find_site(std::string_view path) const {
   return static_cast<int>(module - modules.begin());
 }
 
-Architecture read_architecture(const std::filesystem::path& folder) {
+Architecture read_architecture(const std::filesystem::path& folder, kernels::Packing at_load) {
   const std::filesystem::path path = folder / "config.json";
   const ConfigFields file(read_json_object(path), path.string());
-  if (file.has("quantization_config"))
-    file.refuse_field("quantization_config", "quantised models are not supported");
   const ConfigFields text_model = text_model_of(file);
   const Family& family = family_of(text_model);
   const ConfigFields config = in_llama_terms(text_model, family);
@@ -257,6 +256,7 @@ Architecture read_architecture(const std::filesystem::path& folder) {
     model.logit_soft_cap = static_cast<float>(config.number("final_logit_softcapping", 0));
   ModuleLister(config, family, model).list();
   describe_attention(config, family, model);
+  choose_packing(file, at_load, model);
   return model;
 }
 

@@ -22,7 +22,8 @@ struct Module {
   int columns = 0;  // a linear layer's inputs, a table's width; 1 for a norm
   int layer = -1;
   bool has_bias = false;
-  bool transposed = false;  // files hold [columns, rows], as for GPT-2's Conv1D
+  bool transposed = false;                            // files hold [columns, rows], as for GPT-2's Conv1D
+  kernels::Packing packing = kernels::Packing::none;  // on the device
   // If not empty, the kernels' output i is the module's output row_order[i].
   std::vector<int> row_order;
 };
@@ -56,6 +57,9 @@ struct Architecture {
   // A sequence longer than this uses the long frequencies at every position. 0: never.
   int long_rope_after = 0;
 
+  kernels::Packing packing = kernels::Packing::none;  // of the modules that have one
+  bool stored_packed = false;                         // the files are quantised already
+
   std::vector<Module> modules;
   int embedding = 0;
   std::optional<int> positions;
@@ -77,6 +81,16 @@ struct Architecture {
 };
 
 // Reads the folder's config.json. Refuses, by name, a family or a setting that Troupe can't honour.
-Architecture read_architecture(const std::filesystem::path& folder);
+// `at_load` quantises the layers' projections as they are read.
+Architecture read_architecture(const std::filesystem::path& folder,
+                               kernels::Packing at_load = kernels::Packing::none);
+
+// Packs the layers' projections, but for those whose path has one of `left_out` as a run of its segments.
+void pack_projections(Architecture& model, kernels::Packing packing,
+                      const std::vector<std::string>& left_out = {});
+
+// "none", "nf4" or "fp8". Parsing also takes other servers' names for them, and refuses the rest.
+std::string_view name_of(kernels::Packing packing);
+kernels::Packing parse_packing(std::string_view name);
 
 }  // namespace troupe

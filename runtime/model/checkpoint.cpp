@@ -1,167 +1,112 @@
-#include <atomic>
-#include <list>
-#include <set>
-
 #include "runtime/common/error.h"
-#include "runtime/common/files.h"
-#include "runtime/model/config_fields.h"
-#include "runtime/model/safetensors.h"
-#include "runtime/model/weights.h"
+#include "runtime/model/packed_tensor.h"
 
 namespace troupe {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::set<std::string> weight_files(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
-  const fs::path index_path = folder / "model.safetensors.index.json";
-  if (!fs::exists(index_path)) {
-    fail(ErrorKind::not_found,
-         "{} has neither model.safetensors nor model.safetensors.index.json; Troupe reads base models as "
-         "safetensors only",
-         folder.string());
-  }
-  const ConfigFields index =
-      ConfigFields(read_json_object(index_path), index_path.string()).object("weight_map");
-  std::set<std::string> files;
-  for (const auto& [tensor, file] : index.json().items()) {
-    if (fs::path(index.text(tensor)).has_parent_path())
-      index.refuse_field(tensor, "it must name a file beside the index");
-    files.insert(file.get<std::string>());
-  }
-  return files;
-}
-
-// Buffers that older files hold and transformers recomputes, and the image half of Gemma 3.
-bool plays_no_part(std::string_view key) {
-  return key.ends_with(".rotary_emb.inv_freq") || key.ends_with(".attn.bias") ||
-         key.ends_with(".attn.masked_bias") || key.find("vision_tower.") != std::string_view::npos ||
-         key.find("multi_modal_projector.") != std::string_view::npos;
-}
-
 class Checkpoint : public Weights {
  public:
-  Checkpoint(const fs::path& folder, const Architecture& model) : folder_(folder.string()) {
-    const std::string& embedding = model.modules[model.embedding].path;
-    body_ = embedding.substr(0, embedding.find('.') + 1);
-    for (const std::string& name : weight_files(folder)) open(folder / name);
+  Checkpoint(const std::filesystem::path& folder, const Architecture& model)
+      : files_(folder, body_of(model)) {
     for (const Module& module : model.modules) {
-      if (module.kind == ModuleKind::head && model.tied_head) {
-        tie(module, used_.at(embedding + ".weight"));
-      } else if (module.kind == ModuleKind::norm) {
-        claim(module.path + ".weight", {module.rows});
+      if (module.kind == ModuleKind::norm) {
+        weights_[module.path] = files_.claim(module.path + ".weight", {module.rows});
+      } else if (module.kind == ModuleKind::head && model.tied_head) {
+        tie(module, weights_.at(model.modules[model.embedding].path));
       } else {
-        claim(module.path + ".weight",
-              module.transposed ? Shape{module.columns, module.rows} : Shape{module.rows, module.columns});
+        claim_matrix(module, model);
       }
-      if (module.has_bias) claim(module.path + ".bias", {module.rows});
+      if (module.has_bias) biases_[module.path] = files_.claim(module.path + ".bias", {module.rows});
     }
-    if (!unused_.empty()) {
-      refuse("{} holds tensor {}, which the {} model in its config.json lacks", folder_,
-             unused_.begin()->first, model.family);
+    if (const std::optional<std::string> key = files_.first_unclaimed()) {
+      refuse("{} holds tensor {}, which the {} model in its config.json lacks", files_.folder(), *key,
+             model.family);
     }
-  }
-
-  void read_rows(const Module& module, int first_row, std::span<kernels::Bf16> out) const override {
-    const Stored& stored = used_.at(module.path + ".weight");
-    const size_t columns = module.columns;
-    if (module.transposed) {
-      std::vector<kernels::Bf16> run(out.size() / columns);
-      for (size_t column = 0; column < columns; ++column) {
-        stored.tensor.read(column * module.rows + first_row, run);
-        for (size_t row = 0; row < run.size(); ++row) out[row * columns + column] = run[row];
-      }
-    } else {
-      stored.tensor.read(first_row * columns, out);
-    }
-    stored.count_read(out.size_bytes());
   }
 
   std::vector<float> read_norm(const Module& module) const override {
-    return used_.at(module.path + ".weight").tensor.floats();
+    return weights_.at(module.path).floats();
   }
   std::vector<float> read_bias(const Module& module) const override {
-    return used_.at(module.path + ".bias").tensor.floats();
+    return biases_.at(module.path).floats();
   }
 
  private:
-  using Shape = std::vector<int64_t>;
+  static std::string body_of(const Architecture& model) {
+    const std::string& embedding = model.modules[model.embedding].path;
+    return embedding.substr(0, embedding.find('.') + 1);
+  }
 
-  struct File {
-    explicit File(const fs::path& path) : mapping(path) {}
-    MappedFile mapping;
-    std::atomic<size_t> bytes_read = 0;
-  };
-
-  struct Stored {
-    TensorView tensor;
-    File* file = nullptr;
-
-    // Else a process would hold each weight twice, as read and as loaded.
-    void count_read(size_t bytes) const {
-      constexpr size_t kResidentBytes = 8 << 20;
-      if ((file->bytes_read += bytes) < kResidentBytes) return;
-      file->bytes_read = 0;
-      file->mapping.release_memory();
+  void claim_matrix(const Module& module, const Architecture& model) {
+    if (model.stored_packed) {
+      if (std::optional<PackedTensor> packed = PackedTensor::claim(files_, module, model.packing)) {
+        packed_.emplace(module.path, std::move(*packed));
+        return;
+      }
     }
-  };
-
-  void open(const fs::path& path) {
-    File& file = files_.emplace_back(path);
-    Safetensors content = parse_safetensors(file.mapping.bytes(), path.string());
-    for (const auto& [key, type] : content.other_types) {
-      if (!plays_no_part(key))
-        refuse("{}: tensor {} is {}; Troupe reads BF16, F16 and F32", path.string(), key, type);
-    }
-    for (auto& [key, tensor] : content.tensors) {
-      if (plays_no_part(key)) continue;
-      if (!unused_.emplace(bare(key), Stored{std::move(tensor), &file}).second)
-        refuse("{} holds tensor {} twice", folder_, key);
+    std::vector<int64_t> shape = {module.rows, module.columns};
+    if (module.transposed) std::swap(shape[0], shape[1]);
+    weights_[module.path] = files_.claim(module.path + ".weight", shape);
+    if (model.stored_packed && module.packing != kernels::Packing::none) {
+      refuse("{}: tensor {}.weight is not quantised, but quantization_config doesn't list it as left out",
+             files_.folder(), module.path);
     }
   }
 
-  // A key without the wrappers that vary with the class that saved it.
-  std::string bare(std::string_view key) const {
-    for (const std::string_view wrapper : {std::string_view(body_), {"language_model."}, {body_}}) {
-      if (key.starts_with(wrapper)) key.remove_prefix(wrapper.size());
-    }
-    return std::string(key);
-  }
-
-  void claim(const std::string& key, const Shape& shape) {
-    auto found = unused_.extract(bare(key));
-    if (!found) refuse("{} lacks tensor {}", folder_, key);
-    if (found.mapped().tensor.shape != shape) {
-      refuse("{}: tensor {} has shape {}, but config.json implies {}", folder_, key,
-             describe_shape(found.mapped().tensor.shape), describe_shape(shape));
-    }
-    used_[key] = std::move(found.mapped());
-  }
-
-  void tie(const Module& head, const Stored& embedding) {
+  void tie(const Module& head, const TensorView& embedding) {
     const std::string key = head.path + ".weight";
-    if (const auto copy = unused_.extract(key)) {
-      if (copy.mapped().tensor.bytes != embedding.tensor.bytes) {
+    if (files_.has(key)) {
+      if (files_.claim(key).bytes != embedding.bytes) {
         refuse(
             "{}: config.json ties {} to the embedding, but the two differ; set tie_word_embeddings to false",
-            folder_, key);
+            files_.folder(), key);
       }
-      for (const File& file : files_) file.mapping.release_memory();
+      files_.count_read(embedding.bytes.size());
     }
-    used_[key] = embedding;
+    weights_[head.path] = embedding;
   }
 
-  std::string folder_;
-  std::string body_;
-  std::list<File> files_;
-  std::map<std::string, Stored> unused_;
-  std::map<std::string, Stored> used_;
+  kernels::Packing stored_packing(const Module& module) const override {
+    const auto found = packed_.find(module.path);
+    return found == packed_.end() ? kernels::Packing::none : found->second.packing();
+  }
+
+  void read_stored(const Module& module, const Block& block, std::span<kernels::Bf16> out) const override {
+    const TensorView& tensor = weights_.at(module.path);
+    const size_t columns = block.columns;
+    const size_t rows = out.size() / columns;
+    if (module.transposed) {
+      std::vector<kernels::Bf16> run(rows);
+      for (size_t column = 0; column < columns; ++column) {
+        tensor.read((block.first_column + column) * module.rows + block.first_row, run);
+        for (size_t row = 0; row < rows; ++row) out[row * columns + column] = run[row];
+      }
+    } else {
+      for (size_t row = 0; row < rows; ++row) {
+        tensor.read((block.first_row + row) * module.columns + block.first_column,
+                    out.subspan(row * columns, columns));
+      }
+    }
+    files_.count_read(out.size_bytes());
+  }
+
+  void read_stored_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
+                          std::span<float> scales) const override {
+    packed_.at(module.path).read(block, codes, scales);
+    files_.count_read(codes.size());
+  }
+
+  TensorFiles files_;
+  // By module.
+  std::map<std::string, TensorView> weights_;
+  std::map<std::string, TensorView> biases_;
+  std::map<std::string, PackedTensor> packed_;
 };
 
 }  // namespace
 
-std::unique_ptr<Weights> open_checkpoint(const fs::path& folder, const Architecture& architecture) {
+std::unique_ptr<Weights> open_checkpoint(const std::filesystem::path& folder,
+                                         const Architecture& architecture) {
   return std::make_unique<Checkpoint>(folder, architecture);
 }
 

@@ -8,10 +8,9 @@ namespace troupe {
 // Brings modules onto the device as the kernels' operands.
 class Decoder::Loader {
  public:
-  Loader(const Architecture& model, const Weights& weights, kernels::Backend& backend)
-      : model_(model), weights_(weights), backend_(backend) {}
-
-  size_t bytes() const { return bytes_; }
+  Loader(const Architecture& model, const Sharding& sharding, const Weights& weights,
+         kernels::Backend& backend)
+      : model_(model), slices_(sharding.sites), weights_(weights), backend_(backend) {}
 
   Layer layer(int index) {
     const LayerSites& sites = model_.layers[index];
@@ -43,48 +42,73 @@ class Decoder::Loader {
   // Fuses the modules, which share their input, into one matrix.
   kernels::Linear linear(const std::vector<int>& sites) {
     kernels::Linear linear;
+    std::vector<SourceRow> rows;
     std::vector<float> bias;
-    int outputs = 0;
     for (const int site : sites) {
       const Module& module = model_.modules[site];
-      linear.parts.push_back({site, outputs, module.rows});
-      outputs += module.rows;
-      if (!module.has_bias) continue;
-      const std::vector<float> stored = weights_.read_bias(module);
-      for (int row = 0; row < module.rows; ++row)
-        bias.push_back(stored[module.row_order.empty() ? row : module.row_order[row]]);
+      const ModuleSlice& slice = slices_[site];
+      linear.parts.push_back({site, static_cast<int>(rows.size()), slice.row_count()});
+      const std::vector<float> stored_bias =
+          module.has_bias && slice.adds_bias ? weights_.read_bias(module) : std::vector<float>();
+      for (const Range& range : slice.rows) {
+        for (int row = range.first; row < range.first + range.count; ++row) {
+          rows.push_back({&module, module.row_order.empty() ? row : module.row_order[row]});
+          if (!stored_bias.empty()) bias.push_back(stored_bias[rows.back().row]);
+        }
+      }
     }
     if (!bias.empty()) linear.bias = vector(bias);
-
-    const int inputs = model_.modules[sites.front()].columns;
-    linear.weight = backend_.load_matrix(outputs, inputs, [&](int first_row, std::span<kernels::Bf16> rows) {
-      for (const kernels::LinearPart& part : linear.parts) {
-        const int begin = std::max(first_row, part.first_output);
-        const int end =
-            std::min(first_row + static_cast<int>(rows.size() / inputs), part.first_output + part.outputs);
-        if (begin >= end) continue;
-        read_in_order(model_.modules[part.site], begin - part.first_output,
-                      rows.subspan(static_cast<size_t>(begin - first_row) * inputs,
-                                   static_cast<size_t>(end - begin) * inputs));
-      }
-    });
-    bytes_ += sizeof(kernels::Bf16) * outputs * inputs;
+    linear.weight = matrix(rows, slices_[sites.front()], fused_packing(model_, sites));
     return linear;
   }
 
-  kernels::Embedding table(int site, float scale) { return {linear({site}).weight, site, scale}; }
+  kernels::Embedding table(int site, float scale) {
+    return {linear({site}).weight, site, scale, slices_[site].columns.first};
+  }
 
  private:
-  void read_in_order(const Module& module, int first_row, std::span<kernels::Bf16> rows) const {
-    if (module.row_order.empty()) return weights_.read_rows(module, first_row, rows);
-    for (size_t row = 0; row < rows.size() / module.columns; ++row) {
-      weights_.read_rows(module, module.row_order[first_row + row],
-                         rows.subspan(row * module.columns, module.columns));
+  struct SourceRow {
+    const Module* module;
+    int row;
+  };
+
+  // Calls read(module, block, at, count) for each run of rows that are neighbours in their module.
+  static void for_each_run(std::span<const SourceRow> rows, Range columns, const auto& read) {
+    for (size_t at = 0, end = 1; at < rows.size(); at = end++) {
+      while (end < rows.size() && rows[end].module == rows[at].module &&
+             rows[end].row == rows[end - 1].row + 1)
+        ++end;
+      read(*rows[at].module, Block{rows[at].row, columns.first, columns.count}, at, end - at);
     }
   }
 
+  std::shared_ptr<const kernels::Matrix> matrix(std::span<const SourceRow> rows, const ModuleSlice& slice,
+                                                kernels::Packing packing) {
+    const int outputs = static_cast<int>(rows.size());
+    const int inputs = slice.columns.count;
+    if (packing == kernels::Packing::none) {
+      return backend_.load_matrix(outputs, inputs, [&](int first_row, std::span<kernels::Bf16> out) {
+        for_each_run(rows.subspan(first_row, out.size() / inputs), slice.columns,
+                     [&](const Module& module, Block block, size_t at, size_t count) {
+                       weights_.read_block(module, block, out.subspan(at * inputs, count * inputs));
+                     });
+        if (slice.zero) std::ranges::fill(out, kernels::Bf16{});
+      });
+    }
+    const size_t row_codes = kernels::code_bytes(packing, inputs);
+    const size_t row_scales = inputs / kernels::kPackedBlock;
+    return backend_.load_packed(
+        outputs, inputs, [&](int first_row, std::span<uint8_t> codes, std::span<float> scales) {
+          for_each_run(rows.subspan(first_row, codes.size() / row_codes), slice.columns,
+                       [&](const Module& module, Block block, size_t at, size_t count) {
+                         weights_.read_packed(module, block, codes.subspan(at * row_codes, count * row_codes),
+                                              scales.subspan(at * row_scales, count * row_scales));
+                       });
+          if (slice.zero) std::ranges::fill(scales, 0.0F);
+        });
+  }
+
   std::shared_ptr<const kernels::Vector> vector(const std::vector<float>& values) {
-    bytes_ += values.size() * sizeof(float);
     return backend_.load_vector(values);
   }
 
@@ -106,16 +130,17 @@ class Decoder::Loader {
   }
 
   const Architecture& model_;
+  const std::vector<ModuleSlice>& slices_;
   const Weights& weights_;
   kernels::Backend& backend_;
   std::map<std::vector<float>, std::shared_ptr<const kernels::Vector>> frequencies_;
-  size_t bytes_ = 0;
 };
 
-Decoder::Decoder(const Architecture& architecture, const Weights& weights, kernels::Backend& backend)
-    : backend_(backend), activation_(architecture.activation) {
-  const kernels::ModelShape& shape = architecture.shape;
-  Loader load(architecture, weights, backend);
+Decoder::Decoder(const Architecture& architecture, const Sharding& sharding, const Weights& weights,
+                 kernels::Backend& backend)
+    : backend_(backend), sharded_(sharding.shard.count > 1), activation_(architecture.activation) {
+  const kernels::ModelShape& shape = sharding.shape;
+  Loader load(architecture, sharding, weights, backend);
   embedding_ = load.table(architecture.embedding, architecture.embedding_scale);
   if (architecture.positions) positions_ = load.table(*architecture.positions, 1);
   for (int index = 0; index < shape.layers; ++index) layers_.push_back(load.layer(index));
@@ -124,22 +149,53 @@ Decoder::Decoder(const Architecture& architecture, const Weights& weights, kerne
                      ? kernels::Linear{embedding_.table, nullptr, {{architecture.head, 0, shape.vocab}}}
                      : load.linear({architecture.head});
   head_.soft_cap = architecture.logit_soft_cap;
-  weight_bytes_ = load.bytes();
+  head_.first_input = sharding.sites[architecture.head].columns.first;
 
-  const auto width = [](const kernels::Linear& linear) {
-    return linear.parts.back().first_output + linear.parts.back().outputs;
+  const std::array buffers = {&residual_, &normed_, &qkv_, &attended_, &widened_, &activated_, &branch_};
+  const std::vector<int> widths = activation_widths(architecture, sharding);
+  for (size_t i = 0; i < buffers.size(); ++i) *buffers[i] = backend.make_activations(widths[i]);
+}
+
+std::vector<int> Decoder::activation_widths(const Architecture& architecture, const Sharding& sharding) {
+  const auto outputs = [&](const std::vector<int>& sites) {
+    int sum = 0;
+    for (const int site : sites) sum += sharding.sites[site].row_count();
+    return sum;
   };
-  residual_ = backend.make_activations(shape.hidden);
-  normed_ = backend.make_activations(shape.hidden);
-  qkv_ = backend.make_activations(width(layers_.front().qkv));
-  attended_ = backend.make_activations(shape.heads * shape.head_size);
-  widened_ = backend.make_activations(width(layers_.front().mlp_in));
-  activated_ = backend.make_activations(shape.intermediate);
-  branch_ = backend.make_activations(shape.hidden);
+  const kernels::ModelShape& shape = sharding.shape;
+  const LayerSites& layer = architecture.layers.front();
+  return {shape.hidden,          shape.hidden,       outputs(layer.qkv), shape.heads * shape.head_size,
+          outputs(layer.mlp_in), shape.intermediate, shape.hidden};
+}
+
+size_t Decoder::weight_bytes(const Architecture& architecture, const Sharding& sharding) {
+  size_t bytes = 0;
+  const auto add_matrix = [&](const std::vector<int>& sites) {
+    for (const int site : sites) {
+      const ModuleSlice& slice = sharding.sites[site];
+      bytes += kernels::packed_bytes(fused_packing(architecture, sites),
+                                     static_cast<size_t>(slice.row_count()) * slice.columns.count);
+    }
+  };
+  add_matrix({architecture.embedding});
+  if (architecture.positions) add_matrix({*architecture.positions});
+  if (!architecture.tied_head) add_matrix({architecture.head});
+  for (const LayerSites& layer : architecture.layers) {
+    for (const std::vector<int>& sites : {layer.qkv, {layer.attention_out}, layer.mlp_in, {layer.mlp_out}})
+      add_matrix(sites);
+  }
+  for (size_t site = 0; site < architecture.modules.size(); ++site) {
+    const Module& module = architecture.modules[site];
+    const int vectors = (module.kind == ModuleKind::norm ? 1 : 0) +
+                        (module.has_bias && sharding.sites[site].adds_bias ? 1 : 0);
+    bytes += sizeof(float) * vectors * sharding.sites[site].row_count();
+  }
+  return bytes;
 }
 
 void Decoder::forward() {
   backend_.embed(embedding_, *residual_);
+  if (sharded_) backend_.all_reduce(*residual_);
   if (positions_) backend_.add_positions(*positions_, *residual_);
   backend_.norm(layers_.front().attention_norm, *residual_, *normed_);
 
@@ -148,12 +204,14 @@ void Decoder::forward() {
     backend_.linear(layer.qkv, *normed_, *qkv_);
     backend_.attend(layer.attention, *qkv_, *attended_);
     backend_.linear(layer.attention_out, *attended_, *branch_);
+    if (sharded_) backend_.all_reduce(*branch_);
     if (layer.post_attention_norm) backend_.norm(*layer.post_attention_norm, *branch_, *branch_);
     backend_.add_norm(layer.mlp_norm, *branch_, *residual_, *normed_);
 
     backend_.linear(layer.mlp_in, *normed_, *widened_);
     backend_.activate(activation_, *widened_, *activated_);
     backend_.linear(layer.mlp_out, *activated_, *branch_);
+    if (sharded_) backend_.all_reduce(*branch_);
     if (layer.post_mlp_norm) backend_.norm(*layer.post_mlp_norm, *branch_, *branch_);
     const kernels::Norm& next_norm =
         index + 1 < layers_.size() ? layers_[index + 1].attention_norm : final_norm_;

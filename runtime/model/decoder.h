@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "runtime/model/sharding.h"
 #include "runtime/model/weights.h"
 
 namespace troupe {
@@ -13,11 +14,15 @@ namespace troupe {
 // names its site, and the back end applies whatever each token's adapter changes there.
 class Decoder {
  public:
-  Decoder(const Architecture& architecture, const Weights& weights, kernels::Backend& backend);
+  Decoder(const Architecture& architecture, const Sharding& sharding, const Weights& weights,
+          kernels::Backend& backend);
 
   // The operations of one step, for Backend::submit.
   void forward();
-  size_t weight_bytes() const { return weight_bytes_; }
+
+  // What a decoder will ask of its back end.
+  static size_t weight_bytes(const Architecture& architecture, const Sharding& sharding);
+  static std::vector<int> activation_widths(const Architecture& architecture, const Sharding& sharding);
 
  private:
   class Loader;
@@ -35,13 +40,13 @@ class Decoder {
   };
 
   kernels::Backend& backend_;
+  bool sharded_;
   kernels::Activation activation_;
   kernels::Embedding embedding_;
   std::optional<kernels::Embedding> positions_;
   std::vector<Layer> layers_;
   kernels::Norm final_norm_;
   kernels::Head head_;
-  size_t weight_bytes_ = 0;
   std::unique_ptr<kernels::Activations> residual_, normed_, qkv_, attended_, widened_, activated_, branch_;
 };
 

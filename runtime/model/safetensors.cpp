@@ -143,13 +143,13 @@ Safetensors parse_safetensors(std::string_view file, std::string_view what) {
     claimed += entry.end - entry.begin;
     if (claimed > data.size()) refuse("{} is damaged: its tensors overlap, {} among them", what, name);
 
+    const std::string_view bytes = data.substr(entry.begin, entry.end - entry.begin);
     const auto* type = std::ranges::find(kTypeNames, entry.type);
     if (type == kTypeNames.end()) {
-      content.other_types[name] = entry.type;
+      content.others[name] = {entry.type, std::move(entry.shape), bytes};
       continue;
     }
-    TensorView tensor{static_cast<DType>(type - kTypeNames.begin()), std::move(entry.shape),
-                      data.substr(entry.begin, entry.end - entry.begin)};
+    TensorView tensor{static_cast<DType>(type - kTypeNames.begin()), std::move(entry.shape), bytes};
     if (!fills(tensor)) {
       refuse("{} is damaged: tensor {} has shape {} but {} bytes", what, name, describe_shape(tensor.shape),
              tensor.bytes.size());

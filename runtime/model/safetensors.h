@@ -31,9 +31,16 @@ struct TensorView {
 // Such as "[64, 8]".
 std::string describe_shape(std::span<const int64_t> shape);
 
+// A tensor whose type is no DType.
+struct OtherTensor {
+  std::string type;  // such as "U8"
+  std::vector<int64_t> shape;
+  std::string_view bytes;  // not checked against the shape
+};
+
 struct Safetensors {
   std::map<std::string, TensorView> tensors;
-  std::map<std::string, std::string> other_types;  // name → dtype, of tensors that are no DType
+  std::map<std::string, OtherTensor> others;
   std::map<std::string, std::string> metadata;
 };
 

@@ -9,18 +9,39 @@
 
 namespace troupe {
 
+// Some of a module's [rows, columns]. How many rows follows from the buffer that they are read into.
+struct Block {
+  int first_row = 0;
+  int first_column = 0;
+  int columns = 0;
+};
+
 // A base model's weights, by module, in the module's own row order. Safe to read from several threads.
+// A tied head reads as the embedding.
 class Weights {
  public:
   virtual ~Weights() = default;
 
-  // Fills `out` with whole rows of [module.rows, module.columns], however the files hold them.
-  // A tied head reads as the embedding.
-  virtual void read_rows(const Module& module, int first_row, std::span<kernels::Bf16> out) const = 0;
+  // The values that the device computes with, however the files hold them: dequantised, if the module is
+  // packed.
+  void read_block(const Module& module, const Block& block, std::span<kernels::Bf16> out) const;
+  void read_rows(const Module& module, int first_row, std::span<kernels::Bf16> out) const {
+    read_block(module, {first_row, 0, module.columns}, out);
+  }
+  // Of a packed module, in whole blocks of kPackedBlock columns.
+  void read_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
+                   std::span<float> scales) const;
   // A norm's weight as stored, without Architecture::norm_offset.
   virtual std::vector<float> read_norm(const Module& module) const = 0;
   // Of a module with has_bias.
   virtual std::vector<float> read_bias(const Module& module) const = 0;
+
+ private:
+  // Which of the two readers below serves the module.
+  virtual kernels::Packing stored_packing(const Module& module) const = 0;
+  virtual void read_stored(const Module& module, const Block& block, std::span<kernels::Bf16> out) const = 0;
+  virtual void read_stored_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
+                                  std::span<float> scales) const = 0;
 };
 
 // Opens a folder's safetensors files. Refuses a missing, misshapen or unused tensor by name.

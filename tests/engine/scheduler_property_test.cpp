@@ -2,7 +2,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "toy_device.h"
+#include "tests/engine/toy_device.h"
 
 namespace troupe::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <catch2/catch.hpp>
 
-#include "toy_device.h"
+#include "tests/engine/toy_device.h"
 
 namespace troupe::test {
 namespace {

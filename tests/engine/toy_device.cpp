@@ -1,4 +1,4 @@
-#include "toy_device.h"
+#include "tests/engine/toy_device.h"
 
 #include "kernels/random.h"
 
@@ -86,7 +86,7 @@ void ToyDevice::provide(std::string content) {
 void ToyDevice::finish_copies() {
   for (const PackCopy& copy : std::exchange(copies_, {})) {
     uint64_t weights = 0;
-    std::memcpy(&weights, copy.source.data(), sizeof(weights));
+    std::memcpy(&weights, copy.pack->tiles.data(), sizeof(weights));
     for (const PageId page : copy.pages) pages_[page].fill(weights);
     ++finished_copies_;
   }

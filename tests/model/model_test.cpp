@@ -66,7 +66,7 @@ TEST_CASE("a config that can't be honoured is refused by its field") {
       {R"({"rope_scaling": {"type": "proportional"}})", "rope_type is \"proportional\""},
       {R"({"rope_scaling": {"type": "linear", "factor": 0}})", "factor is 0"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-      {R"({"quantization_config": {"quant_method": "gptq"}})", "quantization_config"},
+      {R"({"quantization_config": {"quant_method": "gptq"}})", "quant_method is \"gptq\""},
       {R"({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true})",
        "scale_attn_by_inverse_layer_idx"},
   }));

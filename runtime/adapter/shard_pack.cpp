@@ -1,0 +1,102 @@
+#include "runtime/adapter/shard_pack.h"
+
+#include <map>
+
+#include "runtime/adapter/pack_bytes.h"
+
+namespace troupe {
+namespace {
+
+using kernels::kTileBytes;
+using kernels::kTileWidth;
+using kernels::SiteChange;
+using kernels::TileIndex;
+
+// Shards are cut between tiles, so a part of a matrix is a choice of its tiles.
+class PackCutter {
+ public:
+  explicit PackCutter(const Pack& whole)
+      : whole_(whole), writer_(static_cast<int>(whole.directory.sites.size()), whole.directory.vocab) {}
+
+  const kernels::PackWriter& writer() const { return writer_; }
+
+  void cut(int site, const Module& module, const ModuleSlice& slice) {
+    if (slice.zero) return;
+    const SiteChange& from = whole_.directory.sites[site];
+    const bool table = module.kind == ModuleKind::embedding || module.kind == ModuleKind::positions;
+    const int vocab = whole_.directory.vocab;
+    // A table's outputs are its columns, and its inputs are one for each entry.
+    const std::vector<Range> outputs = table                             ? std::vector{slice.columns}
+                                       : module.kind == ModuleKind::head ? std::vector{Range{0, vocab}}
+                                                                         : slice.rows;
+    const Range inputs = table ? Range{0, static_cast<int>(from.inputs)} : slice.columns;
+
+    SiteChange to;
+    if (from.rank != 0) {
+      to = {.rank = from.rank, .scale = from.scale, .inputs = static_cast<uint32_t>(inputs.count)};
+      for (const Range& range : outputs) to.outputs += range.count;
+      to.down = cut_columns(from.down, from.rank, from.inputs, inputs);
+      to.up = cut_outputs(from.up, from.rank, outputs);
+    }
+    if (from.gain != 0) to.gain = cut_floats(from.gain, outputs);
+    if (from.shift != 0 && slice.adds_bias) to.shift = cut_floats(from.shift, outputs);
+    if (from.row_count != 0) {
+      to.row_count = from.row_count;
+      to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
+      TileIndex& rows = cut_rows_[from.rows];
+      if (rows == 0) rows = cut_columns(from.rows, from.row_count, module.columns, slice.columns);
+      to.rows = rows;
+    }
+    writer_.site(site) = to;
+  }
+
+ private:
+  std::span<const std::byte> bytes(TileIndex array, size_t offset, size_t count) const {
+    return whole_.tiles.subspan(size_t{array} * kTileBytes + offset, count);
+  }
+
+  TileIndex next_tile() const { return writer_.size() / kTileBytes; }
+
+  TileIndex cut_columns(TileIndex down, size_t rank, size_t width, Range columns) {
+    const TileIndex first = next_tile();
+    for (size_t band = 0; band < kernels::tiles_down(rank); ++band) {
+      const size_t skipped = band * kernels::tiles_across(width) + columns.first / kTileWidth;
+      writer_.add_bytes(bytes(down, skipped * kTileBytes, kernels::tiles_across(columns.count) * kTileBytes));
+    }
+    return first;
+  }
+
+  TileIndex cut_outputs(TileIndex up, size_t rank, const std::vector<Range>& outputs) {
+    const TileIndex first = next_tile();
+    for (const Range& range : outputs) {
+      writer_.add_bytes(bytes(up, kernels::matrix_tiles(rank, range.first) * kTileBytes,
+                              kernels::matrix_tiles(rank, range.count) * kTileBytes));
+    }
+    return first;
+  }
+
+  TileIndex cut_floats(TileIndex array, const std::vector<Range>& outputs) {
+    std::vector<std::byte> kept;
+    for (const Range& range : outputs) {
+      const auto part = bytes(array, range.first * sizeof(float), range.count * sizeof(float));
+      kept.insert(kept.end(), part.begin(), part.end());
+    }
+    return writer_.add_bytes(kept);
+  }
+
+  const Pack& whole_;
+  kernels::PackWriter writer_;
+  std::map<TileIndex, TileIndex> cut_rows_;  // tied tables go on sharing theirs
+};
+
+}  // namespace
+
+Pack shard_pack(const Pack& whole, const Architecture& architecture, const Sharding& sharding,
+                const HostAllocator& allocate) {
+  PackCutter cutter(whole);
+  for (int site = 0; site < architecture.shape.sites; ++site)
+    cutter.cut(site, architecture.modules[site], sharding.sites[site]);
+  return seal_pack(cutter.writer(), whole.invocation, allocate);
+}
+
+}  // namespace troupe

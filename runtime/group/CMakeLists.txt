@@ -1,0 +1,1 @@
+troupe_library(group PUBLIC troupe_adapter troupe_model)

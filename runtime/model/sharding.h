@@ -1,0 +1,41 @@
+#pragma once
+
+// Which part of each module a shard holds. A shard is a narrower model with the same sites.
+//
+// Projections into the heads and the MLP are split by outputs, and those out of them by inputs, whose partial
+// sums the group adds. The embedding and the head are split by hidden columns, so a vocabulary, the base's or
+// an adapter's, is never divided. Norms are whole on every shard, and so is a KV head that several need.
+
+#include <vector>
+
+#include "runtime/model/architecture.h"
+
+namespace troupe {
+
+struct Range {
+  int first = 0;
+  int count = 0;
+};
+
+struct ModuleSlice {
+  std::vector<Range> rows;  // in the kernels' order, after Module::row_order
+  Range columns;
+  bool adds_bias = true;  // false if the sum would get it again
+  bool zero = false;      // too few columns to go round: this shard's are another's, and it holds zeros
+
+  int row_count() const;
+};
+
+struct Sharding {
+  kernels::Shard shard;
+  kernels::ModelShape shape;
+  std::vector<ModuleSlice> sites;
+};
+
+// Refuses a count of shards that the model can't take, and names those that it can.
+Sharding shard_model(const Architecture& model, kernels::Shard shard);
+
+// How the matrix that fuses these sites lies on the device: packed only if all of them are.
+kernels::Packing fused_packing(const Architecture& model, const std::vector<int>& sites);
+
+}  // namespace troupe

@@ -1,0 +1,111 @@
+#include "runtime/model/tensor_files.h"
+
+#include <set>
+
+#include "runtime/common/error.h"
+#include "runtime/model/config_fields.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::set<std::string> weight_files(const fs::path& folder) {
+  if (fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
+  const fs::path index_path = folder / "model.safetensors.index.json";
+  if (!fs::exists(index_path)) {
+    fail(ErrorKind::not_found,
+         "{} has neither model.safetensors nor model.safetensors.index.json; Troupe reads base models as "
+         "safetensors only",
+         folder.string());
+  }
+  const ConfigFields index =
+      ConfigFields(read_json_object(index_path), index_path.string()).object("weight_map");
+  std::set<std::string> files;
+  for (const auto& [tensor, file] : index.json().items()) {
+    if (fs::path(index.text(tensor)).has_parent_path())
+      index.refuse_field(tensor, "it must name a file beside the index");
+    files.insert(file.get<std::string>());
+  }
+  return files;
+}
+
+// Buffers that older files hold and transformers recomputes, and the image half of Gemma 3.
+bool plays_no_part(std::string_view key) {
+  return key.ends_with(".rotary_emb.inv_freq") || key.ends_with(".attn.bias") ||
+         key.ends_with(".attn.masked_bias") || key.find("vision_tower.") != std::string_view::npos ||
+         key.find("multi_modal_projector.") != std::string_view::npos;
+}
+
+}  // namespace
+
+TensorFiles::TensorFiles(const fs::path& folder, std::string body)
+    : folder_(folder.string()), body_(std::move(body)) {
+  for (const std::string& name : weight_files(folder)) open(folder / name);
+}
+
+TensorView TensorFiles::claim(const std::string& key) {
+  if (auto found = floats_.extract(bare(key))) return std::move(found.mapped());
+  refuse("{}: tensor {} is {}, where config.json implies BF16, F16 or F32", folder_, key,
+         claim_bytes(key).type);
+}
+
+TensorView TensorFiles::claim(const std::string& key, const std::vector<int64_t>& shape) {
+  TensorView tensor = claim(key);
+  if (tensor.shape != shape) {
+    refuse("{}: tensor {} has shape {}, but config.json implies {}", folder_, key,
+           describe_shape(tensor.shape), describe_shape(shape));
+  }
+  return tensor;
+}
+
+OtherTensor TensorFiles::claim_bytes(const std::string& key, std::optional<size_t> bytes) {
+  OtherTensor tensor;
+  if (auto other = others_.extract(bare(key))) {
+    tensor = std::move(other.mapped());
+  } else if (auto floats = floats_.extract(bare(key))) {
+    tensor = {"a float type", floats.mapped().shape, floats.mapped().bytes};
+  } else {
+    refuse("{} lacks tensor {}", folder_, key);
+  }
+  if (bytes && tensor.bytes.size() != *bytes) {
+    refuse("{}: tensor {} has {} bytes, but config.json implies {}", folder_, key, tensor.bytes.size(),
+           *bytes);
+  }
+  return tensor;
+}
+
+std::optional<std::string> TensorFiles::first_unclaimed() const {
+  if (!floats_.empty()) return floats_.begin()->first;
+  if (!others_.empty()) return others_.begin()->first;
+  return std::nullopt;
+}
+
+void TensorFiles::count_read(size_t bytes) const {
+  constexpr size_t kResidentBytes = 8 << 20;
+  if ((bytes_read_ += bytes) < kResidentBytes) return;
+  bytes_read_ = 0;
+  for (const MappedFile& file : files_) file.release_memory();
+}
+
+void TensorFiles::open(const fs::path& path) {
+  Safetensors content = parse_safetensors(files_.emplace_back(path).bytes(), path.string());
+  const auto keep = [&](auto& tensors, auto& kept) {
+    for (auto& [key, tensor] : tensors) {
+      if (has(key)) refuse("{} holds tensor {} twice", folder_, key);
+      if (!plays_no_part(key)) kept[bare(key)] = std::move(tensor);
+    }
+  };
+  keep(content.tensors, floats_);
+  keep(content.others, others_);
+}
+
+// Without the wrappers that vary with the class that saved it.
+std::string TensorFiles::bare(std::string_view key) const {
+  for (const std::string_view wrapper : {std::string_view(body_), {"language_model."}, {body_}}) {
+    if (key.starts_with(wrapper)) key.remove_prefix(wrapper.size());
+  }
+  return std::string(key);
+}
+
+}  // namespace troupe

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <list>
+#include <optional>
+
+#include "runtime/common/files.h"
+#include "runtime/model/safetensors.h"
+
+namespace troupe {
+
+// The tensors in a model folder's safetensors files. Each is claimed once, so that none goes unused
+// unnoticed. A key may be given with or without `body`, the prefix of all but the head's.
+class TensorFiles {
+ public:
+  TensorFiles(const std::filesystem::path& folder, std::string body);
+
+  const std::string& folder() const { return folder_; }
+  bool has(const std::string& key) const {
+    return floats_.contains(bare(key)) || others_.contains(bare(key));
+  }
+  bool has_floats(const std::string& key) const { return floats_.contains(bare(key)); }
+  // These refuse a tensor that is missing or not as asked.
+  TensorView claim(const std::string& key);
+  TensorView claim(const std::string& key, const std::vector<int64_t>& shape);
+  OtherTensor claim_bytes(const std::string& key, std::optional<size_t> bytes = std::nullopt);
+  std::optional<std::string> first_unclaimed() const;
+
+  // Call after reading, from any thread. Else a process would hold each weight twice, as read and as loaded.
+  void count_read(size_t bytes) const;
+
+ private:
+  void open(const std::filesystem::path& path);
+  std::string bare(std::string_view key) const;
+
+  std::string folder_;
+  std::string body_;
+  std::list<MappedFile> files_;
+  std::map<std::string, TensorView> floats_;
+  std::map<std::string, OtherTensor> others_;
+  mutable std::atomic<size_t> bytes_read_ = 0;
+};
+
+}  // namespace troupe
