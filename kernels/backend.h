@@ -70,9 +70,7 @@ class Backend {
 
   virtual std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) = 0;
   // In BackendOptions::packing, for linear() alone. `inputs` is a multiple of kPackedBlock.
-  virtual std::shared_ptr<const Matrix> load_packed(int /*outputs*/, int /*inputs*/, const PackedReader&) {
-    throw std::runtime_error("this back end has no packed weights");
-  }
+  virtual std::shared_ptr<const Matrix> load_packed(int outputs, int inputs, const PackedReader& read) = 0;
   virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Activations> make_activations(int width) = 0;
   virtual MemoryInfo memory() const = 0;
@@ -84,9 +82,7 @@ class Backend {
   // Tensor parallel. A shard joins before its first step, and again after its group broke, which drops the
   // steps that were not collected. All shards then submit the same plans.
 
-  virtual void join_group(std::shared_ptr<Peers> /*peers*/) {
-    throw std::runtime_error("this back end has no groups");
-  }
+  virtual void join_group(std::shared_ptr<Peers> peers) = 0;
   // Any thread may call it. Ends the collectives that don't go through Peers, so that a call that waits for
   // a dead shard throws.
   virtual void abort_group() {}
@@ -120,7 +116,7 @@ class Backend {
   // The next operation is the only one to read `out`, so it may be left to finish the sum.
   virtual void linear(const Linear& linear, Activations& in, Activations& out) = 0;
   // Sums the rows over the group, the adapters' updates included. Only shards of several call it.
-  virtual void all_reduce(Activations& /*rows*/) { throw std::runtime_error("this back end has no groups"); }
+  virtual void all_reduce(Activations& rows) = 0;
   // A row of `qkv` is the query heads, the key heads, the value heads. It may be overwritten.
   virtual void attend(const Attention& attention, Activations& qkv, Activations& out) = 0;
   // If `in` is twice as wide as `out`, a row is [gate, up] and out = f(gate) * up. Otherwise out = f(in).

@@ -1,6 +1,6 @@
 find_package(yaml-cpp REQUIRED)
 set(needs troupe_system troupe_adapter yaml-cpp)
-troupe_actor_library(client PUBLIC troupe_api PRIVATE ${needs})
+troupe_library(client PUBLIC troupe_api PRIVATE ${needs})
 
 # The same for other programs: find_package(Troupe), troupe::client.
 include(CMakePackageConfigHelpers)

@@ -1,3 +1,3 @@
-troupe_actor_library(node PUBLIC troupe_client troupe_engine troupe_policy
+troupe_library(node PUBLIC troupe_client troupe_engine troupe_policy
                           PRIVATE troupe_front troupe_head troupe_worker)
 target_compile_definitions(troupe_node PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")

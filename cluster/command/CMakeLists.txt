@@ -1,4 +1,4 @@
-troupe_actor_library(command PRIVATE troupe_adapter troupe_arguments troupe_keys troupe_launch troupe_load
+troupe_library(command PRIVATE troupe_adapter troupe_arguments troupe_keys troupe_launch troupe_load
                      troupe_node_process troupe_text spdlog::spdlog)
 add_executable(cluster $<TARGET_OBJECTS:troupe_command>)
 target_link_libraries(cluster PRIVATE troupe_command)

@@ -13,17 +13,6 @@
 namespace troupe {
 namespace {
 
-// The module stays loaded for the life of the process.
-void* cuda_symbol(const char* name) {
-  const std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libtroupe_cuda.so";
-  if (!std::filesystem::exists(path)) throw std::runtime_error("Troupe was built without CUDA");
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* symbol = module != nullptr ? dlsym(module, name) : nullptr;
-  if (symbol == nullptr) throw std::runtime_error(dlerror());
-  return symbol;
-}
-
 int count_gpus() {
   return reinterpret_cast<decltype(&troupe_cuda_device_count)>(cuda_symbol("troupe_cuda_device_count"))();
 }
@@ -39,6 +28,16 @@ int gpu_number(const std::string& device) {
 }
 
 }  // namespace
+
+void* cuda_symbol(const char* name) {
+  const std::filesystem::path path =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libtroupe_cuda.so";
+  if (!std::filesystem::exists(path)) throw std::runtime_error("Troupe was built without CUDA");
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = module != nullptr ? dlsym(module, name) : nullptr;
+  if (symbol == nullptr) throw std::runtime_error(dlerror());
+  return symbol;
+}
 
 std::vector<std::string> detect_devices() {
   std::vector<std::string> devices;

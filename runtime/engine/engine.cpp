@@ -14,10 +14,11 @@ namespace {
 constexpr auto kAuditInterval = std::chrono::seconds(1);  // an audit reads every page's record
 
 // Returns the pages of the smallest pool, since one page table serves them all.
-int meet_followers(const Device& device, Link& link) {
+int meet_followers(const ModelShard& device, const GroupLinks& links) {
   int pages = device.plan().pages;
   for (int shard = 1; shard < device.options().shard.count; ++shard) {
-    const auto theirs = group::receive_value<group::Greeting>(link, shard);
+    const auto theirs = group::receive_value<group::Greeting>(*links.steps, shard);
+    group::receive_value<std::byte>(*links.packs, shard);
     if (theirs.asynchronous != device.backend().asynchronous() ||
         theirs.page_bytes != device.plan().page_bytes) {
       refuse("shard {} has another kind of device than its leader's {}", shard, device.options().device);
@@ -33,7 +34,7 @@ int meet_followers(const Device& device, Link& link) {
 }  // namespace
 
 struct Engine::State {
-  State(std::shared_ptr<Device> loaded, GroupLinks group_links)
+  State(std::shared_ptr<ModelShard> loaded, GroupLinks group_links)
       : device(std::move(loaded)), links(std::move(group_links)) {}
 
   // The device may still be reading the scheduler's packs.
@@ -73,9 +74,16 @@ struct Engine::State {
     ++steps_on_device;
   }
 
+  void commit_oldest() {
+    for (int shard = 1; shard < device->options().shard.count; ++shard)
+      group::send_value(*links.steps, shard, group::StepOrder::collect);
+    --steps_on_device;
+    scheduler->commit(device->backend().collect());
+  }
+
   bool cutting() const { return courier && courier->cutting(); }
 
-  std::shared_ptr<Device> device;
+  std::shared_ptr<ModelShard> device;
   GroupLinks links;  // null without a group
   std::optional<StepScheduler> scheduler;
   std::optional<group::PackCourier> courier;
@@ -88,17 +96,17 @@ struct Engine::State {
 
 Engine::Engine(const Architecture& architecture, const Weights& weights, const EngineOptions& options,
                const BackendFactory& make_backend)
-    : Engine(std::make_shared<Device>(architecture, weights, options, make_backend), {}) {}
+    : Engine(std::make_shared<ModelShard>(architecture, weights, options, make_backend), {}) {}
 
-Engine::Engine(std::shared_ptr<Device> loaded, const GroupLinks& links)
+Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
     : state_(std::make_unique<State>(std::move(loaded), links)) {
-  const Device& device = *state_->device;
+  const ModelShard& device = *state_->device;
   const EngineOptions& options = device.options();
   const Architecture& model = device.architecture();
   MemoryPlan plan = device.plan();
   if (options.shard.count > 1) {
     if (!links.steps) fail(ErrorKind::internal, "a shard can't serve without its group");
-    plan.pages = meet_followers(device, *links.steps);
+    plan.pages = meet_followers(device, links);
     device.backend().join_group(group::peers_over(links.steps, options.shard));
     state_->courier.emplace(model, options.shard.count, links.packs, host_allocator());
   }
@@ -134,8 +142,7 @@ EngineEvents Engine::step() {
   if (plan) state.launch(*plan);
 
   if (state.steps_on_device >= (plan ? state.pipeline_depth : 1)) {
-    --state.steps_on_device;
-    scheduler.commit(state.device->backend().collect());
+    state.commit_oldest();
   } else if (!plan && (scheduler.copying() || state.cutting())) {
     pause_for_copy();
   }

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "runtime/adapter/pack.h"
-#include "runtime/engine/device.h"
+#include "runtime/common/link.h"
+#include "runtime/engine/model_shard.h"
 #include "runtime/engine/request.h"
-#include "runtime/group/link.h"
 
 namespace troupe {
 
@@ -29,7 +29,7 @@ class Engine {
          const BackendFactory& make_backend = {});
   // Leads a group, whose other shards call follow(). Waits for them. If the group breaks, step() throws;
   // destroy the engine then, and the device can lead or follow again without loading anything.
-  Engine(std::shared_ptr<Device> device, const GroupLinks& links);
+  Engine(std::shared_ptr<ModelShard> device, const GroupLinks& links);
   ~Engine();
 
   const EngineInfo& info() const;
@@ -61,9 +61,9 @@ class Engine {
 };
 
 // Does what the group's leader says until the group breaks, and throws the cause.
-[[noreturn]] void follow(Device& device, const GroupLinks& links);
+[[noreturn]] void follow(ModelShard& device, const GroupLinks& links);
 
 // Any thread may call it. Ends whatever this shard's engine, or follow(), is waiting for.
-void break_group(Device& device, const GroupLinks& links, const std::string& cause);
+void break_group(ModelShard& device, const GroupLinks& links, const std::string& cause);
 
 }  // namespace troupe

@@ -16,24 +16,28 @@ using group::kLeader;
 
 class Follower {
  public:
-  Follower(Device& device, const GroupLinks& links)
+  Follower(ModelShard& device, const GroupLinks& links)
       : device_(device), backend_(device.backend()), links_(links) {}
 
   void join() {
     group::send_value(*links_.steps, kLeader,
                       group::Greeting{device_.limits(), device_.plan().page_bytes, device_.plan().pages,
                                       backend_.asynchronous()});
+    group::send_value(*links_.packs, kLeader, std::byte{});  // a link connects on its first use
     backend_.join_group(group::peers_over(links_.steps, device_.options().shard));
   }
 
   void run_step() {
     links_.steps->await_leader();
+    if (group::receive_value<group::StepOrder>(*links_.steps, kLeader) == group::StepOrder::collect) {
+      const std::lock_guard lock(mutex_);
+      backend_.collect();
+      return;
+    }
     kernels::StepPlan plan = group::receive_plan(*links_.steps);
     const std::lock_guard lock(mutex_);
     for (kernels::AdapterSegment& segment : plan.segments)
       segment.directory = &directories_.at(plan.pages.at(segment.first_page));
-    // The leader has collected that step, so this hardly waits.
-    if (++steps_ > 2) backend_.collect();
     device_.submit(plan);
   }
 
@@ -62,17 +66,16 @@ class Follower {
   }
 
  private:
-  Device& device_;
+  ModelShard& device_;
   kernels::Backend& backend_;
   const GroupLinks& links_;
   std::mutex mutex_;  // guards the device and the directories
   std::unordered_map<kernels::PageId, kernels::PackDirectory> directories_;  // by the adapter's first page
-  uint64_t steps_ = 0;
 };
 
 }  // namespace
 
-void follow(Device& device, const GroupLinks& links) {
+void follow(ModelShard& device, const GroupLinks& links) {
   Follower follower(device, links);
   std::once_flag failed;
   std::exception_ptr first_failure;
@@ -99,7 +102,7 @@ void follow(Device& device, const GroupLinks& links) {
   std::rethrow_exception(first_failure);
 }
 
-void break_group(Device& device, const GroupLinks& links, const std::string& cause) {
+void break_group(ModelShard& device, const GroupLinks& links, const std::string& cause) {
   links.steps->abort(cause);
   links.packs->abort(cause);
   device.backend().abort_group();

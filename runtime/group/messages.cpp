@@ -61,7 +61,7 @@ class LinkedPeers : public kernels::Peers {
 }  // namespace
 
 std::vector<std::byte> encode_plan(const kernels::StepPlan& plan) {
-  std::vector<std::byte> bytes;
+  std::vector<std::byte> bytes = {static_cast<std::byte>(StepOrder::launch)};
   for_each_array(plan, [&](const auto& values) { append_array(bytes, values); });
   return bytes;
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "runtime/group/link.h"
+#include "runtime/common/link.h"
 
 namespace troupe::group {
 
@@ -18,6 +18,9 @@ struct Greeting {
   int pages = 0;
   bool asynchronous = false;
 };
+
+// What the leader is about to do itself. A plan follows `launch`.
+enum class StepOrder : uint8_t { launch, collect };
 
 // Then come the pages and the tiles. The follower answers with one byte once they are in its pool.
 struct PackHeading {
@@ -38,7 +41,7 @@ Value receive_value(Link& link, int shard) {
   return value;
 }
 
-// Without its segments' directories, which the follower has from the packs.
+// With its order, but without its segments' directories, which the follower has from the packs.
 std::vector<std::byte> encode_plan(const kernels::StepPlan& plan);
 kernels::StepPlan receive_plan(Link& link);
 

@@ -8,7 +8,7 @@
 
 #include "kernels/step.h"
 #include "runtime/adapter/pack.h"
-#include "runtime/group/link.h"
+#include "runtime/common/link.h"
 #include "runtime/model/sharding.h"
 
 namespace troupe::group {

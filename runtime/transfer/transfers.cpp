@@ -4,8 +4,6 @@
 
 #include "runtime/transfer/transfers.h"
 
-#include <netinet/in.h>
-#include <openssl/rand.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -26,7 +24,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 enum MessageId : unsigned { kAsk, kDeliver };
-constexpr size_t kSecretBytes = 16;
 constexpr size_t kMaxConnections = 1024;
 
 uint64_t checksum_of(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
@@ -86,18 +83,11 @@ struct Connection {
         .user_data = this};
   }
 
-  void open(ucp_worker_h worker, ucp_ep_params_t with) {
-    // In any other mode a dead peer hangs or aborts this process.
-    with.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    with.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    with.err_handler = {[](void* self, ucp_ep_h, ucs_status_t status) {
-                          static_cast<Connection*>(self)->end(ucs_status_string(status));
-                        },
-                        this};
-    const ucs_status_t status = ucp_ep_create(worker, &with, &endpoint);
-    if (status == UCS_OK) return;
-    endpoint = nullptr;
-    end(ucs_status_string(status));
+  void open(UcxWorker& worker, const ucp_ep_params_t& with) {
+    const auto on_failure = [](void* self, ucp_ep_h, ucs_status_t status) {
+      static_cast<Connection*>(self)->end(ucs_status_string(status));
+    };
+    endpoint = worker.open(with, {on_failure, this});
   }
 
   void send(MessageId id, const void* data, size_t size, uint32_t flags) {
@@ -130,10 +120,7 @@ class Transfers::Loop {
   }
 
   Ticket offer(Payload payload) {
-    Ticket ticket{options_.host, port_, std::string(kSecretBytes, '\0'), payload.bytes.size()};
-    if (RAND_bytes(reinterpret_cast<unsigned char*>(ticket.secret.data()), kSecretBytes) != 1) {
-      fail(ErrorKind::internal, "no random numbers for a ticket");
-    }
+    Ticket ticket{options_.host, port_, new_secret(), payload.bytes.size()};
     if (!payload.carries_checksum) ticket.checksum = checksum_of(payload.bytes);
     tell([&] { offers_[ticket.secret] = {std::move(payload), Clock::now() + options_.ticket_life}; });
     return ticket;
@@ -171,36 +158,25 @@ class Transfers::Loop {
 
   template <auto kMethod>
   void handle(MessageId id) {
-    const ucp_am_handler_param_t handler{
-        .field_mask =
-            UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = id,
-        .cb =
-            [](void* self, const void*, size_t, void* data, size_t size, const ucp_am_recv_param_t* how) {
-              auto& loop = *static_cast<Loop*>(self);
-              if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
-              const auto found = std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
-              if (found == loop.connections_.end() || found->over) return UCS_OK;
-              return (loop.*kMethod)(*found, data, size, (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
-            },
-        .arg = this};
-    check_ucx(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "can't start UCX");
+    worker_.on_message(
+        id, this,
+        [](void* self, const void*, size_t, void* data, size_t size, const ucp_am_recv_param_t* how) {
+          auto& loop = *static_cast<Loop*>(self);
+          if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
+          const auto found = std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
+          if (found == loop.connections_.end() || found->over) return UCS_OK;
+          return (loop.*kMethod)(*found, data, size, (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
+        });
   }
 
   void listen() {
-    const ucp_listener_params_t with{
-        .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
-        .sockaddr = address_.for_ucx(),
-        .conn_handler = {
-            [](ucp_conn_request_h request, void* self) { static_cast<Loop*>(self)->accept(request); }, this}};
-    const std::string what = fmt::format("can't listen for transfers on {}:{}", options_.host, options_.port);
-    const ucs_status_t status = ucp_listener_create(worker_.get(), &with, &listener_);
-    if (status == UCS_ERR_BUSY) fail(ErrorKind::unavailable, "{}: the port is in use", what);
-    check_ucx(status, what);
-    ucp_listener_attr_t bound{.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
-    check_ucx(ucp_listener_query(listener_, &bound), what);
-    port_ =
-        ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
+    const auto on_request = [](ucp_conn_request_h request, void* self) {
+      static_cast<Loop*>(self)->accept(request);
+    };
+    listener_ =
+        worker_.listen(address_, {on_request, this},
+                       fmt::format("can't listen for transfers on {}:{}", options_.host, options_.port));
+    port_ = port_of(listener_);
   }
 
   Clock::time_point deadline_for(size_t bytes) const {
@@ -215,16 +191,16 @@ class Transfers::Loop {
     }
     Connection& connection = connections_.emplace_back();
     connection.deadline = deadline_for(0);
-    connection.open(worker_.get(), {.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
+    connection.open(worker_, {.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
   }
 
   void connect(Fetch fetch) {
     Connection& connection = connections_.emplace_back();
     connection.deadline = deadline_for(fetch.into.size());
     const Fetch& kept = connection.fetch.emplace(std::move(fetch));
-    connection.open(worker_.get(), {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
-                                    .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
-                                    .sockaddr = kept.address.for_ucx()});
+    connection.open(worker_, {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
+                              .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                              .sockaddr = kept.address.for_ucx()});
     if (!connection.over)
       connection.send(kAsk, kept.secret.data(), kept.secret.size(), UCP_AM_SEND_FLAG_EAGER);
   }

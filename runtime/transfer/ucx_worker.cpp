@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <openssl/rand.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <ucs/debug/log_def.h>
@@ -105,7 +106,21 @@ std::string transports_of(ucp_ep_h endpoint) {
   return joined.empty() ? "unknown" : joined;
 }
 
-UcxWorker::UcxWorker(const SocketAddress& own) {
+int port_of(ucp_listener_h listener) {
+  ucp_listener_attr_t bound{.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+  check_ucx(ucp_listener_query(listener, &bound), "can't read a UCX listener's port");
+  return ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
+}
+
+std::string new_secret() {
+  std::string secret(kSecretBytes, '\0');
+  if (RAND_bytes(reinterpret_cast<unsigned char*>(secret.data()), kSecretBytes) != 1) {
+    fail(ErrorKind::internal, "no random numbers for a ticket");
+  }
+  return secret;
+}
+
+UcxWorker::UcxWorker(const SocketAddress& own, bool unbuffered) {
   static std::once_flag once;
   std::call_once(once, ucs_log_push_handler, log_through_spdlog);
 
@@ -121,6 +136,8 @@ UcxWorker::UcxWorker(const SocketAddress& own) {
   set_default("UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "256k");
   set_default("UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "256k");
   set_default("UCX_TCP_CM_REUSEADDR", "CM_REUSEADDR", "y");
+  if (unbuffered)
+    check_ucx(ucp_config_modify(config.get(), "ZCOPY_THRESH", "1"), "can't set UCX_ZCOPY_THRESH");
 
   // Without UCP_FEATURE_RMA, which over TCP would let a peer read any address.
   const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -135,6 +152,41 @@ UcxWorker::UcxWorker(const SocketAddress& own) {
   check_ucx(ucp_worker_create(context, &threads, &worker), "can't start UCX");
   worker_.reset(worker);
   check_ucx(ucp_worker_get_efd(worker, &events_), "can't wait for UCX");
+}
+
+void UcxWorker::on_message(unsigned id, void* argument, ucp_am_recv_callback_t callback) {
+  const ucp_am_handler_param_t handler{.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                     UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                     UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                       .id = id,
+                                       .cb = callback,
+                                       .arg = argument};
+  check_ucx(ucp_worker_set_am_recv_handler(get(), &handler), "can't start UCX");
+}
+
+ucp_listener_h UcxWorker::listen(const SocketAddress& address, ucp_listener_conn_handler_t accept,
+                                 const std::string& what) {
+  const ucp_listener_params_t with{
+      .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+      .sockaddr = address.for_ucx(),
+      .conn_handler = accept};
+  ucp_listener_h listener = nullptr;
+  const ucs_status_t status = ucp_listener_create(get(), &with, &listener);
+  if (status == UCS_ERR_BUSY) fail(ErrorKind::unavailable, "{}: the port is in use", what);
+  check_ucx(status, what);
+  return listener;
+}
+
+ucp_ep_h UcxWorker::open(ucp_ep_params_t with, ucp_err_handler_t on_failure) {
+  // In any other mode a dead peer hangs or aborts this process.
+  with.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  with.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  with.err_handler = on_failure;
+  ucp_ep_h endpoint = nullptr;
+  const ucs_status_t status = ucp_ep_create(get(), &with, &endpoint);
+  if (status == UCS_OK) return endpoint;
+  on_failure.cb(on_failure.arg, nullptr, status);
+  return nullptr;
 }
 
 void UcxWorker::wait(int milliseconds) {

@@ -22,10 +22,24 @@ void check_ucx(ucs_status_t status, const std::string& what);
 // Such as "tcp" or "rc_mlx5+tcp".
 std::string transports_of(ucp_ep_h endpoint);
 
+int port_of(ucp_listener_h listener);
+
+// For a ticket.
+inline constexpr size_t kSecretBytes = 16;
+std::string new_secret();
+
 // A UCX context and its one worker, confined to the interface that has the given address.
 class UcxWorker {
  public:
-  explicit UcxWorker(const SocketAddress& own);
+  // With `unbuffered`, a send completes only once its bytes need no further progress to leave.
+  explicit UcxWorker(const SocketAddress& own, bool unbuffered = false);
+
+  void on_message(unsigned id, void* argument, ucp_am_recv_callback_t callback);
+  // Throws Error(unavailable) that begins with `what`.
+  ucp_listener_h listen(const SocketAddress& address, ucp_listener_conn_handler_t accept,
+                        const std::string& what);
+  // Null, after a call of the handler, if it fails at once.
+  ucp_ep_h open(ucp_ep_params_t with, ucp_err_handler_t on_failure);
 
   ucp_worker_h get() const { return worker_.get(); }
   // Sleeps until there may be progress to make, wake() is called, or the time has passed; -1: no limit.

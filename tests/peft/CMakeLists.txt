@@ -1,2 +1,2 @@
 troupe_add_folders()
-troupe_test(peft troupe_peft_harness)
+troupe_test(peft troupe_peft_harness troupe_transfer)

@@ -1,4 +1,4 @@
-#include "runtime/engine/device.h"
+#include "runtime/engine/model_shard.h"
 
 #include <spdlog/spdlog.h>
 
@@ -10,8 +10,8 @@
 
 namespace troupe {
 
-Device::Device(Architecture architecture, const Weights& weights, const EngineOptions& options,
-               const BackendFactory& make_backend)
+ModelShard::ModelShard(Architecture architecture, const Weights& weights, const EngineOptions& options,
+                       const BackendFactory& make_backend)
     : architecture_(std::move(architecture)), options_(options) {
   const kernels::BackendOptions setup = backend_options(architecture_, options);
   limits_ = setup.limits;
@@ -31,20 +31,20 @@ Device::Device(Architecture architecture, const Weights& weights, const EngineOp
   backend_->create_pool(plan_.pages);
 }
 
-Device::~Device() = default;
+ModelShard::~ModelShard() = default;
 
-void Device::submit(const kernels::StepPlan& plan) {
+void ModelShard::submit(const kernels::StepPlan& plan) {
   backend_->submit(plan, [&] { decoder_->forward(); });
 }
 
-uint64_t Device::start_copy(std::span<const std::byte> tiles, std::span<const kernels::PageId> pages) {
+uint64_t ModelShard::start_copy(std::span<const std::byte> tiles, std::span<const kernels::PageId> pages) {
   // A shard's part may need fewer pages than its leader's.
   backend_->start_copy(tiles, pages.first((tiles.size() + plan_.page_bytes - 1) / plan_.page_bytes));
   adapter_bytes_copied_ += tiles.size();
   return ++copies_started_;
 }
 
-void Device::wait_for_copies() noexcept try {
+void ModelShard::wait_for_copies() noexcept try {
   while (backend_->finished_copies() < copies_started_) pause_for_copy();
 } catch (const std::exception& error) {
   spdlog::warn("{} failed while copying: {}", options_.device, error.what());

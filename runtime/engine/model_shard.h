@@ -15,13 +15,13 @@ using BackendFactory = std::function<std::unique_ptr<kernels::Backend>(const ker
 
 // A back end with its shard of the model loaded and its pool made. It knows nothing of requests.
 // One thread at a time uses it, but for the methods that are const.
-class Device {
+class ModelShard {
  public:
   // Plans the memory before it reads a weight. `weights` is not needed afterwards.
   // `make_backend` overrides options.device.
-  Device(Architecture architecture, const Weights& weights, const EngineOptions& options,
-         const BackendFactory& make_backend = {});
-  ~Device();
+  ModelShard(Architecture architecture, const Weights& weights, const EngineOptions& options,
+             const BackendFactory& make_backend = {});
+  ~ModelShard();
 
   const Architecture& architecture() const { return architecture_; }
   const EngineOptions& options() const { return options_; }
