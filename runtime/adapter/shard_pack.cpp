@@ -21,8 +21,8 @@ class PackCutter {
   const kernels::PackWriter& writer() const { return writer_; }
 
   void cut(int site, const Module& module, const ModuleSlice& slice) {
-    if (slice.zero) return;
     const SiteChange& from = whole_.directory.sites[site];
+    if (slice.zero) return zero_rows(from, slice, writer_.site(site));
     const bool table = module.kind == ModuleKind::embedding || module.kind == ModuleKind::positions;
     const int vocab = whole_.directory.vocab;
     // A table's outputs are its columns, and its inputs are one for each entry.
@@ -53,6 +53,15 @@ class PackCutter {
  private:
   std::span<const std::byte> bytes(TileIndex array, size_t offset, size_t count) const {
     return whole_.tiles.subspan(size_t{array} * kTileBytes + offset, count);
+  }
+
+  // Added tokens have no row in the base, so even a shard of zeros needs theirs.
+  void zero_rows(const SiteChange& from, const ModuleSlice& slice, SiteChange& to) {
+    if (from.row_count == 0) return;
+    to.row_count = from.row_count;
+    to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
+    to.rows = writer_.add_rows(std::vector<kernels::Bf16>(size_t{from.row_count} * slice.columns.count),
+                               slice.columns.count);
   }
 
   TileIndex next_tile() const { return writer_.size() / kTileBytes; }

@@ -29,9 +29,9 @@ class UcxLink final : public Link {
 
  public:
   explicit UcxLink(const LinkOptions& options)
-      : options_(options), address_(options.host, 0), worker_(address_, /*unbuffered=*/true) {
-    worker_.on_message(kIntroduce, this, receiver<&UcxLink::on_introduction>);
-    worker_.on_message(kBytes, this, receiver<&UcxLink::on_bytes>);
+      : options_(options), address_(options.host, 0), worker_(std::in_place, address_, /*unbuffered=*/true) {
+    worker_->on_message(kIntroduce, this, receiver<&UcxLink::on_introduction>);
+    worker_->on_message(kBytes, this, receiver<&UcxLink::on_bytes>);
   }
 
   ~UcxLink() override { close(); }
@@ -45,7 +45,7 @@ class UcxLink final : public Link {
       link.open({.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request}, std::nullopt);
     };
     listener_ =
-        worker_.listen(address_, {accept, this}, "can't listen for a group's shards on " + options_.host);
+        worker_->listen(address_, {accept, this}, "can't listen for a group's shards on " + options_.host);
     return {options_.host, port_of(listener_), secret_};
   }
 
@@ -86,9 +86,12 @@ class UcxLink final : public Link {
 
   void abort(const std::string& cause) override {
     set_broken(cause);
-    worker_.wake();
-    const std::lock_guard lock(use_);  // its holder sees the cause at once
-    close();
+    std::call_once(aborted_, [&] {
+      worker_->wake();
+      const std::lock_guard lock(use_);  // its holder sees the cause at once
+      close();
+      worker_.reset();  // the other ends hear of a closed endpoint only then
+    });
   }
 
  private:
@@ -130,7 +133,7 @@ class UcxLink final : public Link {
 
   void open(const ucp_ep_params_t& with, std::optional<int> shard) {
     End& end = ends_.emplace_back(End{this, shard});
-    end.endpoint = worker_.open(
+    end.endpoint = worker_->open(
         with,
         {[](void* self, ucp_ep_h, ucs_status_t status) { static_cast<End*>(self)->fail(status); }, &end});
   }
@@ -169,12 +172,12 @@ class UcxLink final : public Link {
   void wait_for(int shard, Time until, const auto& done) {
     const Time sleep_from = std::chrono::steady_clock::now() + kSpinTime;
     for (throw_if_broken(); !done(); throw_if_broken()) {
-      if (ucp_worker_progress(worker_.get()) != 0) continue;
+      if (ucp_worker_progress(worker_->get()) != 0) continue;
       const Time now = std::chrono::steady_clock::now();
       if (now > until) {
         set_broken(fmt::format("shard {} has not answered for {} ms", shard, options_.patience.count()));
       } else if (now > sleep_from) {
-        worker_.wait(100);
+        worker_->wait(100);
       }
     }
   }
@@ -200,15 +203,16 @@ class UcxLink final : public Link {
                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
       ucs_status_ptr_t request = ucp_ep_close_nbx(std::exchange(end.endpoint, nullptr), &with);
       if (!UCS_PTR_IS_PTR(request)) continue;
-      while (ucp_request_check_status(request) == UCS_INPROGRESS) ucp_worker_progress(worker_.get());
+      while (ucp_request_check_status(request) == UCS_INPROGRESS) ucp_worker_progress(worker_->get());
       ucp_request_free(request);
     }
   }
 
   const LinkOptions options_;
   const SocketAddress address_;
-  std::mutex use_;  // held by whoever calls UCX
-  UcxWorker worker_;
+  std::mutex use_;                   // held by whoever calls UCX
+  std::optional<UcxWorker> worker_;  // until abort()
+  std::once_flag aborted_;
   ucp_listener_h listener_ = nullptr;
   std::list<End> ends_;
   int shards_ = 0;
