@@ -62,7 +62,7 @@ void Answer::read_event(std::string_view data, double now) {
     const bool last = !field(choice, "finish_reason").is_null();
     complete_ |= last;
     // A token may have no text, but a last chunk without text only says that it is the last.
-    if (!last || field(choice, "text") != "" || chunk_times.empty()) chunk_times.push_back(now);
+    if (!last || field(choice, "text") != SortedJson("") || chunk_times.empty()) chunk_times.push_back(now);
   } catch (const std::exception&) {
     error = "an event is malformed";
   }

@@ -132,7 +132,7 @@ void read_model(const Node& model, Pipeline& pipeline) {
   const std::string type = model.value("type", "BPE");
   if (type != "BPE") refuse("the model type {:.100} is not supported, only BPE", type);
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (has(model, option) && model.at(option) != "" && model.at(option) != 0) {
+    if (has(model, option) && model.at(option) != Node("") && model.at(option) != 0) {
       refuse("the model's {} is not supported", option);
     }
   }
