@@ -22,7 +22,10 @@ class PackCutter {
 
   void cut(int site, const Module& module, const ModuleSlice& slice) {
     const SiteChange& from = whole_.directory.sites[site];
-    if (slice.zero) return zero_rows(from, slice, writer_.site(site));
+    SiteChange& to = writer_.site(site);
+    if (from.row_count != 0) cut_rows(from, module, slice, to);
+    if (slice.zero) return;
+
     const bool table = module.kind == ModuleKind::embedding || module.kind == ModuleKind::positions;
     const int vocab = whole_.directory.vocab;
     // A table's outputs are its columns, and its inputs are one for each entry.
@@ -31,23 +34,16 @@ class PackCutter {
                                                                          : slice.rows;
     const Range inputs = table ? Range{0, static_cast<int>(from.inputs)} : slice.columns;
 
-    SiteChange to;
     if (from.rank != 0) {
-      to = {.rank = from.rank, .scale = from.scale, .inputs = static_cast<uint32_t>(inputs.count)};
+      to.rank = from.rank;
+      to.scale = from.scale;
+      to.inputs = inputs.count;
       for (const Range& range : outputs) to.outputs += range.count;
       to.down = cut_columns(from.down, from.rank, from.inputs, inputs);
       to.up = cut_outputs(from.up, from.rank, outputs);
     }
     if (from.gain != 0) to.gain = cut_floats(from.gain, outputs);
     if (from.shift != 0 && slice.adds_bias) to.shift = cut_floats(from.shift, outputs);
-    if (from.row_count != 0) {
-      to.row_count = from.row_count;
-      to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
-      TileIndex& rows = cut_rows_[from.rows];
-      if (rows == 0) rows = cut_columns(from.rows, from.row_count, module.columns, slice.columns);
-      to.rows = rows;
-    }
-    writer_.site(site) = to;
   }
 
  private:
@@ -56,12 +52,16 @@ class PackCutter {
   }
 
   // Added tokens have no row in the base, so even a shard of zeros needs theirs.
-  void zero_rows(const SiteChange& from, const ModuleSlice& slice, SiteChange& to) {
-    if (from.row_count == 0) return;
+  void cut_rows(const SiteChange& from, const Module& module, const ModuleSlice& slice, SiteChange& to) {
     to.row_count = from.row_count;
     to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
-    to.rows = writer_.add_rows(std::vector<kernels::Bf16>(size_t{from.row_count} * slice.columns.count),
-                               slice.columns.count);
+    TileIndex& rows = cut_rows_[from.rows];
+    if (rows == 0) {
+      const int width = slice.columns.count;
+      rows = slice.zero ? writer_.add_rows(std::vector<kernels::Bf16>(size_t{from.row_count} * width), width)
+                        : cut_columns(from.rows, from.row_count, module.columns, slice.columns);
+    }
+    to.rows = rows;
   }
 
   TileIndex next_tile() const { return writer_.size() / kTileBytes; }
