@@ -17,6 +17,8 @@
 namespace troupe {
 namespace {
 
+constexpr double kMaxBlendWeight = 1e6;
+
 // In the order of their enumerations.
 constexpr std::string_view kStrategyNames[] = {"linear", "ties", "dare_linear", "dare_ties", "cat"};
 constexpr std::string_view kMajoritySignNames[] = {"total", "frequency"};
@@ -135,7 +137,10 @@ class Blender {
   explicit Blender(const Architecture& architecture) : model_(architecture) {}
 
   void add(const BlendPart& part, size_t number) {
-    if (!std::isfinite(part.weight)) refuse("part {} of the blend has weight {}", number, part.weight);
+    if (!(std::abs(part.weight) <= kMaxBlendWeight)) {
+      refuse("part {} of the blend has weight {}; it must lie within ±{}", number, part.weight,
+             kMaxBlendWeight);
+    }
     const AdapterChanges changes = resolve_changes(part.content, model_);
     if (number > 1 && (changes.vocab != vocab_ || changes.config.invocation != invocation_)) {
       refuse("part {} of the blend differs from the first in its vocabulary or alora_invocation_tokens",
@@ -244,7 +249,7 @@ AdapterContent blend_adapters(std::span<const BlendPart> parts, const BlendOptio
   for (size_t i = 0; i < parts.size(); ++i) blender.add(parts[i], i + 1);
   // PEFT only scales a lone part, whatever the strategy.
   AdapterContent blend = blender.finish(parts.size() == 1 ? BlendOptions{} : options);
-  resolve_changes(blend, architecture);  // huge weights overflow
+  resolve_changes(blend, architecture);  // its values may have overflowed
   return blend;
 }
 

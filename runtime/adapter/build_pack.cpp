@@ -55,6 +55,8 @@ class PackBuilder {
     if (!gain.empty()) writer_.site(site).gain = add_vector(module, gain);
     add_shift(site, change, gain);
     add_rows(site, std::move(replaced));
+    kernels::SiteChange& entry = writer_.site(site);
+    if (entry.rank == 0 && entry.shift == 0 && entry.row_count == 0) entry = {};  // a copy of the base's
   }
 
  private:

@@ -62,6 +62,9 @@ class ChangeResolver {
     for (const auto& tensor : content_.tensors()) {
       const std::string& key = tensor.first;
       if (key.size() > kMaxKeyLength) refuse("tensor {:.100}... has a name of {} bytes", key, key.size());
+      if (std::ranges::any_of(key, [](unsigned char c) { return c < ' '; })) {
+        refuse("tensor {:?} has a control character in its name; remove it", key);
+      }
       const auto [path, role] = parse_tensor_key(key);
       if (role == TensorRole::training_state) continue;
       if (role == TensorRole::unknown) refuse("tensor {} is no part of a LoRA adapter; remove it", key);

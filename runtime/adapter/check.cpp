@@ -23,16 +23,19 @@ std::string last_part(std::string_view path, char separator) {
 
 size_t tiles_holding(size_t bytes) { return (bytes + kernels::kTileBytes - 1) / kernels::kTileBytes; }
 
+bool may_shift(const ModuleChange& change, const Module& module) {
+  return change.bias || change.up_bias || (change.magnitude && module.has_bias);
+}
+
 // What build_pack writes if nothing equals the base's.
 size_t most_tiles(const ModuleChange& change, const Module& module, int vocab) {
   const auto [inputs, outputs, rows] = module_size(module, vocab);
   const size_t vector = tiles_holding(outputs * sizeof(float));
   if (module.kind == ModuleKind::norm) return module.has_bias ? 2 * vector : vector;
   const size_t replaced = change.weight ? rows : change.token_ids.size();
-  const bool shifts = change.bias || change.up_bias || (change.magnitude && module.has_bias);
   return kernels::matrix_tiles(change.rank, inputs) + kernels::matrix_tiles(change.rank, outputs) +
-         (change.magnitude ? vector : 0) + (shifts ? vector : 0) + tiles_holding(replaced * sizeof(int32_t)) +
-         kernels::matrix_tiles(replaced, module.columns);
+         (change.magnitude ? vector : 0) + (may_shift(change, module) ? vector : 0) +
+         tiles_holding(replaced * sizeof(int32_t)) + kernels::matrix_tiles(replaced, module.columns);
 }
 
 void add_kinds(const ModuleChange& change, const Module& module, std::vector<std::string>& kinds) {
@@ -76,7 +79,7 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
     add_once(summary.modules, last_part(module.path, '.'));
     if (change.down) add_once(summary.ranks, change.rank);
     tiles += most_tiles(change, module, changes.vocab);
-    if (change.weight || change.bias || change.token_rows) summary.exact = false;
+    if (change.weight || change.token_rows || may_shift(change, module)) summary.exact = false;
   }
   summary.pack_bytes = tiles * kernels::kTileBytes;
   std::ranges::sort(summary.ranks);

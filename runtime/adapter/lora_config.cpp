@@ -177,7 +177,9 @@ LoraConfig parse_lora_config(std::string_view text) {
 
   LoraConfig config;
   for (const auto& [field, value] : json.items()) {
-    if (!value.is_null() && !(value.is_array() && value.empty())) read_config_field({field, value}, config);
+    const bool unset =
+        value.is_null() || value == Json::array() || (value == "" && field == "layers_pattern");
+    if (!unset) read_config_field({field, value}, config);
   }
   if (!config.invocation.empty() && !task.active()) {
     task.reject("PEFT applies alora_invocation_tokens only for CAUSAL_LM; set it to that");
