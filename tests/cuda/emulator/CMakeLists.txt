@@ -7,10 +7,9 @@ file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 list(FILTER kernels EXCLUDE REGEX "/paged_attention.cu$")
 list(FILTER host_code EXCLUDE REGEX "/group.cpp$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-set_source_files_properties(${host_code} PROPERTIES COMPILE_OPTIONS -O0)
 
-troupe_library(cuda_emulator PUBLIC troupe_kernels PRIVATE ${BOOST_CONTEXT})
-target_sources(troupe_cuda_emulator PRIVATE ${host_code} ${kernels})
+troupe_library(cuda_emulator PUBLIC troupe_kernels PRIVATE ${BOOST_CONTEXT} SOURCES ${host_code})
+target_sources(troupe_cuda_emulator PRIVATE ${kernels})
 target_include_directories(troupe_cuda_emulator BEFORE PUBLIC include)
 target_compile_options(troupe_cuda_emulator PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
 

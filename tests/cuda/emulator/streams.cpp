@@ -14,8 +14,6 @@
 #include <utility>
 #include <vector>
 
-namespace {
-
 struct Node;
 using Nodes = std::vector<std::shared_ptr<Node>>;
 
@@ -25,8 +23,6 @@ struct Node {
   bool recorded = false;
   bool done = false;
 };
-
-}  // namespace
 
 struct EmulatedGraph {
   Nodes all;
