@@ -16,7 +16,7 @@ def main() -> None:
     base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model = PeftModel.from_pretrained(base, first, adapter_name=Path(first).name)
     for adapter in others:
-        model.load_adapter(adapter, adapter_name=Path(adapter).name)
+        model.load_adapter(adapter, adapter_name=Path(adapter).name, low_cpu_mem_usage=True)
     model.eval()
 
     for line in sys.stdin:
