@@ -8,7 +8,8 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bench.common.report import OURS
@@ -61,6 +62,16 @@ def record(
         progress(f"{system}, {kind}: {rates} tokens a second")
 
 
+@contextmanager
+def optional(results: Results, name: str) -> Iterator[None]:
+    """A part whose failure is reported beside the other figures."""
+    try:
+        yield
+    except (BenchError, OSError) as error:
+        progress(f"{name} failed: {error}")
+        results.failures[name] = str(error)
+
+
 def measure_troupe(results: Results, workload: Workload) -> None:
     adapters = {name: workload.adapter(name) for name in PLAIN + DORA + OWN_HEADS}
     # The pool is small enough for the run to touch all of it.
@@ -80,8 +91,18 @@ def measure_troupe(results: Results, workload: Workload) -> None:
         results.memory["later_peak"] = peak_memory(node["pid"])
     for packing in PACKINGS:
         settings = {"model": workload.model, "quantization": packing}
-        with troupe_cluster(workload.folder / packing, settings, worker) as cluster:
+        with (
+            optional(results, f"{OURS} in {packing}"),
+            troupe_cluster(workload.folder / packing, settings, worker) as cluster,
+        ):
             record(results, workload, OURS, openai_client(cluster.port), [packing])
+
+
+def save(results: Results, arguments: argparse.Namespace) -> None:
+    """Called after each system, so that an interrupted run keeps its figures."""
+    results.write(arguments.out)
+    if arguments.docs:
+        results.write_docs(ROOT / "docs")
 
 
 def main() -> int:
@@ -98,18 +119,13 @@ def main() -> int:
         workload = Workload(Path(folder), arguments.threads, arguments.seconds)
         results = Results(processor_name(), arguments.threads, ceilings, workload.tolerance)
         measure_troupe(results, workload)
+        save(results, arguments)
         for name in arguments.peers:
-            try:
-                with PEERS[name].start(workload, arguments.out) as peer:
-                    results.versions[name] = peer.version
-                    record(results, workload, name, peer.generate, PEERS[name].kinds)
-            except (BenchError, OSError) as error:
-                progress(f"{name} failed: {error}")
-                results.failures[name] = str(error)
+            with optional(results, name), PEERS[name].start(workload, arguments.out) as peer:
+                results.versions[name] = peer.version
+                record(results, workload, name, peer.generate, PEERS[name].kinds)
+            save(results, arguments)
 
-    results.write(arguments.out)
-    if arguments.docs:
-        results.write_docs(ROOT / "docs")
     print(results.markdown(str(arguments.out / "cpu.svg")))
     return 0
 

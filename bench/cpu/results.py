@@ -89,7 +89,9 @@ class Results:
         ]
         rates.append(["The machine's limit", *(cell(self.limits().get(kind)) for kind in HEADINGS), ""])
         variants = [
-            [name, f"{self.variant(kind):.2f}"] for kind, (name, _) in VARIANTS.items() if kind != "nf4"
+            [name, f"{ratio:.2f}"]
+            for kind, (name, _) in VARIANTS.items()
+            if kind != "nf4" and (ratio := self.variant(kind))
         ]
         blocks = [
             f"{self.processor}, {self.threads} threads. Measured ceilings: "
