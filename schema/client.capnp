@@ -238,6 +238,12 @@ struct WorkerStatus {
   adapterHits @19 :UInt64;
   adapterMisses @20 :UInt64;
   mostAdaptersInStep @21 :Int32;
+  workspaceBytes @22 :UInt64;
+  graphBytes @23 :UInt64;
+  group @24 :Text;
+  shard @25 :Int32;
+  shards @26 :Int32;
+  bytesFromLeader @27 :UInt64;
 }
 
 struct CacheStatus {

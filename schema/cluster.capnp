@@ -93,6 +93,9 @@ struct WorkerCard {
   maxContext @0 :Int32;
   maxRunning @1 :Int32;
   poolTokens @2 :Int64;
+  group @3 :Text;
+  shard @4 :Int32;
+  shards @5 :Int32;
 }
 
 struct Identity {
@@ -316,6 +319,12 @@ struct Withdraw {
   request @0 :UInt64;
 }
 
+struct Invite {
+  slot @0 :Int32;
+  steps @1 :Ticket;
+  packs @2 :Ticket;
+}
+
 struct WorkerMessage {
   union {
     submit @0 :Submit;
@@ -324,6 +333,8 @@ struct WorkerMessage {
     forget @3 :Forget;
     inspect @4 :C.StatusQuery;
     joined @5 :Void;
+    membership @6 :Membership;
+    invite @7 :Invite;
   }
 }
 
@@ -376,6 +387,7 @@ enum Ending {
   finished @1;
   handedOver @2;
   failed @3;
+  groupBroke @4;
 }
 
 struct Progress {

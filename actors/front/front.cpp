@@ -264,6 +264,7 @@ class Front final : public Actor<Front, wire::FrontMessage> {
 
   void found_text(const GroupKey& key, Group& group, wire::TextPointer& text) {
     group.text = text;
+    check_may_fit(group.request.prompt, max_context_);
     tokenizers_->encode(text, std::move(group.request.prompt), false,
                         step_of<client::Tokenized>(key, &Front::tokenized));
   }

@@ -33,8 +33,11 @@ class Request final : public Actor<Request, wire::RequestMessage> {
     if (over_) return;
     if (!in_order) return retry({FailureKind::unavailable, "a worker's tokens came out of order"}, from.peer);
     if (progress.ending == wire::Ending::handed_over) {
-      return retry({FailureKind::unavailable, "its worker is being drained"}, from.peer);
+      return retry({FailureKind::unavailable, "its worker is being drained, or its group is forming"},
+                   from.peer);
     }
+    if (progress.ending == wire::Ending::group_broke)
+      return resume({from.peer, true, "its group of shards broke"});
     if (progress.ending != wire::Ending::failed) return;
     const Failure failure =
         progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
@@ -47,6 +50,11 @@ class Request final : public Actor<Request, wire::RequestMessage> {
   void peer_lost(const LostPeer& lost) override {
     if (!worker_ || lost.peer != worker_->peer) return;
     if (!network_.connected(lost.peer)) worker_.reset();
+    resume(lost);
+  }
+
+ private:
+  void resume(const LostPeer& lost) {
     if (lost.was_reached && ++losses_ == kFatalLosses) {
       return fail({FailureKind::internal,
                    "two workers were lost while they served this request, so it is not given to a third"});
@@ -57,7 +65,6 @@ class Request final : public Actor<Request, wire::RequestMessage> {
     retry({FailureKind::unavailable, lost.cause}, lost.peer);
   }
 
- private:
   void place(const std::string& avoid) {
     if (over_) return;
     const Prepared& prepared = *settings_.prepared;

@@ -56,6 +56,13 @@ void check_limits(const client::Request& request) {
   }
 }
 
+void check_may_fit(const client::Prompt& prompt, int max_context) {
+  constexpr size_t kLongestTokenBytes = 256;
+  require(prompt.truncate > 0 || prompt.text.size() <= kLongestTokenBytes * max_context, "prompt",
+          "the prompt is too long: its {} bytes can't fit the context limit of {} tokens", prompt.text.size(),
+          max_context);
+}
+
 Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
                  wire::TextPointer text, int max_context) {
   const int length = static_cast<int>(prompt.size());

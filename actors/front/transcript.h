@@ -18,6 +18,8 @@ struct Prepared {
 // Refuses what is beyond the limits in docs/client.md, before any work is spent on it.
 void check_limits(const client::Request& request);
 void check_limits(const client::Prompt& prompt);
+// Refuses text so long that tokenizing it would only waste time.
+void check_may_fit(const client::Prompt& prompt, int max_context);
 
 // Refuses, by its field, a setting that is out of range or a request that can't fit the context.
 Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,

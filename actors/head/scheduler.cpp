@@ -254,6 +254,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     ClusterLoad load;
     for (const auto& [peer, node] : roster_.nodes()) {
       for (size_t slot = 0; serves(node.member) && slot < node.reports.size(); ++slot) {
+        if (node.member.workers[slot].shard > 0) continue;
         const wire::WorkerReport& report = node.reports[slot];
         ++load.workers;
         load.queue_delay += Seconds(report.longest_wait);

@@ -31,17 +31,17 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
   void on(const Sender&, const wire::Membership& membership) {
     // The head makes no connections: a node without one to it is not a member.
     std::map<std::string, std::vector<client::Address>> addresses;
-    others_serve_ = false;
+    others_serve_ = any_serves_without(membership.members, network_.self());
     for (const wire::Member& member : membership.members) {
       if (member.peer == network_.self()) continue;
-      others_serve_ |= serves(member);
+
       if (network_.self() != wire::kHead && member.state != wire::NodeState::down)
         addresses[member.peer] = {member.address};
     }
     addresses[wire::kHead] = {settings_.head};
     network_.set_addresses(std::move(addresses));
     if (settings_.member.front) network_.send(network_.self(), wire::ToFront(membership));
-    if (has_workers()) network_.send(network_.self(), wire::ToCache(membership));
+    tell_cache_and_workers(membership);
   }
 
   void on(const Sender&, const wire::Forget& forget) { tell_cache_and_workers(forget); }
@@ -63,6 +63,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
                   for (Result<client::WorkerStatus>& worker : workers) {
                     status->workers.push_back(worker.ok() ? std::move(worker.value())
                                                           : client::WorkerStatus{.progressing = false});
+                    status->cache.bytes_fetched += status->workers.back().bytes_from_leader;
                   }
                   network_.answer(from, std::move(*status));
                 });
@@ -140,9 +141,21 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     tell_cache_and_workers(wire::Joined{});
     if (settings_.member.front) network_.send(network_.self(), wire::ToFront(wire::Joined{}));
     if (settings_.member.state != wire::NodeState::starting || !has_workers()) return declare_ready();
+    if (!leads(settings_.member)) return await_groups();
     // What fails to arrive in time is fetched on demand.
     ask<Done>(network_.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime,
-              [this](const auto&) { declare_ready(); });
+              [this](const auto&) { await_groups(); });
+  }
+
+  void await_groups() {
+    ask_each<client::WorkerStatus>(
+        to_each_worker(wire::StatusQuery{false}), kQuickAnswer, [this](auto& workers) {
+          if (!joined_) return;
+          const bool formed = std::ranges::all_of(workers, [](Result<client::WorkerStatus>& worker) {
+            return worker.ok() && (worker.value().shards == 1 || worker.value().progressing);
+          });
+          formed ? declare_ready() : inbox_->post_after(50ms, [this] { await_groups(); });
+        });
   }
 
   void declare_ready() {

@@ -29,7 +29,8 @@ wire::Identity identify(const std::filesystem::path& model_folder, const Archite
   // These say who saved the model, not what it is.
   for (const char* key : {"_name_or_path", "transformers_version"}) config.erase(key);
   return {TROUPE_VERSION, Transfers::ucx_version(),
-          fmt::format("{} with config {}", architecture.family, short_digest(config.dump())),
+          fmt::format("{} with config {} and quantisation {}", architecture.family,
+                      short_digest(config.dump()), name_of(architecture.packing)),
           weights ? sample_digest(architecture, *weights) : ""};
 }
 

@@ -45,7 +45,7 @@ struct Node::Parts {
   void start() {
     port = network->system().listen({settings.host, settings.port});
     transfers.emplace(TransferOptions{settings.host, settings.transfer_port});
-    const Architecture architecture = read_architecture(settings.model_folder);
+    const Architecture architecture = read_architecture(settings.model_folder, settings.quantization);
     wire::Member member{settings.name,   network->self(),           {settings.host, port},
                         getpid(),        wire::NodeState::starting, settings.front,
                         settings.standby};
@@ -94,22 +94,19 @@ struct Node::Parts {
                                               const std::shared_ptr<const Weights>& weights) {
     std::vector<wire::WorkerCard> cards;
     for (const EngineOptions& options : settings.workers) {
-      const auto device = std::make_shared<Device>();
-      device->name = options.device;
-      device->engine = std::make_unique<Engine>(architecture, *weights, options);
-      const EngineInfo& info = device->info = device->engine->info();
-      cards.push_back({info.max_context, info.max_running,
-                       static_cast<int64_t>(info.pool_bytes / info.page_bytes) * kernels::kPageTokens});
+      const int slot = static_cast<int>(cards.size());
+      const std::string group = options.shard.count > 1 ? settings.groups.at(slot) : "";
+      const auto device = std::make_shared<ModelShard>(architecture, *weights, options);
+      cards.push_back({device->plan().max_context, device->limits().slices, device->plan().tokens(), group,
+                       options.shard.index, options.shard.count});
       if (!cast.cache) {
-        const auto allocate = [device, pinned = device->engine->host_allocator()](size_t bytes) {
-          return pinned(bytes);
-        };
+        const auto allocate = [device](size_t bytes) { return device->backend().allocate_host(bytes); };
         const size_t budget = settings.host_cache_bytes ? settings.host_cache_bytes : default_cache_bytes();
         cast.cache = spawn_adapter_cache(*network, *transfers, {budget, architecture, weights, allocate});
       }
-      cast.workers.push_back(spawn_worker(
-          *network, {static_cast<int>(cast.workers.size()), device, cast.cache, settings.step_timeout,
-                     [this](const std::string& cause) { report_failure(cause); }}));
+      cast.workers.push_back(
+          spawn_worker(*network, {slot, device, group, settings.host, cast.cache, settings.step_timeout,
+                                  [this](const std::string& cause) { report_failure(cause); }}));
     }
     return cards;
   }

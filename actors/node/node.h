@@ -40,7 +40,10 @@ struct NodeSettings {
   std::string model_source;            // the hub id or folder, to compare with what an adapter was trained on
   bool random_weights = false;         // for benchmarks: the folder needs no weight files
   std::vector<EngineOptions> workers;  // one for each device
-  size_t host_cache_bytes = 0;         // 0: a quarter of the machine's RAM
+  // With tensor parallel, for each of `workers`: the name that its group's shards share across the cluster.
+  std::vector<std::string> groups;
+  kernels::Packing quantization = kernels::Packing::none;  // the same on every node
+  size_t host_cache_bytes = 0;                             // 0: a quarter of the machine's RAM
 
   std::chrono::milliseconds peer_timeout{2000};    // a peer that is silent this long counts as dead
   std::chrono::milliseconds step_timeout{300000};  // a step that runs this long counts as hung
@@ -62,7 +65,8 @@ class Node {
 
   int port() const;
 
-  // True once the head has admitted the node and its workers serve. Throws an Error if the head refused it.
+  // True once the head has admitted the node and its workers serve, for which their groups must have formed.
+  // Throws an Error if the head refused it.
   bool wait_until_ready(std::chrono::milliseconds timeout) const;
 
   // Of a front: a client that needs no socket. Its calls fail as unavailable once the node is gone.

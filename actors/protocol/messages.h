@@ -54,6 +54,9 @@ struct WorkerCard {
   int max_context = 0;
   int max_running = 0;
   int64_t pool_tokens = 0;
+  std::string group;  // empty if it works alone
+  int shard = 0;      // only shard 0 takes requests
+  int shards = 1;
 };
 
 // What all nodes must share.
@@ -248,7 +251,14 @@ struct Withdraw {
   uint64_t request = 0;
 };
 
-using WorkerMessage = std::variant<Submit, Withdraw, Settle, Forget, StatusQuery, Joined>;
+// From a group's leader to each other shard.
+struct Invite {  // → Done
+  int slot = 0;  // the leader's
+  Ticket steps;
+  Ticket packs;
+};
+
+using WorkerMessage = std::variant<Submit, Withdraw, Settle, Forget, StatusQuery, Joined, Membership, Invite>;
 
 struct ToWorker {
   int slot = 0;
@@ -294,7 +304,7 @@ struct Scored {
   std::vector<Alternative> top;
 };
 
-enum class Ending { none, finished, handed_over, failed };
+enum class Ending { none, finished, handed_over, failed, group_broke };
 
 struct Progress {
   uint64_t request = 0;

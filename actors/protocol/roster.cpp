@@ -1,8 +1,55 @@
 #include "actors/protocol/roster.h"
 
+#include <algorithm>
+
 #include "runtime/common/error.h"
 
 namespace troupe {
+namespace {
+
+using ShardCounts = std::map<std::string, int>;  // by group
+
+void count_ready_shards(const wire::Member& member, ShardCounts& counts) {
+  for (const wire::WorkerCard& card : member.workers)
+    counts[card.group] += member.state == wire::NodeState::ready;
+}
+
+bool takes_requests(const wire::Member& member, const wire::WorkerCard& card, ShardCounts& ready) {
+  return member.state == wire::NodeState::ready && card.shard == 0 &&
+         (card.shards == 1 || ready[card.group] == card.shards);
+}
+
+bool has_shards(const wire::Member& member) {
+  return std::ranges::any_of(member.workers, [](const wire::WorkerCard& card) { return card.shards > 1; });
+}
+
+}  // namespace
+
+bool leads(const wire::Member& member) {
+  return std::ranges::count(member.workers, 0, &wire::WorkerCard::shard) > 0;
+}
+
+bool any_serves_without(const std::vector<wire::Member>& members, const std::string& peer) {
+  ShardCounts ready;
+  for (const wire::Member& member : members) {
+    if (member.peer != peer) count_ready_shards(member, ready);
+  }
+  return std::ranges::any_of(members, [&](const wire::Member& member) {
+    return member.peer != peer && std::ranges::any_of(member.workers, [&](const auto& card) {
+             return takes_requests(member, card, ready);
+           });
+  });
+}
+
+void Roster::reopen_groups() {
+  ShardCounts ready;
+  for (const auto& [peer, node] : nodes_) count_ready_shards(node.member, ready);
+  for (const auto& [peer, node] : nodes_) {
+    for (size_t slot = 0; slot < node.workers.size(); ++slot) {
+      placement_.set_open(node.workers[slot], takes_requests(node.member, node.member.workers[slot], ready));
+    }
+  }
+}
 
 void Roster::update(const wire::Member& member) {
   const auto [entry, is_new] = nodes_.try_emplace(member.peer);
@@ -18,6 +65,7 @@ void Roster::update(const wire::Member& member) {
     }
   }
   node.member.state = member.state;
+  if (has_shards(node.member)) return reopen_groups();
   for (const WorkerId id : node.workers) placement_.set_open(id, serves(node.member));
 }
 
@@ -29,6 +77,7 @@ void Roster::remove(const std::string& peer) {
     placement_.remove_worker(id);
     addresses_.erase(id);
   }
+  if (has_shards(entry.mapped().member)) reopen_groups();
 }
 
 void Roster::report(const std::string& peer, wire::WorkerReport report) {
@@ -61,8 +110,11 @@ wire::WorkerAddress Roster::place(const wire::Place& request, std::span<const No
   if (const auto chosen = placement_.place(demand, now)) return addresses_.at(*chosen);
 
   for (const auto& [peer, node] : nodes_) {
-    const bool draining = node.member.state == wire::NodeState::draining && !node.workers.empty();
-    if (request.resuming && draining && peer != request.avoid) return {peer, 0};
+    if (!request.resuming || node.member.state != wire::NodeState::draining || peer == request.avoid)
+      continue;
+    const auto& cards = node.member.workers;
+    const auto leader = std::ranges::find(cards, 0, &wire::WorkerCard::shard);
+    if (leader != cards.end()) return {peer, static_cast<int>(leader - cards.begin())};
   }
   fail(ErrorKind::unavailable, "no worker is serving");
 }

@@ -34,6 +34,9 @@ class Roster {
   wire::WorkerAddress place(const wire::Place& request, std::span<const NodeId> cached_on, Instant now);
 
  private:
+  // A group takes requests while all its shards' nodes are ready.
+  void reopen_groups();
+
   std::map<std::string, Node> nodes_;
   std::unordered_map<NodeId, std::string> peers_;
   std::unordered_map<WorkerId, wire::WorkerAddress> addresses_;
@@ -41,8 +44,12 @@ class Roster {
   Placement placement_;
 };
 
+// Whether it has a worker that takes requests: one that works alone or leads a group.
+bool leads(const wire::Member& member);
 inline bool serves(const wire::Member& member) {
-  return member.state == wire::NodeState::ready && !member.workers.empty();
+  return member.state == wire::NodeState::ready && leads(member);
 }
+// Whether some worker, or some whole group, would still serve if that peer were gone.
+bool any_serves_without(const std::vector<wire::Member>& members, const std::string& peer);
 
 }  // namespace troupe

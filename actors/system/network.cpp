@@ -9,6 +9,9 @@
 namespace troupe {
 namespace {
 
+// Just after a connection has ended, CAF may hand out its dead handle again; only silence tells.
+constexpr Milliseconds kWelcomeTime{2000};
+
 // A peer's name for people.
 std::string spoken(const std::string& peer) {
   if (peer == wire::kHead) return "the head";
@@ -237,7 +240,7 @@ void Network::beat() {
   const std::string ping = wire::encode(wire::Envelope{0, wire::Ping{}});
   for (auto& [peer, link] : links_) {
     if (link.up) link.remote->send(ping);
-    const Milliseconds patience = link.up ? 2 * options_.peer_timeout : options_.peer_timeout;
+    const Milliseconds patience = link.up ? 2 * options_.peer_timeout : kWelcomeTime;
     if (link.remote && ++link.silent_beats * kHeartbeat > patience) silent.push_back(peer);
   }
   for (const std::string& peer : silent) lose(peer, spoken(peer) + " does not answer");

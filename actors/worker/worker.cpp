@@ -4,6 +4,7 @@
 
 #include "actors/system/actor.h"
 #include "actors/worker/job.h"
+#include "actors/worker/shard_group.h"
 #include "runtime/policy/clock.h"
 #include "runtime/policy/lru.h"
 
@@ -25,19 +26,29 @@ wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& u
   return progress;
 }
 
-// Stands between one engine and the cluster.
+// Stands between one device and the cluster. It has an engine if it works alone or leads a formed group.
 class Worker final : public Actor<Worker, wire::WorkerMessage> {
  public:
   Worker(Network& network, WorkerSettings settings) : Actor(network), settings_(std::move(settings)) {}
 
   void start() {
-    Device& device = *settings_.device;
-    stats_ = device.engine->stats();
-    const auto on_events = [this, inbox = inbox_](EngineEvents events, const EngineStats& stats) {
-      inbox->post([this, events = std::move(events), stats] { stepped(events, stats); });
-    };
-    device.thread.emplace(std::move(device.engine), EngineThread::Listener{on_events, settings_.on_failure});
     every(250ms, [this] { tick(); });
+    if (device().options().shard.count == 1)
+      return start_engine(std::make_unique<Engine>(settings_.device, GroupLinks{}));
+    group_.emplace(
+        network_, inbox_, settings_.device, settings_.group, settings_.slot,
+        LinkOptions{settings_.host, settings_.step_timeout},
+        ShardGroup::Listener{[this](std::unique_ptr<Engine> engine) { start_engine(std::move(engine)); },
+                             [this] { return give_up_engine(); }, settings_.on_failure});
+  }
+
+  void on(const Sender&, const wire::Membership& membership) {
+    if (group_) group_->set_members(membership);
+  }
+
+  void on(const Sender& from, const wire::Invite& invitation) {
+    if (!group_) refuse("it is in no group");
+    group_->accept(from, invitation);
   }
 
   void on(const Sender& from, wire::Submit submit) {
@@ -48,8 +59,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
                      submit.attempt,     std::move(submit.name),
                      submit.job.content, std::ssize(submit.job.tokens),
                      Clock::now()};
-    if (Clock::now() < handing_over_until_) return hand_over();
-    engine().post([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
+    if (!engine_ || Clock::now() < handing_over_until_) return give_back(wire::Ending::handed_over);
+    command([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
       engine.submit(std::move(request));
     });
   }
@@ -62,19 +73,22 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void on(const Sender& from, wire::Settle settle) {
+    if (const auto leader = group_ ? group_->leader() : std::nullopt) {
+      return ask<int>(leader->peer, wire::ToWorker{leader->slot, settle}, kQuickAnswer, answering<int>(from));
+    }
     // The order is repeated for as long as it stands.
     handing_over_until_ = settle.hand_over ? Clock::now() + 1s : Instant();
-    if (settle.hand_over) hand_over();
+    if (settle.hand_over) give_back(wire::Ending::handed_over);
     network_.answer(from, static_cast<int>(requests_.size()));
   }
 
   void on(const Sender&, wire::Forget forget) {
-    engine().post([content = std::move(forget.content)](Engine& engine) { engine.forget_adapter(content); });
+    command([content = std::move(forget.content)](Engine& engine) { engine.forget_adapter(content); });
   }
 
   void on(const Sender& from, wire::StatusQuery query) {
     // A busy engine gave its figures with its last step, and asking again would wait for the next.
-    if (!requests_.empty() || engine().time_in_step() > 250ms) return network_.answer(from, status(query));
+    if (!engine_ || !requests_.empty() || time_in_step() > 250ms) return network_.answer(from, status(query));
     refresh_stats([=, this] { network_.answer(from, status(query)); });
   }
 
@@ -84,6 +98,7 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void peer_lost(const LostPeer& lost) override {
+    if (group_) group_->peer_lost(lost);
     for (auto each = ids_.lower_bound({lost.peer, 0});
          each != ids_.end() && each->first.first == lost.peer;) {
       cancel((each++)->second);
@@ -105,7 +120,42 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
   using Steps = std::map<std::string, wire::Step>;  // by front
 
-  EngineThread& engine() const { return *settings_.device->thread; }
+  const ModelShard& device() const { return *settings_.device; }
+  Clock::duration time_in_step() const { return engine_ ? engine_->time_in_step() : Clock::duration::zero(); }
+
+  void command(std::function<void(Engine&)> order) {
+    if (engine_) engine_->post(std::move(order));
+  }
+
+  void start_engine(std::unique_ptr<Engine> engine) {
+    stats_ = engine->stats();
+    // What an engine said before it was given up is void.
+    const auto from_engine = [this, inbox = inbox_, serial = engines_given_up_](Task news) {
+      inbox->post([this, serial, news = std::move(news)] {
+        if (serial == engines_given_up_) news();
+      });
+    };
+    const auto on_events = [this, from_engine](EngineEvents events, const EngineStats& stats) {
+      from_engine([this, events = std::move(events), stats] { stepped(events, stats); });
+    };
+    const auto on_failure = [this, from_engine](const std::string& cause) {
+      from_engine([this, cause] { failed(cause); });
+    };
+    engine_ =
+        std::make_shared<EngineThread>(std::move(engine), EngineThread::Listener{on_events, on_failure});
+  }
+
+  void failed(const std::string& cause) { group_ ? group_->break_up(cause) : settings_.on_failure(cause); }
+
+  std::shared_ptr<EngineThread> give_up_engine() {
+    std::shared_ptr<EngineThread> engine = std::exchange(engine_, nullptr);
+    ++engines_given_up_;
+    refreshing_ = false;
+    stats_ = {};
+    give_back(wire::Ending::group_broke);
+    for (const std::string& content : std::exchange(resident_, {})) changes_.push_back({content, false});
+    return engine;
+  }
 
   void erase(RequestId id) {
     const auto served = requests_.extract(id);
@@ -114,19 +164,19 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
   void cancel(RequestId id) {
     erase(id);
-    engine().post([id](Engine& engine) { engine.cancel(id); });
+    command([id](Engine& engine) { engine.cancel(id); });
   }
 
   void send(Steps& steps) {
     for (auto& [front, step] : steps) network_.send(front, wire::ToFront(std::move(step)));
   }
 
-  void hand_over() {
+  void give_back(wire::Ending why) {
     Steps steps;
     while (!requests_.empty()) {
       const auto& [id, served] = *requests_.begin();
       steps[served.front].progress.push_back(
-          {.request = served.request, .attempt = served.attempt, .ending = wire::Ending::handed_over});
+          {.request = served.request, .attempt = served.attempt, .ending = why});
       cancel(id);
     }
     send(steps);
@@ -152,14 +202,13 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void track_adapters(const EngineEvents& events) {
-    // An adapter may be in both lists, in either order.
-    std::map<std::string, int> gained;
-    for (const std::string& content : events.loaded_adapters) ++gained[content];
-    for (const std::string& content : events.evicted_adapters) --gained[content];
-    for (const auto& [content, count] : gained) {
-      if (count > 0) resident_.insert(content);
-      if (count < 0) resident_.erase(content);
-      changes_.push_back({content, resident_.contains(content)});
+    for (const std::string& content : events.loaded_adapters) {
+      resident_.insert(content);
+      changes_.push_back({content, true});
+    }
+    for (const std::string& content : events.evicted_adapters) {
+      resident_.erase(content);
+      changes_.push_back({content, false});
     }
   }
 
@@ -169,7 +218,7 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     const std::string name = user == requests_.end() ? "" : user->second.name;
     const auto provide = here<wire::PackPointer>([=, this](Result<wire::PackPointer> pack) {
       if (pack.ok()) labels_.put(content, {content, name, pack.value()->tiles.size()});
-      engine().post([content, pack](Engine& engine) mutable {
+      command([content, pack](Engine& engine) mutable {
         pack.ok() ? engine.provide_adapter(content, pack.value())
                   : engine.fail_adapter(content, to_error(pack.failure()));
       });
@@ -178,9 +227,9 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void refresh_stats(Task then) {
-    engine().post([this, inbox = inbox_, then = std::move(then)](Engine& engine) {
+    command([this, inbox = inbox_, then = std::move(then)](Engine& engine) {
       inbox->post([this, then, stats = engine.stats()] {
-        stats_ = stats;
+        if (engine_) stats_ = stats;
         then();
       });
     });
@@ -188,11 +237,12 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
   void tick() {
     // Heartbeats go on while an engine hangs.
-    if (engine().time_in_step() > settings_.step_timeout) {
-      settings_.on_failure(fmt::format("a step on {} has run for more than {} s", settings_.device->name,
-                                       Seconds(settings_.step_timeout).count()));
+    if (time_in_step() > settings_.step_timeout) {
+      failed(fmt::format("a step on {} has run for more than {} s", device().options().device,
+                         Seconds(settings_.step_timeout).count()));
     }
-    if (!std::exchange(refreshing_, true)) refresh_stats([this] { refreshing_ = false; });
+    if (group_) group_->tick();
+    if (engine_ && !std::exchange(refreshing_, true)) refresh_stats([this] { refreshing_ = false; });
     report();
   }
 
@@ -215,19 +265,21 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   client::WorkerStatus status(wire::StatusQuery query) const {
-    const EngineInfo& info = settings_.device->info;
-    const auto bytes = [&](int pages) { return pages * info.page_bytes; };
+    const MemoryPlan& plan = device().plan();
+    const kernels::Shard shard = device().options().shard;
+    const auto bytes = [&](int pages) { return pages * plan.page_bytes; };
+    const int pages = engine_ ? stats_.total_pages : plan.pages;
     client::WorkerStatus status{
-        .device = settings_.device->name,
-        .progressing = engine().time_in_step() < settings_.step_timeout / 5,
+        .device = device().options().device,
+        .progressing = (!group_ || group_->formed()) && time_in_step() < settings_.step_timeout / 5,
         .running = stats_.running,
         .waiting = stats_.waiting,
         .queued_tokens = stats_.queued_tokens,
-        .max_context = info.max_context,
-        .max_running = info.max_running,
-        .weight_bytes = info.weight_bytes,
-        .pool = {bytes(stats_.total_pages), bytes(stats_.free_pages), bytes(stats_.kv_pages),
-                 bytes(stats_.cached_pages), bytes(stats_.adapter_pages), info.page_bytes},
+        .max_context = plan.max_context,
+        .max_running = device().limits().slices,
+        .weight_bytes = plan.weight_bytes,
+        .pool = {bytes(pages), bytes(engine_ ? stats_.free_pages : pages), bytes(stats_.kv_pages),
+                 bytes(stats_.cached_pages), bytes(stats_.adapter_pages), plan.page_bytes},
         .adapters_resident = stats_.adapters_resident,
         .completed = stats_.completed,
         .steps = stats_.steps,
@@ -237,7 +289,13 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
         .generated_tokens = stats_.generated_tokens,
         .adapter_hits = stats_.adapter_hits,
         .adapter_misses = stats_.adapter_misses,
-        .most_adapters_in_step = stats_.most_adapters_in_step};
+        .most_adapters_in_step = stats_.most_adapters_in_step,
+        .workspace_bytes = plan.workspace_bytes,
+        .graph_bytes = plan.graph_bytes,
+        .group = settings_.group,
+        .shard = shard.index,
+        .shards = shard.count,
+        .bytes_from_leader = shard.index > 0 ? device().adapter_bytes_copied() : 0};
     // Those that came since the last step wait too.
     status.waiting = std::max<int>(status.waiting, std::ssize(requests_) - status.running);
 
@@ -267,6 +325,10 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   std::set<std::string> resident_;
   std::vector<wire::Change> changes_;  // since the last report
   Lru<client::HeldAdapter> labels_{65536};
+
+  int engines_given_up_ = 0;
+  std::shared_ptr<EngineThread> engine_;
+  std::optional<ShardGroup> group_;  // ends first, which frees an engine that waits for a shard
 };
 
 }  // namespace

@@ -2,21 +2,15 @@
 
 #include "actors/protocol/local.h"
 #include "actors/system/network.h"
-#include "runtime/engine/engine_thread.h"
+#include "runtime/engine/model_shard.h"
 
 namespace troupe {
 
-// Shared, because the node's cache takes its pinned memory from one.
-struct Device {
-  std::string name;
-  EngineInfo info;
-  std::unique_ptr<Engine> engine;  // until the worker gives it to `thread`
-  std::optional<EngineThread> thread;
-};
-
 struct WorkerSettings {
   int slot = 0;
-  std::shared_ptr<Device> device;
+  std::shared_ptr<ModelShard> device;
+  std::string group;  // if the device is one of several shards
+  std::string host;
   ActorRef<wire::CacheMessage> cache;
   Milliseconds step_timeout{};
   std::function<void(const std::string& cause)> on_failure;

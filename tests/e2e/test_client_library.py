@@ -14,7 +14,9 @@ def output_of(*command):
 def test_both_examples_build_against_the_installed_library_and_answer(start_cluster, tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     output_of("cmake", "--install", ROOT / "build", "--component", "client", "--prefix", prefix)
-    output_of("cmake", "-GNinja", "-S", ROOT / "examples/client", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of(
+        "cmake", "-GNinja", "-S", ROOT / "examples/client", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
     output_of("cmake", "--build", build)
 
     cluster = start_cluster(adapters=adapters("r5", "r16"))
@@ -25,7 +27,10 @@ def test_both_examples_build_against_the_installed_library_and_answer(start_clus
     texts = {name: complete(cluster.url, name, prompt, max_tokens=count)["text"] for name in models}
     assert len(set(texts.values())) == len(models)
 
-    for command in ([build / "plain", cluster.file, prompt], [build / "with_caf", cluster.file, prompt, *models]):
+    for command in (
+        [build / "plain", cluster.file, prompt],
+        [build / "with_caf", cluster.file, prompt, *models],
+    ):
         printed = output_of(*command)
         for name, text in texts.items():
             assert f"{name}: {text.rstrip(chr(0xFFFD))}" in printed

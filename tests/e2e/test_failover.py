@@ -3,7 +3,6 @@
 TROUPE_CHAOS_REQUESTS and TROUPE_CHAOS_SEED set the chaos run's length and its faults.
 """
 
-import json
 import os
 import random
 import signal
@@ -12,60 +11,24 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import adapters, answers, check_answer, complete, head, open_url, wait_for, worker
+from harness import adapters, check_answer, head, wait_for, worker
+from streams import check_unbroken, interrupt_streams, ready, stream
 
 NAMES = ["r1", "r5", "r16", "r200"]
-PROMPT = answers()["base"]["cases"][0]["prompt"]
-
-
-def stream(url, model, length, **fields):
-    """Yields (choice, token id, log-probability)."""
-    body = {"model": model, "prompt": PROMPT, "max_tokens": length, "ignore_eos": True, "logprobs": 0}
-    with open_url(f"{url}/v1/completions", body | {"stream": True, "return_token_ids": True} | fields) as reply:
-        assert reply.status == 200, reply.read()
-        for line in reply:
-            if not line.startswith(b"data: {"):
-                continue
-            event = json.loads(line.removeprefix(b"data: "))
-            assert "error" not in event, event
-            for choice in event["choices"]:
-                scores = (choice["logprobs"] or {}).get("token_logprobs", [])
-                for token, score in zip(choice.get("token_ids", []), scores, strict=True):
-                    yield choice["index"], token, score
-
-
-def check_unbroken(url, model, length, received):
-    """A lost or repeated token would change the log-probabilities of those after it."""
-    assert len(received) == length
-    _, tokens, scores = zip(*received, strict=True)
-    again = complete(url, model, [*PROMPT, *tokens], max_tokens=0, echo=True, logprobs=0)
-    rescored = again["logprobs"]["token_logprobs"][len(PROMPT) :]
-    assert rescored == pytest.approx(scores, abs=answers()[model]["tolerance"])
-
-
-def ready(cluster, name):
-    return cluster.nodes().get(name, {}).get("state") == "ready"
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_stream_goes_on_when_its_worker_is_killed_or_frozen(start_cluster, fault):
-    cluster = start_cluster(nodes=[head(), worker("a"), worker("b")], adapters=adapters("r5"), peer_timeout="3s")
+    cluster = start_cluster(
+        nodes=[head(), worker("a"), worker("b")], adapters=adapters("r5"), peer_timeout="3s"
+    )
     victim = cluster.nodes()["a"]["pid"]
-    tokens = stream(cluster.url, "r5", 1200, n=24, seed=1)  # enough to need both workers
-    received, begun = [], set()
-    while len(begun) < 24:
-        received.append(next(tokens))
-        begun.add(received[-1][0])
-    os.kill(victim, fault)
     try:
-        received += tokens
+        interrupt_streams(cluster.url, lambda: os.kill(victim, fault))
     finally:
         if fault == signal.SIGSTOP:
             os.kill(victim, signal.SIGCONT)
-
     assert "resumes after" in cluster.log
-    for choice in begun:
-        check_unbroken(cluster.url, "r5", 1200, [each for each in received if each[0] == choice])
     wait_for(lambda: ready(cluster, "a"), "the node's return")
     wait_for(lambda: all(each["pool"]["kv_bytes"] == 0 for each in cluster.workers()), "empty pools")
 
@@ -76,7 +39,9 @@ def test_workers_cancel_a_dead_fronts_requests(start_cluster):
     tokens = stream(cluster.urls[1], "base", 1900, n=128)
     next(tokens)
     os.kill(cluster.nodes()["front"]["pid"], signal.SIGKILL)
-    wait_for(lambda: all(each["running"] + each["waiting"] == 0 for each in cluster.workers()), "an idle worker")
+    wait_for(
+        lambda: all(each["running"] + each["waiting"] == 0 for each in cluster.workers()), "an idle worker"
+    )
     assert cluster.workers()[0]["completed"] < 128
     check_answer(cluster.url, "base")
 

@@ -26,7 +26,7 @@ struct HeldAdapter {
 
 struct WorkerStatus {
   std::string device;
-  bool progressing = true;  // false while a step has run for too long
+  bool progressing = true;  // false while a step has run for too long, or its group is not formed
   int running = 0;
   int waiting = 0;
   int64_t queued_tokens = 0;
@@ -48,6 +48,15 @@ struct WorkerStatus {
   uint64_t adapter_hits = 0;  // requests that found their adapter in the pool
   uint64_t adapter_misses = 0;
   int most_adapters_in_step = 0;  // the base counts as one
+
+  uint64_t workspace_bytes = 0;
+  uint64_t graph_bytes = 0;
+  // With tensor parallel. Shard 0 has the group's requests and counts; its pool's use is that of each
+  // shard's.
+  std::string group;
+  int shard = 0;
+  int shards = 1;
+  uint64_t bytes_from_leader = 0;  // its parts of adapters; included in its node's bytes_fetched
 };
 
 // The adapters in a node's RAM.
