@@ -40,13 +40,11 @@ def ready(cluster, name):
 
 
 def interrupt_streams(url, fault, count=32, length=600):
-    """Calls `fault` once every one of `count` streams has begun, and checks all of them to the end."""
+    """Calls `fault` early in `count` streams, enough to need every worker, and checks each to its end."""
+    list(stream(url, "r5", 1, n=count))  # so that no worker waits for the adapter
     tokens = stream(url, "r5", length, n=count, seed=1)
-    received, begun = [], set()
-    while len(begun) < count:
-        received.append(next(tokens))
-        begun.add(received[-1][0])
+    received = [next(tokens) for _ in range(4 * count)]
     fault()
     received += tokens
-    for choice in begun:
+    for choice in range(count):
         check_unbroken(url, "r5", length, [each for each in received if each[0] == choice])
