@@ -229,9 +229,10 @@ int ActorSystem::listen(const client::Address& address) {
 }
 
 RemoteRef ActorSystem::connect(const client::Address& address) {
-  // A heartbeat that falls within the handshake breaks it.
-  constexpr int kTries = 4;
-  for (int i = 0; i < kTries; ++i) {
+  // A heartbeat that falls within the handshake breaks it, which on a busy machine happens again and again.
+  constexpr Milliseconds kLongest{10000}, kPause{40};
+  const auto deadline = std::chrono::steady_clock::now() + std::min(caf_->peer_timeout, kLongest);
+  for (; std::chrono::steady_clock::now() < deadline; std::this_thread::sleep_for(kPause)) {
     probe(address, std::min(caf_->peer_timeout / 2, Milliseconds(2000)));
     auto theirs = caf::openssl::remote_actor<Gateway>(caf_->system, address.host, address.port);
     if (theirs) return std::make_shared<RemoteGateway>(caf_->gateway, std::move(*theirs));

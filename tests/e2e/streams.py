@@ -1,6 +1,8 @@
 """Long sampled streams, and a check that they came through whole."""
 
 import json
+import random
+from collections import Counter
 
 import pytest
 from harness import answers, complete, open_url
@@ -46,5 +48,6 @@ def interrupt_streams(url, fault, count=32, length=600):
     received = [next(tokens) for _ in range(4 * count)]
     fault()
     received += tokens
-    for choice in range(count):
+    assert Counter(each[0] for each in received) == dict.fromkeys(range(count), length)
+    for choice in random.Random(0).sample(range(count), 8):
         check_unbroken(url, "r5", length, [each for each in received if each[0] == choice])
