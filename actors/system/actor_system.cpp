@@ -190,7 +190,9 @@ struct CafConfig : caf::actor_system_config {
     set("scheduler.max-threads", threads);
     // The gateway does the decoding.
     set("middleman.workers", 0);
-    set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
+    // As seldom as the timeout allows, since each also ends the handshakes under way. Network's own pings
+    // keep a link alive to a peer whose timeout is shorter than ours.
+    set("middleman.heartbeat-interval", caf::timespan(peer_timeout / 4));
     set("middleman.connection-timeout", caf::timespan(peer_timeout));
   }
 };

@@ -26,8 +26,6 @@ class GatewayListener {
   virtual void disconnected(const std::string& id) = 0;
 };
 
-inline constexpr Milliseconds kHeartbeat{250};
-
 enum class Threading { shared, own_thread };
 
 class ActorSystem {

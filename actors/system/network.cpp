@@ -9,6 +9,7 @@
 namespace troupe {
 namespace {
 
+constexpr Milliseconds kHeartbeat{250};
 // Just after a connection has ended, CAF may hand out its dead handle again; only silence tells.
 constexpr Milliseconds kWelcomeTime{2000};
 
