@@ -143,7 +143,7 @@ TextConfig::TextConfig(const TextFiles& files) {
     read("special_tokens_map.json", read_special_tokens);
     if (!files.contains("tokenizer.json")) read("added_tokens.json", read_token_ids);
   }
-  std::ranges::stable_partition(added_tokens, has_id);
+  std::stable_partition(added_tokens.begin(), added_tokens.end(), has_id);
   if (files.contains("chat_template.jinja")) chat_templates = {{"default", files.at("chat_template.jinja")}};
   read("config.json", read_eos_tokens);
   read("generation_config.json", read_generation_config);

@@ -38,6 +38,7 @@ TEST_CASE("Threads share one text") {
   std::vector<Tokens> results(4);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(results.size());
     for (Tokens& result : results)
       threads.emplace_back([&text, &input, &result] { result = text.encode(input); });
   }
