@@ -5,6 +5,7 @@
 #include "cluster/config/config.h"
 #include "runtime/adapter/check.h"
 #include "runtime/common/json.h"
+#include "runtime/engine/memory_plan.h"
 #include "runtime/source/source.h"
 #include "runtime/text/model_text.h"
 
@@ -68,7 +69,7 @@ void print_adapters(const std::vector<client::Adapter>& adapters, bool json, int
     } else {
       rows.push_back({adapter.name,
                       fmt::format("{}{}", adapter.version, adapter.version == current ? " (current)" : ""),
-                      adapter.fingerprint.substr(0, 12), describe_size(adapter.bytes),
+                      adapter.fingerprint.substr(0, 12), describe_bytes(adapter.bytes),
                       fmt::format("{:%F %R}", fmt::localtime(adapter.created)), adapter.source});
     }
   }

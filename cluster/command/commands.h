@@ -12,6 +12,7 @@ namespace troupe {
 // Each adds its commands to the program.
 void add_cluster_commands(const Command& program);
 void add_serve_command(const Command& program);
+void add_plan_command(const Command& program);
 void add_status_command(const Command& program);
 void add_generate_command(const Command& program);
 void add_adapter_commands(const Command& program);

@@ -9,6 +9,7 @@
 #include "cluster/keys/join_token.h"
 #include "cluster/launch/launch.h"
 #include "runtime/common/error.h"
+#include "runtime/engine/memory_plan.h"
 #include "runtime/store/store.h"
 
 namespace troupe {
@@ -61,7 +62,7 @@ void run_backup(const ClusterArguments& arguments) {
            members[0].access.program.string(), members[0].access.state_dir.string());
   }
   const StoreTotals totals = back_up_store(state.store(), absolute_from({}, arguments.subject));
-  fmt::print("copied {} names and {} to {}\n", totals.names, describe_size(totals.bytes), arguments.subject);
+  fmt::print("copied {} names and {} to {}\n", totals.names, describe_bytes(totals.bytes), arguments.subject);
 }
 
 void run_join(const JoinOptions& given) {

@@ -5,6 +5,7 @@
 #include "cluster/host/operations.h"
 #include "cluster/host/process.h"
 #include "cluster/host/supervisor.h"
+#include "cluster/launch/device_plans.h"
 #include "cluster/node/node_process.h"
 
 namespace troupe {
@@ -12,16 +13,17 @@ namespace {
 
 struct InternalArguments {
   std::string role;
-  std::string state_dir;
-  std::string node;
+  std::string folder;
+  std::string name;
 };
 
 // The processes that `cluster up` starts are this program too.
 void run_internal(const InternalArguments& arguments) {
-  const StateDir state(arguments.state_dir);
+  const StateDir state(arguments.folder);
   if (arguments.role == "supervise") return supervise(state);
   if (arguments.role == "host") return answer_host_request(state);
-  if (arguments.role == "node") std::exit(run_node(state, arguments.node));
+  if (arguments.role == "node") std::exit(run_node(state, arguments.name));
+  if (arguments.role == "gpu") return print_gpu_memory(arguments.folder, arguments.name);
   throw UsageError("unknown role " + arguments.role);
 }
 
@@ -29,8 +31,8 @@ void add_internal_command(const Command& program) {
   const Command command = program.subcommand("internal", "");
   auto& arguments = command.runs(run_internal);
   command.option("role", "", arguments.role).required();
-  command.option("state_dir", "", arguments.state_dir).required();
-  command.option("node", "", arguments.node);
+  command.option("folder", "", arguments.folder).required();
+  command.option("name", "", arguments.name);
 }
 
 }  // namespace
@@ -44,6 +46,7 @@ int main(int count, char** words) {
                         fmt::format("Troupe {}", kVersion));
   add_serve_command(program);
   add_cluster_commands(program);
+  add_plan_command(program);
   add_status_command(program);
   add_generate_command(program);
   add_adapter_commands(program);

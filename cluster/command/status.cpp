@@ -6,6 +6,7 @@
 #include "cluster/host/records.h"
 #include "cluster/host/state_dir.h"
 #include "runtime/common/json.h"
+#include "runtime/engine/memory_plan.h"
 
 namespace troupe {
 namespace {
@@ -137,14 +138,14 @@ void print_overview(const Overview& overview) {
   for (const NodeStatus& node : status.nodes) {
     const client::CacheStatus& cache = node.cache;
     nodes.push_back({node.name, overview.state_of(node), node.host, node.pid ? to_string(node.pid) : "-",
-                     describe_size(cache.bytes_fetched), cache.transport.empty() ? "-" : cache.transport,
-                     describe_size(cache.used_bytes), names_of(cache.adapters)});
+                     describe_bytes(cache.bytes_fetched), cache.transport.empty() ? "-" : cache.transport,
+                     describe_bytes(cache.used_bytes), names_of(cache.adapters)});
     for (const auto& worker : node.workers) {
       const client::PoolStatus& pool = worker.pool;
       workers.push_back({node.name, worker.device, to_string(worker.running), to_string(worker.waiting),
-                         to_string(worker.completed), describe_size(worker.weight_bytes),
-                         describe_size(pool.total_bytes), describe_size(pool.kv_bytes),
-                         describe_size(pool.cached_bytes), describe_size(pool.adapter_bytes),
+                         to_string(worker.completed), describe_bytes(worker.weight_bytes),
+                         describe_bytes(pool.total_bytes), describe_bytes(pool.kv_bytes),
+                         describe_bytes(pool.cached_bytes), describe_bytes(pool.adapter_bytes),
                          names_of(worker.adapters)});
     }
   }

@@ -29,6 +29,8 @@ struct NodeConfig {
   uint16_t transfer_port = 0;
   std::optional<Address> http;
   bool standby = false;  // started by autoscaling only
+
+  bool has_auto_devices() const { return devices == NodeConfig().devices; }
 };
 
 // What all nodes have in common.
@@ -38,6 +40,8 @@ struct SharedConfig {
   int max_context = 0;  // 0, here and below: the engine's choice
   int step_tokens = 0;
   int max_running = 0;
+  int tensor_parallel = 1;
+  std::string quantization = "none";
   bool prefix_cache = true;
   bool random_weights = false;
   double grace_seconds = 30;

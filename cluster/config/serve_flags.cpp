@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/config/groups.h"
 #include "cluster/config/triton.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
@@ -64,6 +65,12 @@ void add_api_key(Setup setup, Given flag) {
   tenants.push_back({.name = name, .key = flag.value, .admin = true});
 }
 
+// "bitsandbytes" is NF4 for vLLM's --quantization, but 8-bit integers for LoRAX's --quantize.
+void set_quantization(Setup setup, Given flag) {
+  const bool nf4 = flag.name != "--quantize" && lower_case(flag.value) == "bitsandbytes";
+  setup.config.shared.quantization = nf4 ? "nf4" : parse_quantization(flag.value);
+}
+
 void check_dtype(Setup setup, Given flag) {
   const std::string type = lower_case(flag.value);
   if (type == "half" || type == "float16") {
@@ -109,6 +116,11 @@ std::vector<ServeFlag> own_flags() {
        Takes::value,
        "Such as cuda:0,cuda:1 or cpu; default: auto",
        [](Setup s, Given f) { only_node(s).devices = parse_devices({f.value}); }},
+      {{"--tensor-parallel-size", "--tp", "--num-shard"},
+       Takes::value,
+       "Devices that hold one model together",
+       [](Setup s, Given f) { s.config.shared.tensor_parallel = parse_integer(f.value, 1, 4096); }},
+      {{"--quantization", "-q", "--quantize"}, Takes::value, "nf4 or fp8", set_quantization},
       {{"--pool"},
        Takes::value,
        "KV cache and adapters of each worker, such as 8GiB",
@@ -197,17 +209,10 @@ std::vector<ServeFlag> foreign_flags() {
        Takes::value,
        "auto, safetensors, or dummy for random weights",
        [](Setup s, Given f) {
-         s.config.shared.random_weights = parse_choice(f.value, {"auto", "safetensors", "dummy"}) == "dummy";
+         s.config.shared.random_weights =
+             parse_choice(f.value, {"auto", "safetensors", "bitsandbytes", "dummy"}) == "dummy";
        }},
       {{"--dtype"}, Takes::value, "auto, bfloat16 or float16", check_dtype},
-      {{"--tensor-parallel-size", "--tp", "--num-shard"},
-       Takes::value,
-       "Only 1",
-       [](Setup, Given f) { check_tensor_parallel(count_of(f)); }},
-      {{"--quantization", "-q", "--quantize"},
-       Takes::value,
-       "Not supported",
-       [](Setup, Given f) { check_quantization(f.value); }},
       {{"--adapter-id"},
        Takes::value,
        "Not supported",
@@ -256,6 +261,9 @@ ServeSetup apply_flags(const std::vector<GivenFlag>& flags) {
 
 void fill_in_defaults(Setup setup) {
   ClusterConfig& config = setup.config;
+  if (auto& devices = only_node(setup).devices; devices == std::vector<std::string>{"cpu"}) {
+    devices = devices_for_auto(devices, config.shared.tensor_parallel);
+  }
   if (config.shared.name.empty()) config.shared.name = config.shared.model;
   config.shared.model = locate_model(config.shared.model, {});
   if (!setup.revision.empty()) {

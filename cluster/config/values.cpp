@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "runtime/common/error.h"
+#include "runtime/model/architecture.h"
 
 namespace troupe {
 namespace {
@@ -99,14 +100,6 @@ uint64_t parse_size(std::string_view text) {
   return static_cast<uint64_t>(*bytes);
 }
 
-std::string describe_size(uint64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  const char* prefix = "KMGT";
-  for (; amount >= 1024 && prefix[1]; ++prefix) amount /= 1024;
-  return fmt::format("{:.1f} {}iB", amount, *prefix);
-}
-
 double parse_duration(std::string_view text) {
   static const std::map<std::string, double> units = {{"", 1},     {"ms", 1e-3}, {"s", 1},    {"m", 60},
                                                       {"min", 60}, {"h", 3600},  {"d", 86400}};
@@ -122,6 +115,8 @@ std::chrono::milliseconds in_milliseconds(double seconds) {
 std::chrono::seconds in_whole_seconds(double seconds) {
   return std::chrono::seconds(std::llround(std::ceil(seconds)));
 }
+
+std::string parse_quantization(std::string_view text) { return std::string(name_of(parse_packing(text))); }
 
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
@@ -148,18 +143,6 @@ void check_node_name(std::string_view name) {
 
 void check_host(std::string_view host) {
   if (!is_word(host, "-_.:", 253)) refuse("'{}' is not a host name or an IP address", host);
-}
-
-void check_tensor_parallel(int64_t shards) {
-  if (shards != 1) {
-    refuse("tensor parallelism over {} devices is not supported; each worker holds the whole model", shards);
-  }
-}
-
-void check_quantization(std::string_view method) {
-  if (lower_case(method) != "none") {
-    refuse("quantization ({}) is not supported; the base model is served in bf16", method);
-  }
 }
 
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path) {

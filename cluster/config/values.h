@@ -31,13 +31,14 @@ std::string parse_log_level(std::string_view text);
 
 // Such as "64GiB", "1.5 GB" or "4096".
 uint64_t parse_size(std::string_view text);
-// Such as "1.5 GiB".
-std::string describe_size(uint64_t bytes);
 
 // Seconds, from such as "30", "500ms", "30s", "5m" or "1h".
 double parse_duration(std::string_view text);
 std::chrono::milliseconds in_milliseconds(double seconds);
 std::chrono::seconds in_whole_seconds(double seconds);  // rounded up
+
+// "none", "nf4" or "fp8", from any server's name for it.
+std::string parse_quantization(std::string_view text);
 
 // "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
@@ -45,10 +46,6 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
 // A node's name is also a folder's, and a host's goes to ssh.
 void check_node_name(std::string_view name);
 void check_host(std::string_view host);
-
-// Both refuse what this version of Troupe can't do.
-void check_tensor_parallel(int64_t shards);
-void check_quantization(std::string_view method);
 
 // Absolute and normal. A leading "~/" is the home folder.
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path);

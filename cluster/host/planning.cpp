@@ -60,7 +60,9 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
   for (NodeSpec spec : specs) {
     const bool running = lock_holder(state.lock(spec.node.name));
     const auto before = installed.extract(spec.node.name);
-    if (spec.node.devices == NodeConfig().devices) spec.node.devices = detect_devices();
+    if (spec.node.has_auto_devices()) {
+      spec.node.devices = devices_for_auto(detect_devices(), spec.shared.tensor_parallel);
+    }
     choose_ports(spec, before ? before.mapped() : NodeSpec{}, running, taken);
     const bool changed = before && encode_record(before.mapped()) != encode_record(spec);
     planned.push_back({.spec = spec, .running = running, .changed = changed});
@@ -70,6 +72,8 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
   }
   return planned;
 }
+
+bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
 
 bool compete(const NodeConfig& a, const NodeConfig& b) {
   const auto is_gpu_of_b = [&](const std::string& device) {
@@ -106,6 +110,8 @@ NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbou
     if (users > 1 && !worker.pool_bytes && worker.memory_fraction == 0) {
       worker.memory_fraction = (device == "cpu" ? kSharedCpuFraction : kSharedGpuFraction) / users;
     }
+    if (!spec.seats.empty())
+      worker.shard = {spec.seats[share.workers.size()].index, spec.shared.tensor_parallel};
     share.workers.push_back(worker);
   }
   return share;

@@ -4,13 +4,16 @@
 
 #include "cluster/host/records.h"
 #include "cluster/host/state_dir.h"
-#include "runtime/engine/engine.h"
+#include "runtime/engine/options.h"
 
 namespace troupe {
 
 // Gives the specs their devices and ports, keeping ports that were chosen before. The result is in their
 // order, and goes on with the installed nodes that they lack.
 std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs);
+
+// Or else it is started over ssh.
+bool runs_here(const NodeConfig& node);
 
 // Whether two nodes of one machine need the same GPU or port.
 bool compete(const NodeConfig& a, const NodeConfig& b);

@@ -43,12 +43,15 @@ NLOHMANN_JSON_SERIALIZE_ENUM(HostOperation, {{HostOperation::plan, "plan"},
 TROUPE_FIELDS(Address, host, port)
 TROUPE_FIELDS(NodeConfig, name, host, devices, pool_bytes, memory_fraction, host_cache_bytes, threads, port,
               transfer_port, http, standby)
-TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, prefix_cache, random_weights,
-              grace_seconds, peer_timeout_seconds, step_timeout_seconds, json_logs, log_level)
+TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, tensor_parallel, quantization,
+              prefix_cache, random_weights, grace_seconds, peer_timeout_seconds, step_timeout_seconds,
+              json_logs, log_level)
 TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, pool_pressure,
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
+TROUPE_FIELDS(DevicePlace, node, slot)
+TROUPE_FIELDS(GroupSeat, index, group)
 TROUPE_FIELDS(HeadSpec, adapter_dirs, adapter_dirs_setting, join_port, autoscale)
-TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, head, head_address, front)
+TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, front)
 TROUPE_FIELDS(NodeReport, token, error, serving)
 TROUPE_FIELDS(HostAccess, ssh, state_dir, program)
 TROUPE_FIELDS(Member, name, host, access, standby, drained)

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/config/config.h"
+#include "cluster/config/groups.h"
 #include "runtime/store/disk.h"
 
 namespace troupe {
@@ -29,6 +29,7 @@ struct NodeSpec {
   std::filesystem::path program;
   std::filesystem::path working_folder;  // may be empty
   std::filesystem::path model_folder;    // empty: the node fetches shared.model
+  std::vector<GroupSeat> seats;          // of its devices, with tensor parallelism
   std::optional<HeadSpec> head;
   Address head_address;  // of any other node
   http::Options front;   // if node.http is set

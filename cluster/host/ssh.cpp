@@ -6,6 +6,7 @@
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/common/sha256.h"
+#include "runtime/engine/memory_plan.h"
 
 namespace troupe {
 
@@ -42,7 +43,7 @@ HostAccess Installer::prepare(const std::vector<std::string>& ssh, const std::st
       run_remotely(ssh, fmt::format("{} && if [ -d {} ]; then pwd; else echo; fi", enter, folder));
   if (root.empty()) {
     const std::string& bytes = archive();
-    spdlog::info("copying the program ({}) to {}", describe_size(bytes.size()), ssh.back());
+    spdlog::info("copying the program ({}) to {}", describe_bytes(bytes.size()), ssh.back());
     // It takes its name only once it is whole and has been seen to run there.
     root = run_remotely(ssh,
                         fmt::format("{} && rm -rf arriving && mkdir arriving && "

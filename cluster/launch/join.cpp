@@ -26,6 +26,8 @@ void enrol(const StateDir& state, const JoinOptions& options) {
   spec.node.standby = reply.standby;
   if (spec.node.host.empty()) spec.node.host = local_host_of(socket);
   spec = perform(state, {.operation = HostOperation::plan, .specs = {spec}})[0].spec;
+  if (spec.shared.tensor_parallel > 1)
+    spec.seats = form_groups({spec.node}, spec.shared.tensor_parallel)[name];
   perform(state, {.operation = HostOperation::install, .specs = {spec}, .files = reply.files});
 }
 

@@ -6,6 +6,7 @@
 
 #include "cluster/host/network.h"
 #include "cluster/host/operations.h"
+#include "cluster/host/planning.h"
 #include "cluster/host/ssh.h"
 #include "cluster/launch/session.h"
 #include "runtime/common/error.h"
@@ -13,8 +14,6 @@
 
 namespace troupe {
 namespace {
-
-bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
 
 bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
 
@@ -49,16 +48,32 @@ ClusterLayout::ClusterLayout(const ClusterConfig& config, const std::filesystem:
   check_reachable(config.nodes);
   find_sites(earlier);
 
-  // The head's port is part of every other node's spec, so it is chosen first.
-  NodeSpec& first = sites_[0].nodes[0].spec;
-  first = perform(sites_[0].access, {.operation = HostOperation::plan, .specs = {first}})[0].spec;
-  const Address head_address{first.node.host, first.node.port};
+  // A spec also depends on other nodes' ports and devices, so those are settled before it is compared.
+  plan_sites();
+  link_nodes();
+  plan_sites();
+}
+
+void ClusterLayout::link_nodes() {
+  std::map<std::string, NodeSpec*> specs;
+  for (Site& site : sites_) {
+    std::erase_if(site.nodes, [](const PlannedNode& node) { return !node.listed; });
+    for (PlannedNode& node : site.nodes) specs[node.spec.node.name] = &node.spec;
+  }
+  std::vector<NodeConfig> in_file_order;
+  in_file_order.reserve(specs.size());
+  for (const NodeConfig& node : config_.nodes) in_file_order.push_back(specs.at(node.name)->node);
+  auto seats = form_groups(in_file_order, config_.shared.tensor_parallel);
+  for (auto& [name, spec] : specs) {
+    if (!spec->head) spec->head_address = {head().node.host, head().node.port};
+    if (config_.shared.tensor_parallel > 1) spec->seats = seats[name];
+  }
+}
+
+void ClusterLayout::plan_sites() {
   for_all_at_once(sites_, [&](Site& site) {
     HostRequest request{HostOperation::plan};
-    for (PlannedNode& node : site.nodes) {
-      if (!node.spec.head) node.spec.head_address = head_address;
-      request.specs.push_back(node.spec);
-    }
+    for (const PlannedNode& node : site.nodes) request.specs.push_back(node.spec);
     try {
       site.nodes = perform(site.access, request);
     } catch (const Error& error) {

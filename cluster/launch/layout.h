@@ -37,6 +37,8 @@ class ClusterLayout {
 
  private:
   void find_sites(const std::vector<Member>& earlier);
+  void plan_sites();
+  void link_nodes();
   NodeSpec spec_of(const NodeConfig& node, const HostAccess& access) const;
   std::vector<NodeSpec> fronts() const;
   HeadPlan head_plan() const;

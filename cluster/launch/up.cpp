@@ -4,11 +4,11 @@
 
 #include "cluster/host/operations.h"
 #include "cluster/host/planning.h"
+#include "cluster/launch/device_plans.h"
 #include "cluster/launch/launch.h"
 #include "cluster/launch/layout.h"
 #include "cluster/launch/session.h"
 #include "runtime/common/error.h"
-#include "runtime/model/architecture.h"
 #include "runtime/source/source.h"
 
 namespace troupe {
@@ -23,11 +23,19 @@ std::vector<PlannedNode> nodes_where(const Site& site, Predicate predicate) {
   return nodes;
 }
 
+// Such a node can't become ready by itself, so it can't take its turn in a rolling restart.
+bool shares_a_group(const NodeSpec& spec) {
+  return std::ranges::any_of(
+      spec.seats, [](const GroupSeat& seat) { return seat.group.front().node != seat.group.back().node; });
+}
+
 // A cluster of which this changes has to stop as a whole.
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
   const NodeConfig& head = config.nodes[0];
-  return fmt::format("{}\n{}\n{}\n{}\n{}\n{}:{}", kVersion, model_folder.string(),
-                     config.shared.random_weights, config.shared.name, head.name, head.host, head.port);
+  const SharedConfig& shared = config.shared;
+  return fmt::format("{}\n{}\n{} {} {}\n{}\n{} {}:{}", kVersion, model_folder.string(), shared.random_weights,
+                     shared.quantization, shared.tensor_parallel, shared.name, head.name, head.host,
+                     head.port);
 }
 
 // Changes the nodes in an order that leaves the most of them serving: the new ones start before any that
@@ -74,7 +82,8 @@ class Rollout {
         const bool in_the_way = !old.listed && std::ranges::any_of(site.nodes, [&](const PlannedNode& node) {
           return node.listed && compete(node.spec.node, old.spec.node);
         });
-        if (old.spec.head || !old.running || in_the_way) retire(site, old);
+        if (old.spec.head || !old.running || in_the_way || (old.listed && shares_a_group(old.spec)))
+          retire(site, old);
       }
     }
   }
@@ -161,10 +170,10 @@ class Rollout {
 
 void reconcile(const ClusterConfig& config) {
   const StateDir state(config.state_dir);
-  // What can be found wrong is found before a running cluster is touched.
-  const auto model_folder =
-      resolve_model(config.shared.model, config.shared.model_files(), {.cancel = &stop_requested()});
-  read_architecture(model_folder);
+  // What can be found wrong is found before weights are fetched, and before a running cluster is touched.
+  const FetchOptions fetch{.cancel = &stop_requested()};
+  plan_devices(config, resolve_model(config.shared.model, ModelFiles::text, fetch));
+  const auto model_folder = resolve_model(config.shared.model, config.shared.model_files(), fetch);
 
   ClusterRecord record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
   const std::string identity = identity_of(config, model_folder);

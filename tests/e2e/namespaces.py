@@ -17,7 +17,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def why_unavailable():
     if not all(map(shutil.which, ["ip", "ssh", SSHD])):
         return "needs iproute2, ssh and sshd"
-    probe = "ip link add hub type bridge && ip link add a type veth peer name b && mount -t tmpfs none /run"
+    probe = "ip link add hub type bridge && ip link add type veth && mount -t tmpfs none /run"
     if subprocess.run(["unshare", "--net", "--mount", "sh", "-c", probe], capture_output=True).returncode:
         return "needs the right to make network and mount namespaces"
     return None
@@ -54,7 +54,7 @@ def make_ssh_config(folder):
     )
     (folder / "ssh_config").write_text(
         f"IdentityFile {folder}/user_key\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known_hosts\n"
-        "KexAlgorithms curve25519-sha256\n"
+        "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\n"  # quicker than the defaults
     )
     return ["-F", str(folder / "ssh_config")]
 

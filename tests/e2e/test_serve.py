@@ -78,6 +78,6 @@ def test_triton(serve, tmp_path):
         check_answer(url, "doll", "r5")
 
 
-@pytest.mark.parametrize("flag", [("--tensor-parallel-size", 2), ("--quantize", "awq"), ("--made-up", 1)])
+@pytest.mark.parametrize("flag", [("--quantize", "bitsandbytes"), ("--quantization", "awq"), ("--made-up", 1)])
 def test_what_is_not_supported_is_refused_by_name(flag):
     assert flag[0] in run("serve", MODEL, *flag, status=2).stderr

@@ -1,0 +1,70 @@
+"""The memory plan, and what it refuses before any weight is read."""
+
+import json
+
+import pytest
+from harness import MODELS, head, worker
+
+GIB = 1 << 30
+LLAMA_70B = {
+    "model_type": "llama",
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+}
+PARAMETERS = 70_553_706_496
+
+
+@pytest.fixture
+def big(make_cluster, tmp_path):
+    """A cluster whose model has a config and no weights."""
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_70B))
+    return make_cluster(model=tmp_path, nodes=None)
+
+
+def planned(cluster, *flags):
+    return json.loads(cluster.run("plan", "--json", *flags).stdout)["devices"]
+
+
+def test_70b_on_80_gib_cards(big):
+    refusal = big.run("plan", "--gpu-memory", "80GiB", status=1).stderr
+    assert "doesn't fit" in refusal and "`quantization: nf4`" in refusal and "`tensor_parallel: 2`" in refusal
+
+    shards = planned(big.edit(tensor_parallel=4), "--gpu-memory", "80GiB")
+    assert [(shard["device"], shard["shard"]) for shard in shards] == [(f"cuda:{n}", n) for n in range(4)]
+    assert sum(shard["weight_bytes"] for shard in shards) == pytest.approx(2 * PARAMETERS, rel=0.01)
+    # A token's keys and values, in bf16, for two of the eight heads.
+    assert shards[0]["pool_bytes"] == shards[0]["tokens"] * 80 * 2 * 2 * 128 * 2
+
+    (card,) = planned(big.edit(tensor_parallel=1, quantization="nf4"), "--gpu-memory", "80GiB")
+    assert card["weight_bytes"] < 42 * GIB < 76 * GIB < card["total_bytes"] <= 80 * GIB
+    assert str(card["tokens"]) in big.run("plan", "--gpu-memory", "80GiB").stdout
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ({"tensor_parallel": 3}, "3"),
+        ({"tensor_parallel": 2, "nodes": [worker("a")]}, "a multiple of 2, and the nodes have 1"),
+        ({"quantization": "awq"}, '"awq": use nf4, fp8 or none'),
+        ({"nodes": [worker("a", devices=["cuda:99"])]}, "node a: cannot use cuda:99"),
+        ({"nodes": [worker("a", pool="100TiB")]}, "doesn't fit"),
+    ],
+)
+def test_up_refuses_before_it_looks_for_weights(big, settings, cause):
+    message = big.edit(**settings).run("up", "--detach", status=1).stderr.splitlines()[-1]
+    assert cause in message and "safetensors" not in message
+    assert not (big.state_dir / "nodes").exists()
+
+
+@pytest.mark.parametrize("settings", [{}, {"quantization": "nf4"}, {"tensor_parallel": 2}])
+def test_status_shows_what_was_planned(start_cluster, settings):
+    cluster = start_cluster(model=MODELS / "qwen2", nodes=[head(), worker("a"), worker("b")], **settings)
+    for plan, live in zip(planned(cluster), cluster.workers(), strict=True):
+        for part in ["shard", "weight_bytes", "workspace_bytes", "graph_bytes"]:
+            assert live[part] == plan[part]
+        assert live["pool"]["total_bytes"] == plan["pool_bytes"]
