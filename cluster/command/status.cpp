@@ -57,6 +57,9 @@ Json json_of(const std::vector<client::HeldAdapter>& adapters) {
 Json json_of(const client::WorkerStatus& worker) {
   const client::PoolStatus& pool = worker.pool;
   return {{"device", worker.device},
+          {"group", worker.group},
+          {"shard", worker.shard},
+          {"shards", worker.shards},
           {"progressing", worker.progressing},
           {"running", worker.running},
           {"waiting", worker.waiting},
@@ -72,6 +75,8 @@ Json json_of(const client::WorkerStatus& worker) {
           {"max_context", worker.max_context},
           {"max_running", worker.max_running},
           {"weight_bytes", worker.weight_bytes},
+          {"workspace_bytes", worker.workspace_bytes},
+          {"graph_bytes", worker.graph_bytes},
           {"pool",
            {{"total_bytes", pool.total_bytes},
             {"free_bytes", pool.free_bytes},
@@ -134,7 +139,8 @@ void print_overview(const Overview& overview) {
   std::vector<std::vector<std::string>> nodes = {
       {"NODE", "STATE", "HOST", "PID", "FETCHED", "OVER", "RAM", "IN RAM"}};
   std::vector<std::vector<std::string>> workers = {{"NODE", "DEVICE", "RUNNING", "WAITING", "DONE", "WEIGHTS",
-                                                    "POOL", "KV", "PREFIXES", "ADAPTERS", "IN THE POOL"}};
+                                                    "WORKSPACE", "GRAPHS", "POOL", "KV", "PREFIXES",
+                                                    "ADAPTERS", "IN THE POOL"}};
   for (const NodeStatus& node : status.nodes) {
     const client::CacheStatus& cache = node.cache;
     nodes.push_back({node.name, overview.state_of(node), node.host, node.pid ? to_string(node.pid) : "-",
@@ -142,11 +148,14 @@ void print_overview(const Overview& overview) {
                      describe_bytes(cache.used_bytes), names_of(cache.adapters)});
     for (const auto& worker : node.workers) {
       const client::PoolStatus& pool = worker.pool;
-      workers.push_back({node.name, worker.device, to_string(worker.running), to_string(worker.waiting),
-                         to_string(worker.completed), describe_bytes(worker.weight_bytes),
-                         describe_bytes(pool.total_bytes), describe_bytes(pool.kv_bytes),
-                         describe_bytes(pool.cached_bytes), describe_bytes(pool.adapter_bytes),
-                         names_of(worker.adapters)});
+      const std::string shard =
+          worker.shards > 1 ? fmt::format(" (shard {} of {})", worker.shard, worker.group) : "";
+      workers.push_back({node.name, worker.device + shard, to_string(worker.running),
+                         to_string(worker.waiting), to_string(worker.completed),
+                         describe_bytes(worker.weight_bytes), describe_bytes(worker.workspace_bytes),
+                         describe_bytes(worker.graph_bytes), describe_bytes(pool.total_bytes),
+                         describe_bytes(pool.kv_bytes), describe_bytes(pool.cached_bytes),
+                         describe_bytes(pool.adapter_bytes), names_of(worker.adapters)});
     }
   }
   print_table(nodes);

@@ -6,7 +6,9 @@ namespace troupe {
 
 std::map<std::string, std::vector<GroupSeat>> form_groups(const std::vector<NodeConfig>& nodes, int size) {
   std::map<std::string, std::vector<GroupSeat>> seats;
-  std::vector<DevicePlace> group;
+  std::vector<std::string> group;  // the node of each device so far
+  std::string name;
+  int first_slot = 0;
   int devices = 0;
   for (const NodeConfig& node : nodes) {
     if (node.standby && (!group.empty() || node.devices.size() % size)) {
@@ -14,9 +16,13 @@ std::map<std::string, std::vector<GroupSeat>> form_groups(const std::vector<Node
              size);
     }
     for (int slot = 0; slot < std::ssize(node.devices); ++slot, ++devices) {
-      group.push_back({node.name, slot});
+      if (group.empty()) name = node.name, first_slot = slot;
+      if (!group.empty() && slot == 0) name += "+" + node.name;
+      group.push_back(node.name);
       if (std::ssize(group) < size) continue;
-      for (int index = 0; index < size; ++index) seats[group[index].node].push_back({index, group});
+      for (int index = 0; index < size; ++index) {
+        seats[group[index]].push_back({index, fmt::format("{}:{}", name, first_slot), group[0] != node.name});
+      }
       group.clear();
     }
   }

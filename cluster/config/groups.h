@@ -10,15 +10,11 @@
 
 namespace troupe {
 
-struct DevicePlace {
-  std::string node;
-  int slot = 0;  // in the node's devices
-};
-
 // One device's part in its group.
 struct GroupSeat {
-  int index = 0;
-  std::vector<DevicePlace> group;  // by index; the first leads
+  int index = 0;      // 0 leads
+  std::string group;  // such as "a+b:0": its nodes, and the first one's slot
+  bool spans_nodes = false;
 };
 
 // Groups of `size` in the order of `nodes`, none of which has `auto`. Returns each node's seats, by slot.

@@ -48,8 +48,7 @@ TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, 
               json_logs, log_level)
 TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, pool_pressure,
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
-TROUPE_FIELDS(DevicePlace, node, slot)
-TROUPE_FIELDS(GroupSeat, index, group)
+TROUPE_FIELDS(GroupSeat, index, group, spans_nodes)
 TROUPE_FIELDS(HeadSpec, adapter_dirs, adapter_dirs_setting, join_port, autoscale)
 TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, front)
 TROUPE_FIELDS(NodeReport, token, error, serving)

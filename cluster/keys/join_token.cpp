@@ -78,7 +78,7 @@ void JoinChannel::open(const Descriptor& socket) {
   const auto context = owned(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION);
   SSL_CTX_set_ciphersuites(context.get(), "TLS_AES_128_GCM_SHA256");  // such keys imply SHA-256
-  SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
+  if (!authority_) SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
   SSL_CTX_set_num_tickets(context.get(), 0);
   connection_ = owned(SSL_new(context.get()), SSL_free);
   SSL_set_app_data(connection_.get(), this);

@@ -24,10 +24,7 @@ std::vector<PlannedNode> nodes_where(const Site& site, Predicate predicate) {
 }
 
 // Such a node can't become ready by itself, so it can't take its turn in a rolling restart.
-bool shares_a_group(const NodeSpec& spec) {
-  return std::ranges::any_of(
-      spec.seats, [](const GroupSeat& seat) { return seat.group.front().node != seat.group.back().node; });
-}
+bool shares_a_group(const NodeSpec& spec) { return std::ranges::any_of(spec.seats, &GroupSeat::spans_nodes); }
 
 // A cluster of which this changes has to stop as a whole.
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {

@@ -81,7 +81,9 @@ class NodeProcess {
     settings.model_name = spec_.shared.name;
     settings.model_source = spec_.shared.model;
     settings.random_weights = spec_.shared.random_weights;
+    settings.quantization = parse_packing(spec_.shared.quantization);
     settings.workers = share.workers;
+    for (const GroupSeat& seat : spec_.seats) settings.groups.push_back(seat.group);
     settings.host_cache_bytes = share.host_cache_bytes;
     settings.peer_timeout = in_milliseconds(spec_.shared.peer_timeout_seconds);
     settings.step_timeout = in_milliseconds(spec_.shared.step_timeout_seconds);

@@ -107,6 +107,23 @@ TEST_CASE_METHOD(ConfigFile, "an empty file lacks the model") {
   CHECK_THROWS_WITH(read(""), Contains("'model' is required"));
 }
 
+TEST_CASE("devices form groups in the file's order, across nodes") {
+  const NodeConfig a{.name = "a", .devices = {"cuda:0", "cuda:1", "cuda:2"}};
+  NodeConfig b{.name = "b", .devices = {"cuda:0"}};
+  const auto seats = form_groups({{.name = "head", .devices = {}}, a, b}, 2);
+  CHECK(seats.at("a")[1].group == "a:0");
+  CHECK_FALSE(seats.at("a")[1].spans_nodes);
+  CHECK(seats.at("a")[2].group == "a+b:2");
+  CHECK(seats.at("b")[0].group == "a+b:2");
+  CHECK(seats.at("b")[0].index == 1);
+  b.standby = true;
+  CHECK_THROWS_WITH(form_groups({a, b}, 2), Contains("standby"));
+
+  CHECK(devices_for_auto(a.devices, 2) == Texts{"cuda:0", "cuda:1"});
+  CHECK(devices_for_auto(a.devices, 4) == a.devices);
+  CHECK(devices_for_auto({"cpu"}, 2) == Texts{"cpu", "cpu"});
+}
+
 TEST_CASE("workers on one machine divide its cores and memory") {
   const NodeConfig head{.devices = {}};
   const NodeConfig two{.devices = {"cpu", "cpu"}};

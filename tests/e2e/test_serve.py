@@ -27,9 +27,10 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
     @contextlib.contextmanager
-    def serving(*flags):
+    def serving(*flags, shards=1):
+        devices = ["--devices", ",".join([DEVICE] * shards)] if DEVICE != "cpu" else ["--device", DEVICE]
         with in_foreground(
-            "serve", *flags, "--device", DEVICE, log=tmp_path / "log", cwd=tmp_path
+            "serve", *flags, *devices, log=tmp_path / "log", cwd=tmp_path
         ) as process:
             url = process.stdout.readline().strip()
             assert url, (tmp_path / "log").read_text()
@@ -64,6 +65,16 @@ def test_lorax(serve):
     with serve("--model-id", MODEL, "--port", free_port(), "--max_total_tokens=128") as url:
         check_answer(url, MODEL, "base")
         assert open_url(f"{url}/v1/completions", {"model": MODEL, "prompt": [1] * 200}).status == 400
+
+
+def test_four_shards(serve):
+    with serve(MODEL, "--tp", 4, "--adapters", R5, "--port", 0, shards=4) as url:
+        check_answer(url, "default", "r5")
+
+
+def test_two_shards_in_nf4(serve):
+    with serve("--model-id", MODEL, "--num-shard", 2, "--quantize", "bitsandbytes-nf4", "--port", 0, shards=2) as url:
+        check_answer(url, MODEL, "base", model="llama_nf4_at_load")
 
 
 def test_triton(serve, tmp_path):
