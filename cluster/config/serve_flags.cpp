@@ -228,6 +228,7 @@ std::vector<ServeFlag> foreign_flags() {
                "a prompt may fill the context, which --max-total-tokens limits"),
       unneeded({"--max-batch-total-tokens", "--cache-max-entry-count", "--block-size", "--swap-space"},
                Takes::value, "--pool sizes the KV cache"),
+      unneeded({"--sharded"}, Takes::value, "--num-shard says how many"),
       unneeded({"--max-concurrent-requests"}, Takes::value, "requests queue until 4,096 wait"),
       unneeded({"--backend", "--distributed-executor-backend"}, Takes::value, "there is one engine"),
       unneeded({"--enforce-eager", "--enable-chunked-prefill"}, Takes::nothing,
