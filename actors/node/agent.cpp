@@ -95,6 +95,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
 
   void on(const Sender&, wire::Stop) {
     stopping_ = true;
+    if (settings_.member.state == wire::NodeState::draining)
+      settings_.member.state = wire::NodeState::drained;
     if (settings_.on_stop) inbox_->post_after(kLastWordsTime, std::exchange(settings_.on_stop, nullptr));
   }
 
