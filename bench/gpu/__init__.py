@@ -1,0 +1,1 @@
+"""The GPU benchmark; bench/gpu/run starts it."""
