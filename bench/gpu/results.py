@@ -12,8 +12,8 @@ STEP_PARTS = ("bf16", "nf4", "fp8")
 
 
 def logprob_tolerance(scale: Scale) -> float:
-    """Four deviations, if each of a layer's dozen roundings to bf16 adds its error to logits of size 1."""
-    return 4 * 2**-9 * math.sqrt(12 * (scale.shape.layers + 1))
+    """Four deviations, if each of a layer's two dozen roundings to bf16 adds its error to logits near 1."""
+    return 4 * 2**-9 * math.sqrt(24 * (scale.shape.layers + 1))
 
 
 class Results:
