@@ -63,7 +63,7 @@ TEST_CASE("a config.json of transformers 4 gives the same answers") {
   int compared = 0;
   for (const std::string& model : reference_models()) {
     const auto old_config = model_folder(model) / "config.v4.json";
-    if (!exists(old_config)) continue;
+    if (model_folder(model).filename() != model || !exists(old_config)) continue;
     CAPTURE(model);
     const TempFolder folder;
     folder.write("config.json", read_file(old_config, 1 << 20));
@@ -121,6 +121,24 @@ TEST_CASE("requests sample from their own adapter's vocabulary, and no other") {
   }
   const TokenId added = comparison.answers().at("grown").vocab - 1;
   CHECK(comparison.serve({{.tokens = {added}, .max_new_tokens = 1, .adapter = kBase}})[0].error);
+}
+
+TEST_CASE("NF4 dequantises to the very values of bitsandbytes") {
+  const auto [name, prefix] = GENERATE(
+      table<std::string, std::string>({{"llama_nf4", "checkpoint."}, {"llama_nf4_at_load", "at_load."}}));
+  const std::string path = "model.layers.0.self_attn.q_proj";
+  const MappedFile file(model_folder("llama_nf4") / "dequantised.safetensors");
+  const TensorView tensor =
+      parse_safetensors(file.bytes(), "the sample").tensors.at(prefix + path + ".weight");
+  std::vector<kernels::Bf16> wanted(tensor.elements());
+  tensor.read(0, wanted);
+
+  const Architecture model = model_architecture(name);
+  std::vector<kernels::Bf16> got(wanted.size());
+  open_checkpoint(model_folder(name), model)
+      ->read_rows(model.modules[model.find_site(path).value_or(0)], 0, got);
+  CAPTURE(name);
+  CHECK((got == wanted));
 }
 
 TEST_CASE("the comparison fails when the model is slightly wrong") {

@@ -15,10 +15,21 @@ BlendRecipe read_recipe(const Json& json) {
   return recipe;
 }
 
+Json answers_file(const std::string& model) {
+  return read_json_object(source_path("tests/data/answers") / (model + ".json"));
+}
+
+// Whose files a set of answers is for, if not its own.
+std::string setting(const std::string& model, const char* key, const std::string& otherwise) {
+  static std::map<std::string, Json> bases;
+  if (!bases.contains(model)) bases[model] = answers_file(model).at(kBase);
+  return bases[model].value(key, otherwise);
+}
+
 }  // namespace
 
 std::map<std::string, Expected> read_answers(const std::string& model) {
-  const Json file = read_json_object(source_path("tests/data/answers") / (model + ".json"));
+  const Json file = answers_file(model);
   std::map<std::string, Expected> answers;
   for (const auto& [adapter, json] : file.items()) {
     Expected& expected = answers[adapter] = {json.at("vocab"), json.at("noise"), json.at("tolerance")};
@@ -31,12 +42,16 @@ std::map<std::string, Expected> read_answers(const std::string& model) {
   return answers;
 }
 
+Architecture model_architecture(const std::string& model) {
+  return read_architecture(model_folder(model), parse_packing(setting(model, "at_load", "none")));
+}
+
 std::filesystem::path model_folder(const std::string& model) {
-  return source_path("tests/data/models") / model;
+  return source_path("tests/data/models") / setting(model, "model", model);
 }
 
 std::filesystem::path adapter_folder(const std::string& model, const std::string& adapter) {
-  return source_path("tests/data/adapters") / model / adapter;
+  return source_path("tests/data/adapters") / setting(model, "adapters", model) / adapter;
 }
 
 AdapterContent make_blend(const std::string& model, const BlendRecipe& recipe,

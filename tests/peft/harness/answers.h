@@ -40,6 +40,8 @@ struct Expected {
 // By adapter.
 std::map<std::string, Expected> read_answers(const std::string& model);
 
+// A set of answers may be for another set's model or adapters, as when that model is quantised at load.
+Architecture model_architecture(const std::string& model);
 std::filesystem::path model_folder(const std::string& model);
 std::filesystem::path adapter_folder(const std::string& model, const std::string& adapter);
 

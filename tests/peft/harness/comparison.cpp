@@ -115,8 +115,7 @@ Comparison::Comparison(const ComparisonSetup& setup)
     for (const std::string& adapter : setup.adapters) chosen[adapter] = answers_.at(adapter);
     answers_ = std::move(chosen);
   }
-  const Architecture model =
-      setup.architecture ? *setup.architecture : read_architecture(model_folder(setup.model));
+  const Architecture model = setup.architecture ? *setup.architecture : model_architecture(setup.model);
   const auto weights = open_checkpoint(model_folder(setup.model), model);
   engine_ = setup.make_engine ? setup.make_engine(model, *weights, setup.options)
                               : std::make_unique<Engine>(model, *weights, setup.options, setup.make_backend);
