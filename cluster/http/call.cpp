@@ -70,6 +70,15 @@ void Call::fail(const Problem& problem) {
   reply(error.body, error.status);
 }
 
+std::shared_ptr<Inbox> Call::inbox() {
+  constexpr size_t kMaxUnhandledUpdates = 32768;
+  if (inbox_) return inbox_;
+  return inbox_ = std::make_shared<Inbox>(exchange_->loop(), kMaxUnhandledUpdates, [weak = weak_from_this()] {
+           if (const auto call = weak.lock())
+             call->fail({503, "the front can't write this reply as fast as it is generated"});
+         });
+}
+
 void Call::run(const Task& work) {
   if (exchange_->closed()) return;
   const auto self = shared_from_this();

@@ -5,6 +5,7 @@
 #include "cluster/http/encodings.h"
 #include "cluster/http/fields.h"
 #include "cluster/http/gate.h"
+#include "cluster/http/inbox.h"
 #include "cluster/http/metrics.h"
 #include "cluster/http/problem.h"
 #include "cluster/http/status_feed.h"
@@ -60,8 +61,8 @@ class Call : public std::enable_shared_from_this<Call> {
   // Wraps `handle` for another thread to call. It then runs like run(), so it may refer to this call.
   template <class T>
   std::function<void(T)> on_loop(std::function<void(T&)> handle) {
-    return [weak = weak_from_this(), loop = exchange_->loop(), handle = std::move(handle)](T value) {
-      loop->post([weak, handle, value = std::move(value)]() mutable {
+    return [weak = weak_from_this(), inbox = inbox(), handle = std::move(handle)](T value) {
+      inbox->post([weak, handle, value = std::move(value)]() mutable {
         if (const auto call = weak.lock()) call->run([&] { handle(value); });
       });
     };
@@ -84,7 +85,10 @@ class Call : public std::enable_shared_from_this<Call> {
   std::shared_ptr<void> work;  // destroyed with the call
 
  private:
+  std::shared_ptr<Inbox> inbox();
+
   std::shared_ptr<Exchange> exchange_;
+  std::shared_ptr<Inbox> inbox_;
   std::string id_;
   Clock::time_point began_ = Clock::now();
   bool events_ = false;

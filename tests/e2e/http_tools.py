@@ -77,7 +77,9 @@ def metric(cluster, name, **labels):
 
 def wait_until_idle(cluster):
     def idle():
-        return all(w["running"] == w["waiting"] == w["pool"]["kv_bytes"] == 0 for w in cluster.workers())
+        return (
+            metric(cluster, "troupe_worker_requests") == metric(cluster, "troupe_pool_bytes", use="kv") == 0
+        )
 
     wait_for(idle, "the workers to fall idle")
 

@@ -164,7 +164,10 @@ def test_https(make_cluster, tmp_path):
 def test_beyond_loopback_with_no_key_only_local_callers_change_adapters(make_cluster):
     if reason := why_unavailable():
         pytest.skip(reason)
-    with own_network(), contextlib.closing(make_cluster(http="0.0.0.0:8000", adapters=adapters("r5"))) as cluster:
+    with (
+        own_network(),
+        contextlib.closing(make_cluster(http="0.0.0.0:8000", adapters=adapters("r5"))) as cluster,
+    ):
         assert "open to the network with no API key" in cluster.up().log
 
         def status(host, path, body):

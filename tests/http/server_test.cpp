@@ -8,6 +8,8 @@
 #include <catch2/catch.hpp>
 #include <future>
 
+#include "cluster/http/inbox.h"
+
 namespace troupe::http {
 namespace {
 
@@ -157,6 +159,30 @@ TEST_CASE("stopping waits for a reply under way, but not for an idle client") {
   CHECK(idle.read().empty());
   busy.send("late");
   CHECK_THAT(busy.read(), EndsWith("<late>"));
+}
+
+TEST_CASE("a flooded inbox takes turns with another, and gives up beyond its capacity") {
+  struct ManualLoop final : Loop {
+    void post(Task task) override { tasks.push_back(std::move(task)); }
+    void offload(Task task) override { post(std::move(task)); }
+    std::deque<Task> tasks;
+  };
+  const auto loop = std::make_shared<ManualLoop>();
+  std::string order;
+  const auto fill = [&](char letter, int count) {
+    const auto inbox = std::make_shared<Inbox>(loop, 4, [&] { order += '!'; });
+    for (int i = 0; i < count; ++i) {
+      inbox->post([&order, letter] {
+        order += letter;
+        std::this_thread::sleep_for(2ms);  // longer than a turn
+      });
+    }
+  };
+  fill('a', 4);
+  fill('b', 1);
+  fill('c', 9);
+  for (; !loop->tasks.empty(); loop->tasks.pop_front()) loop->tasks.front()();
+  CHECK(order == "ab!aaa");
 }
 
 TEST_CASE("a port in use is named") {

@@ -1,0 +1,33 @@
+#include "cluster/http/inbox.h"
+
+#include <utility>
+
+namespace troupe::http {
+
+void Inbox::post(Task task) {
+  const std::lock_guard lock(mutex_);
+  if (overflowed_) return;
+  overflowed_ = tasks_.size() == capacity_;
+  if (overflowed_) {
+    tasks_ = {on_overflow_};
+  } else {
+    tasks_.push_back(std::move(task));
+  }
+  if (!std::exchange(scheduled_, true)) loop_->post([self = shared_from_this()] { self->take_turn(); });
+}
+
+void Inbox::take_turn() {
+  const auto turn_ends = Clock::now() + std::chrono::milliseconds(1);
+  do {
+    std::unique_lock lock(mutex_);
+    scheduled_ = !tasks_.empty();
+    if (!scheduled_) return;
+    const Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task();
+  } while (Clock::now() < turn_ends);
+  loop_->post([self = shared_from_this()] { self->take_turn(); });
+}
+
+}  // namespace troupe::http
