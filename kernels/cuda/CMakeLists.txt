@@ -16,8 +16,9 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 include(flashinfer.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-add_library(troupe_cuda MODULE ${sources})
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+add_library(troupe_cuda MODULE ${kernels})
+troupe_sources(troupe_cuda)
 set_target_properties(troupe_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
 target_compile_options(troupe_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;--Werror=cross-execution-space-call>")
