@@ -30,9 +30,11 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 Setting Setting::load(const std::filesystem::path& file) {
+  std::string text = read_file(file, kMaxFileBytes);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
     std::vector<YAML::Node> documents;
-    for (const YAML::Node& document : YAML::LoadAll(read_file(file, kMaxFileBytes))) {
+    for (const YAML::Node& document : YAML::LoadAll(text)) {
       if (!document.IsNull()) documents.push_back(document);
     }
     if (documents.size() > 1) {
@@ -42,7 +44,10 @@ Setting Setting::load(const std::filesystem::path& file) {
   } catch (const YAML::DeepRecursion& error) {
     refuse("{}:{}: nested too deeply", file.string(), error.mark.line + 1);
   } catch (const YAML::Exception& error) {
-    refuse("{}:{}: not valid YAML: {}", file.string(), error.mark.line + 1, error.msg);
+    const bool odd_spaces =
+        text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos;
+    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg,
+           odd_spaces ? "; the file has tabs or no-break spaces, and YAML needs plain spaces" : "");
   }
 }
 

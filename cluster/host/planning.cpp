@@ -61,7 +61,7 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
     const bool running = lock_holder(state.lock(spec.node.name));
     const auto before = installed.extract(spec.node.name);
     if (spec.node.has_auto_devices()) {
-      spec.node.devices = devices_for_auto(detect_devices(), spec.shared.tensor_parallel);
+      spec.node.devices = auto_devices(spec.shared.tensor_parallel);
     }
     choose_ports(spec, before ? before.mapped() : NodeSpec{}, running, taken);
     const bool changed = before && encode_record(before.mapped()) != encode_record(spec);
@@ -71,6 +71,11 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
     planned.push_back({.spec = spec, .listed = false, .running = lock_holder(state.lock(name)) != 0});
   }
   return planned;
+}
+
+std::vector<std::string> auto_devices(int group_size) {
+  static const std::vector<std::string> detected = detect_devices();
+  return devices_for_auto(detected, group_size);
 }
 
 bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }

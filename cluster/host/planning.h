@@ -12,6 +12,9 @@ namespace troupe {
 // order, and goes on with the installed nodes that they lack.
 std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs);
 
+// What `auto` means on this machine.
+std::vector<std::string> auto_devices(int group_size);
+
 // Or else it is started over ssh.
 bool runs_here(const NodeConfig& node);
 

@@ -23,15 +23,13 @@ uint64_t ask_gpu_memory(const std::filesystem::path& model_folder, const std::st
 std::vector<NodeConfig> with_devices(const ClusterConfig& config, bool assume_gpus) {
   const int size = config.shared.tensor_parallel;
   std::vector<NodeConfig> nodes = config.nodes;
-  std::vector<std::string> detected;
   for (NodeConfig& node : nodes) {
     if (!node.has_auto_devices()) continue;
     node.devices.clear();
     if (assume_gpus || !runs_here(node)) {
       for (int gpu = 0; gpu < size; ++gpu) node.devices.push_back(fmt::format("cuda:{}", gpu));
     } else {
-      if (detected.empty()) detected = detect_devices();
-      node.devices = devices_for_auto(detected, size);
+      node.devices = auto_devices(size);
     }
   }
   return nodes;

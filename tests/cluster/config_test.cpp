@@ -96,6 +96,7 @@ TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause")
       {"adapters: {m: path}", "'m' names both the base model and an adapter"},
       {"autoscale: {max: 2, start: sbatch x, stop: [x]}", "start: expected a list"},
       {"api_key_env: TROUPE_TEST_UNSET", "TROUPE_TEST_UNSET is not set"},
+      {"adapters:\n\ta: b\n\tc: d", "tabs or no-break spaces"},
       {"name: [a", "not valid YAML"},
       {"---\nmodel: n", "a second YAML document"},
       {"name: " + std::string(100'000, '['), "nested too deeply"},

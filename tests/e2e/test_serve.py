@@ -29,9 +29,7 @@ def serve(tmp_path, monkeypatch):
     @contextlib.contextmanager
     def serving(*flags, shards=1):
         devices = ["--devices", ",".join([DEVICE] * shards)] if DEVICE != "cpu" else ["--device", DEVICE]
-        with in_foreground(
-            "serve", *flags, *devices, log=tmp_path / "log", cwd=tmp_path
-        ) as process:
+        with in_foreground("serve", *flags, *devices, log=tmp_path / "log", cwd=tmp_path) as process:
             url = process.stdout.readline().strip()
             assert url, (tmp_path / "log").read_text()
             yield url
@@ -73,7 +71,9 @@ def test_four_shards(serve):
 
 
 def test_two_shards_in_nf4(serve):
-    with serve("--model-id", MODEL, "--num-shard", 2, "--quantize", "bitsandbytes-nf4", "--port", 0, shards=2) as url:
+    with serve(
+        "--model-id", MODEL, "--num-shard", 2, "--quantize", "bitsandbytes-nf4", "--port", 0, shards=2
+    ) as url:
         check_answer(url, MODEL, "base", model="llama_nf4_at_load")
 
 
@@ -89,6 +89,8 @@ def test_triton(serve, tmp_path):
         check_answer(url, "doll", "r5")
 
 
-@pytest.mark.parametrize("flag", [("--quantize", "bitsandbytes"), ("--quantization", "awq"), ("--made-up", 1)])
+@pytest.mark.parametrize(
+    "flag", [("--quantize", "bitsandbytes"), ("--quantization", "awq"), ("--made-up", 1)]
+)
 def test_what_is_not_supported_is_refused_by_name(flag):
     assert flag[0] in run("serve", MODEL, *flag, status=2).stderr
