@@ -24,7 +24,7 @@ void fill_catalogue(const std::filesystem::path& folder, int names) {
     const std::string name = name_of(number);
     const std::string content = sha256_hex(name);
     catalogue.run("INSERT INTO contents (hash, bytes) VALUES (?, 14000000)", content);
-    catalogue.run("INSERT INTO versions VALUES (?1, 1, ?2, 's3://tunes/' || ?1, 0)", name, content);
+    catalogue.run("INSERT INTO versions VALUES (?1, 1, ?2, 's3://tunes/' || ?1, 14000000, 0)", name, content);
     catalogue.run("INSERT INTO names VALUES (?, 1)", name);
   }
   transaction.commit();

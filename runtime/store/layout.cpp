@@ -10,12 +10,13 @@ namespace {
 constexpr int kApplicationId = 0x54727065;  // "Trpe"
 
 // The triggers keep the counts, so that nothing scans a table at start-up or to find what is unused.
+// A version repeats its content's size, so that a page of the list reads only neighbouring rows.
 constexpr char kSchema[] = R"(
 CREATE TABLE contents (hash TEXT PRIMARY KEY, bytes INTEGER NOT NULL, uses INTEGER NOT NULL DEFAULT 0)
   WITHOUT ROWID;
 CREATE INDEX unused_contents ON contents (hash) WHERE uses = 0;
 CREATE TABLE versions (name TEXT, version INTEGER, content TEXT NOT NULL, source TEXT NOT NULL,
-  created INTEGER NOT NULL, PRIMARY KEY (name, version)) WITHOUT ROWID;
+  bytes INTEGER NOT NULL, created INTEGER NOT NULL, PRIMARY KEY (name, version)) WITHOUT ROWID;
 CREATE INDEX versions_by_content ON versions (content);
 CREATE TABLE names (name TEXT PRIMARY KEY, version INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE totals (names INTEGER NOT NULL, contents INTEGER NOT NULL, bytes INTEGER NOT NULL);

@@ -19,9 +19,8 @@ template <class... Parameters>
 std::vector<StoredVersion> select_versions(Database& database, std::string_view condition,
                                            const Parameters&... parameters) {
   Statement rows = database.query(
-      fmt::format("SELECT n.name, v.version, v.content, v.source, c.bytes, v.created, v.version = n.version "
-                  "FROM names n CROSS JOIN versions v ON v.name = n.name "
-                  "CROSS JOIN contents c ON c.hash = v.content WHERE {}",
+      fmt::format("SELECT n.name, v.version, v.content, v.source, v.bytes, v.created, v.version = n.version "
+                  "FROM names n CROSS JOIN versions v ON v.name = n.name WHERE {}",
                   condition),
       parameters...);
   std::vector<StoredVersion> versions;
@@ -183,7 +182,8 @@ StoredVersion Store::add(const std::string& name, const ContentLease& content, c
     }
     const int64_t version = database.integer("SELECT max(version) FROM versions WHERE name = ?", name) + 1;
     const int64_t now = std::time(nullptr);
-    database.run("INSERT INTO versions VALUES (?, ?, ?, ?, ?)", name, version, content->content, source, now);
+    database.run("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", name, version, content->content, source,
+                 static_cast<int64_t>(content->bytes), now);
     database.run("INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET version = ?2", name, version);
     database.run("DELETE FROM versions WHERE name = ? AND version <= ?", name, version - kKeptVersions);
     return StoredVersion{name, version, content->content, source, content->bytes, now};
