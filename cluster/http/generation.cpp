@@ -172,7 +172,7 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
   run->submit();
 }
 
-client::Model model_or_source(std::string name) {
+client::Model model_or_source(const std::string& name) {
   if (name.starts_with('/') || name.starts_with("hf://") || name.starts_with("s3://")) return {name, name};
   const bool hub_id = match_wildcards("*/*", name) && !name.starts_with('.');
   return {name, hub_id ? "hf://" + name : ""};

@@ -39,6 +39,6 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
               std::unique_ptr<Writer> writer);
 
 // A name as LoRAX takes it: one that nothing has yet is loaded if it is a path, a URL or a hub id.
-client::Model model_or_source(std::string name);
+client::Model model_or_source(const std::string& name);
 
 }  // namespace troupe::http

@@ -89,8 +89,8 @@ class PackBuilder {
 
     // An embedding's table is [inputs, outputs], so its update is the transpose of up * down.
     const bool lookup = is_embedding(module);
-    const Floats left = lookup ? transpose(down, change.rank) : std::move(up);
-    const Floats right = lookup ? transpose(up, size.outputs) : std::move(down);
+    const Floats left = lookup ? transpose(down, change.rank) : up;
+    const Floats right = lookup ? transpose(up, size.outputs) : down;
     const auto read = [&](int first_row, std::span<kernels::Bf16> out) {
       read_with_replaced(weights_, module, replaced, first_row, out);
     };
