@@ -1,1 +1,3 @@
+# Actors only pass messages on, and their variants take much longer to build at -O2.
+add_compile_options($<$<CONFIG:Release>:-O1>)
 troupe_add_folders()
