@@ -47,3 +47,16 @@ def test_a_lost_shard_loses_no_token_and_its_group_forms_again(start_cluster):
     interrupt_streams(cluster.url, lambda: cluster.run("drain", "d"), length=300)
     check_answer(cluster.url, "r5")
     assert cluster.nodes()["a"]["workers"][0]["completed"] > 0
+
+
+def test_a_frozen_shard_loses_no_token_and_rejoins(start_cluster):
+    nodes = [head(), *map(worker, "abcd")]
+    cluster = start_cluster(tensor_parallel=2, nodes=nodes, adapters=adapters("r5"), peer_timeout="3s")
+    victim = cluster.nodes()["b"]["pid"]
+    try:
+        interrupt_streams(cluster.url, lambda: os.kill(victim, signal.SIGSTOP), length=300)
+    finally:
+        os.kill(victim, signal.SIGCONT)
+    assert "resumes after" in cluster.log
+    wait_for(lambda: ready(cluster, "b") and cluster.log.count("has formed") >= 3, "the group's return")
+    assert cluster.nodes()["b"]["pid"] == victim
