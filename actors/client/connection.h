@@ -51,6 +51,7 @@ class Connection {
   const std::shared_ptr<Subscribers>& subscribers() const { return subscribers_; }
 
   template <class T>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): clang-tidy 14 misses the move in a template
   void ask(wire::ToFront question, Callback<T> done) {
     constexpr std::chrono::hours kLongestDownload{2};
     network_->ask(front_, std::move(question), kLongestDownload, subscribers_->thread,

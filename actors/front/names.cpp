@@ -13,7 +13,7 @@ Names::Names(Network& network, ActorRef<wire::FrontMessage> owner, wire::Version
     : network_(network), owner_(std::move(owner)), base_(std::move(base)) {}
 
 void Names::resolve(const client::Model& model, const std::optional<client::Blend>& blend,
-                    Callback<wire::Version> done) {
+                    const Callback<wire::Version>& done) {
   if (!blend) {
     if (model.name.empty() || model.name == base_.adapter.name) return done(base_);
     const Known* known = known_.use(model.name);

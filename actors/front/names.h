@@ -12,7 +12,7 @@ class Names {
   Names(Network& network, ActorRef<wire::FrontMessage> owner, wire::Version base);
 
   void resolve(const client::Model& model, const std::optional<client::Blend>& blend,
-               Callback<wire::Version> done);
+               const Callback<wire::Version>& done);
   // Of the names known here.
   client::AdapterPage list(const client::AdapterQuery& query) const;
 

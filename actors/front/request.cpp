@@ -84,7 +84,7 @@ class Request final : public Actor<Request, wire::RequestMessage> {
     if (!network_.connected(wire::kHead)) return ask_front();
     ask<wire::WorkerAddress>(
         wire::kHead, wire::ToScheduler(question), 1s,
-        [=](Result<wire::WorkerAddress> worker) { worker.ok() ? placed(worker) : ask_front(); });
+        [=](const Result<wire::WorkerAddress>& worker) { worker.ok() ? placed(worker) : ask_front(); });
   }
 
   void submit(const wire::WorkerAddress& worker) {

@@ -53,6 +53,7 @@ class Actor : public Behavior<Message> {
   }
 
   template <class T>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): clang-tidy 14 misses the move in a template
   void ask(const std::string& peer, wire::Body question, Milliseconds timeout, Callback<T> done) {
     network_.ask(peer, std::move(question), timeout, inbox_, expecting(std::move(done)));
   }

@@ -32,6 +32,7 @@ class Nccl {
   }
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define TROUPE_NCCL_FUNCTION(name) decltype(::name)* name = find<decltype(::name)>(#name)
   TROUPE_NCCL_FUNCTION(ncclGetUniqueId);
   TROUPE_NCCL_FUNCTION(ncclCommInitRank);

@@ -22,9 +22,10 @@ Sequence::Sequence(EngineRequest submitted, uint64_t arrival, int max_context)
 void Sequence::find_adapter_start() {
   if (adapter == nullptr || adapter->invocation.empty()) return;
   const std::span prompt = std::span(request.tokens).first(request.prompt_length);
-  const auto last = std::ranges::find_end(prompt, adapter->invocation);
+  const std::vector<TokenId>& invocation = adapter->invocation;
+  const auto last = std::find_end(prompt.begin(), prompt.end(), invocation.begin(), invocation.end());
   adapter_start =
-      last.empty() ? std::numeric_limits<int>::max() : static_cast<int>(last.begin() - prompt.begin());
+      last == prompt.end() ? std::numeric_limits<int>::max() : static_cast<int>(last - prompt.begin());
 }
 
 void Sequence::use_long_rope(bool wanted) {

@@ -38,8 +38,8 @@ void StepScheduler::submit(EngineRequest request) {
     return;
   }
   ++arrivals_;
-  Sequence& sequence =
-      sequences_.try_emplace(arrivals_, std::move(request), arrivals_, options_.max_context).first->second;
+  Sequence arrived(std::move(request), arrivals_, options_.max_context);
+  Sequence& sequence = sequences_.emplace(arrivals_, std::move(arrived)).first->second;
   live_[sequence.request.id] = &sequence;
   queue_.add(sequence);
   if (sequence.next_to_deliver == sequence.end) {

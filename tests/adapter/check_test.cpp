@@ -13,7 +13,7 @@ using Names = std::vector<std::string>;
 const std::string kQuery = "model.layers.0.self_attn.q_proj";
 
 std::string refusal(const EditedAdapter& adapter) {
-  const std::string message = refusal_of([&] { adapter.check(); });
+  std::string message = refusal_of([&] { adapter.check(); });
   CHECK(refusal_of([&] { adapter.pack(); }) == message);
   return message;
 }

@@ -67,7 +67,7 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
         scheduler.fail_adapter(device.wanted.extract(device.wanted.begin()).value(),
                                Error(ErrorKind::unavailable, "lost"));
       } else if (kind < 14 && !device.wanted.empty()) {
-        device.provide(*device.wanted.rbegin());
+        device.provide(std::string(*device.wanted.rbegin()));
       } else if (kind < 19) {
         device.finish_copies();
       } else if (scheduler.busy()) {

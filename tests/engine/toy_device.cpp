@@ -69,7 +69,7 @@ void ToyDevice::step() {
   take_events();
 }
 
-void ToyDevice::provide(std::string content) {
+void ToyDevice::provide(const std::string& content) {
   wanted.erase(content);
   const ToyAdapter& adapter = adapters.at(content);
   const size_t bytes = adapter.pages * kToyPageBytes;
@@ -95,7 +95,7 @@ void ToyDevice::finish_copies() {
 
 void ToyDevice::step_eagerly() {
   step();
-  while (!wanted.empty()) provide(*wanted.begin());
+  while (!wanted.empty()) provide(std::string(*wanted.begin()));
   finish_copies();
 }
 

@@ -39,7 +39,7 @@ class ToyDevice {
 
   // As Engine::step. A copy overwrites its pages at once and a step reads them as late as can be.
   void step();
-  void provide(std::string content);
+  void provide(const std::string& content);
   void finish_copies();
   // Steps, with every adapter provided and copied at once.
   void step_eagerly();

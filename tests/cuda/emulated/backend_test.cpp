@@ -105,6 +105,7 @@ TEST_CASE("The footprint is what the back end allocates") {
   const std::vector<int> widths{128, 768, 384};
   const auto backend = make_emulated(options);
   std::vector<std::unique_ptr<Activations>> rows;
+  rows.reserve(widths.size());
   for (const int width : widths) rows.push_back(backend->make_activations(width));
   backend->create_pool(3);
   backend->submit({.tokens = {0}, .slices = {{0, 1, 0, 0, 1}}, .pages = {0}}, [] {});
