@@ -6,6 +6,7 @@ option(TROUPE_JOIN_SOURCES "Compile each folder as one unit, which makes a whole
 option(TROUPE_TESTS "Build the tests" ON)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Targets.cmake)
 
 troupe_add_folders(kernels runtime schema actors cluster examples bench)

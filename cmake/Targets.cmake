@@ -53,6 +53,7 @@ function(troupe_library name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE;SOURCES" ${ARGN})
   add_library(troupe_${name} STATIC)
   troupe_sources(troupe_${name} ${ARG_SOURCES})
+  troupe_guide_fuzzers(troupe_${name})
   target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
