@@ -14,6 +14,8 @@
 
 namespace troupe::kernels {
 
+class DirectPages;
+
 // An adapter's vocabulary may exceed the base's by this many tokens.
 inline constexpr int kMaxAddedTokens = 32768;
 
@@ -60,8 +62,8 @@ using PackedReader = std::function<void(int first_row, std::span<uint8_t> codes,
 // Host memory, aligned to 64 bytes, that a device copies from at full speed. It may outlive its back end.
 using HostBytes = std::shared_ptr<std::byte[]>;
 
-// One device. A single thread at a time calls it, but for allocate_host. Failures are std::runtime_error.
-// The same plan on the same pool gives the same bits. Resources must not outlive the back end.
+// One device. A single thread at a time calls it, but for allocate_host and direct_pages. Failures are
+// std::runtime_error. The same plan on the same pool gives the same bits. Resources must not outlive it.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -94,6 +96,7 @@ class Backend {
   virtual void start_copy(std::span<const std::byte> source, std::span<const PageId> pages) = 0;
   // How many have finished since the back end was made.
   virtual uint64_t finished_copies() = 0;
+  virtual DirectPages& direct_pages() = 0;
 
   // Running steps. Two may be submitted and not yet collected; they run and are collected in order.
 

@@ -257,6 +257,7 @@ struct CacheStatus {
   failedFetches @7 :UInt64;
   bytesFetched @8 :UInt64;
   transport @9 :Text;
+  directFetches @10 :UInt64;
 }
 
 enum NodeState {

@@ -52,6 +52,7 @@ struct Answer {
     versions @15 :Versions;
     worker @16 :WorkerAddress;
     ticket @17 :Ticket;
+    tiles @18 :TileOffer;
   }
 }
 
@@ -272,6 +273,19 @@ struct OfferPack {
   content @0 :Text;
 }
 
+struct OfferTiles {
+  content @0 :Text;
+}
+
+struct TileOffer {
+  ticket @0 :Ticket;
+  tilesOffset @1 :UInt64;
+  checksum @2 :UInt64;
+  sites @3 :Data;
+  vocab @4 :Int32;
+  invocation @5 :List(Int32);
+}
+
 struct Warm {
   contents @0 :Contents;
 }
@@ -289,6 +303,7 @@ struct ToCache {
     inspect @4 :C.StatusQuery;
     joined @5 :Void;
     membership @6 :Membership;
+    offerTiles @7 :OfferTiles;
   }
 }
 

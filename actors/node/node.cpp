@@ -13,6 +13,7 @@
 #include "actors/node/cast.h"
 #include "actors/node/identity.h"
 #include "actors/worker/adapter_cache.h"
+#include "actors/worker/direct_fetch.h"
 #include "actors/worker/worker.h"
 
 namespace troupe {
@@ -104,9 +105,9 @@ struct Node::Parts {
         const size_t budget = settings.host_cache_bytes ? settings.host_cache_bytes : default_cache_bytes();
         cast.cache = spawn_adapter_cache(*network, *transfers, {budget, architecture, weights, allocate});
       }
-      cast.workers.push_back(
-          spawn_worker(*network, {slot, device, group, settings.host, cast.cache, settings.step_timeout,
-                                  [this](const std::string& cause) { report_failure(cause); }}));
+      cast.workers.push_back(spawn_worker(
+          *network, {slot, device, group, settings.host, cast.cache, lands_directly(*device, *transfers),
+                     settings.step_timeout, [this](const std::string& cause) { report_failure(cause); }}));
     }
     return cards;
   }

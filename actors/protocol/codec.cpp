@@ -1,5 +1,5 @@
 // Maps a C++ aggregate to its Cap'n Proto struct field by field, in order, so that no message has a
-// conversion of its own to keep in step. tests/actors/codec_test.cpp holds the two sides together.
+// conversion of its own to keep in step. tests/actors/wire_test.cpp holds the two sides together.
 
 #include "actors/protocol/codec.h"
 

@@ -7,6 +7,7 @@
 #include "actors/protocol/messages.h"
 
 namespace troupe {
+class EngineThread;
 class ModelText;
 struct Pack;
 }  // namespace troupe
@@ -20,6 +21,7 @@ struct WantPack {
   std::string content;
   std::string name;
   client::Callback<PackPointer> done;
+  std::weak_ptr<EngineThread> landing_site;  // if the pack may go straight into this engine's pool
 };
 
 using CacheMessage = std::variant<ToCache, WantPack>;

@@ -211,6 +211,20 @@ struct OfferPack {  // → Ticket
   std::string content;
 };
 
+// The same, for a receiver that lands the pack's tiles in a pool, and so can't look into them.
+struct OfferTiles {  // → TileOffer
+  std::string content;
+};
+
+struct TileOffer {
+  Ticket ticket;  // for the whole pack
+  uint64_t tiles_offset = 0;
+  uint64_t checksum = 0;  // kernels::tile_checksum
+  std::string sites;      // the directory's entries
+  int vocab = 0;
+  std::vector<TokenId> invocation;
+};
+
 // Fetch these before any request needs them.
 struct Warm {  // → Done
   Contents contents;
@@ -221,7 +235,7 @@ struct Demote {
   std::string content;
 };
 
-using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined, Membership>;
+using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined, Membership, OfferTiles>;
 
 // To a worker.
 
@@ -349,7 +363,7 @@ struct Ping {};  // → Done
 using Answer = std::variant<Failure, Done, std::string, int, Contents, client::Adapter, client::AdapterPage,
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
-                            WorkerAddress, Ticket>;
+                            WorkerAddress, Ticket, TileOffer>;
 
 using Body = std::variant<Hello, Welcome, Ping, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
                           ToCache, ToWorker>;

@@ -4,6 +4,7 @@
 
 #include "actors/system/actor.h"
 #include "actors/system/single_flight.h"
+#include "actors/worker/direct_fetch.h"
 #include "runtime/adapter/build_pack.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "runtime/policy/lru.h"
@@ -33,7 +34,10 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       held->name = want.name;
       return want.done(held->pack);
     }
-    if (waiters_.wait(want.content, std::move(want.done))) queue_.push_back(want.content);
+    if (waiters_.wait(want.content, std::move(want.done))) {
+      queue_.push_back(want.content);
+      fetches_[want.content].landing_site = want.landing_site;
+    }
     fetches_[want.content].name = want.name;
     fetches_[want.content].forgotten = false;
     start_fetches();
@@ -54,9 +58,16 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   }
 
   void on(const Sender& from, const wire::OfferPack& question) {
-    const Held* held = packs_.peek(question.content);
-    if (!held) fail(ErrorKind::not_found, "it does not hold the adapter");
-    network_.answer(from, transfers_.offer({held->pack->bytes, held->pack, /*carries_checksum=*/true}));
+    network_.answer(from, ticket_for(must_hold(question.content).pack));
+  }
+
+  void on(const Sender& from, const wire::OfferTiles& question) {
+    const auto describe = [this, held = must_hold(question.content)] {
+      std::optional<uint64_t>& checksum = *held.tile_checksum;
+      if (!checksum) checksum = checked_tile_checksum(*held.pack, settings_.architecture);
+      return offer_tiles(*held.pack, *checksum, ticket_for(held.pack));
+    };
+    offload<wire::TileOffer>(checker_, describe, answering<wire::TileOffer>(from));
   }
 
   void on(const Sender&, const wire::Demote& demote) { packs_.demote(demote.content); }
@@ -96,19 +107,33 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   struct Held {
     wire::PackPointer pack;
     std::string name;
+    // Only checker_ touches the value.
+    std::shared_ptr<std::optional<uint64_t>> tile_checksum = std::make_shared<std::optional<uint64_t>>();
   };
 
   struct Fetch {
     std::string name;
     std::vector<std::string> tried;
     bool forgotten = false;
+    std::weak_ptr<EngineThread> landing_site;
   };
 
   struct Arrival {
     wire::PackPointer pack;
     uint64_t bytes = 0;
     std::string transport;  // empty if it came from this process
+    bool direct = false;
   };
+
+  const Held& must_hold(const std::string& content) const {
+    const Held* held = packs_.peek(content);
+    if (!held) fail(ErrorKind::not_found, "it does not hold the adapter");
+    return *held;
+  }
+
+  Ticket ticket_for(const wire::PackPointer& pack) const {
+    return transfers_.offer({pack->bytes, pack, /*carries_checksum=*/true});
+  }
 
   void report(std::vector<wire::Change> changes) {
     if (!network_.connected(wire::kHead)) return;
@@ -140,36 +165,62 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
                      });
   }
 
-  // Gets a ticket from `peer`, and has `receive` redeem it off the actor.
+  static const Ticket& ticket_of(const Ticket& ticket) { return ticket; }
+  static const Ticket& ticket_of(const wire::TileOffer& offer) { return offer.ticket; }
+
+  // Gets an offer from `peer`, and has `receive` take it up off the actor.
+  template <class Offer>
   void pull(const std::string& peer, wire::Body question, Milliseconds timeout,
-            const std::function<Arrival(const Ticket&)>& receive, const Callback<Arrival>& done) {
-    ask<Ticket>(peer, std::move(question), timeout, [=, this](Result<Ticket> ticket) {
-      if (!ticket.ok()) return done(ticket.failure());
-      if (ticket.value().bytes > kMaxContentBytes)
+            const std::function<Arrival(const Offer&)>& receive, const Callback<Arrival>& done) {
+    ask<Offer>(peer, std::move(question), timeout, [=, this](Result<Offer> offer) {
+      if (!offer.ok()) return done(offer.failure());
+      if (ticket_of(offer.value()).bytes > kMaxContentBytes)
         return done(Failure{FailureKind::internal, "its ticket is too large"});
       offload<Arrival>(
-          receivers_, [receive, ticket = ticket.value()] { return receive(ticket); }, done);
+          receivers_, [receive, offer = offer.value()] { return receive(offer); }, done);
     });
   }
 
+  // `fill` brings the pack's bytes, and returns the transport.
+  Arrival receive_pack(size_t size, const std::function<std::string(std::span<std::byte>)>& fill) const {
+    kernels::HostBytes storage = settings_.allocate(size);
+    std::string transport = fill({storage.get(), size});
+    return {std::make_shared<Pack>(open_pack(std::move(storage), size, settings_.architecture)), size,
+            std::move(transport)};
+  }
+
   void fetch_from_peer(const std::string& content, const std::string& peer) {
-    const auto receive = [=, this](const Ticket& ticket) {
-      kernels::HostBytes storage = settings_.allocate(ticket.bytes);
-      std::string transport = transfers_.fetch(ticket, {storage.get(), ticket.bytes}, peer);
-      return Arrival{
-          std::make_shared<Pack>(open_pack(std::move(storage), ticket.bytes, settings_.architecture)),
-          ticket.bytes, std::move(transport)};
+    const auto done = [=, this](Result<Arrival> arrival) {
+      if (arrival.ok()) {
+        ++counts_.peer_fetches;
+        counts_.direct_fetches += arrival.value().direct ? 1 : 0;
+        return keep(content, arrival.value());
+      }
+      Fetch& fetch = fetches_.at(content);
+      if (arrival.failure().kind != FailureKind::not_found) {
+        note_failure(content, arrival.failure());
+        fetch.landing_site.reset();  // which may have been the cause
+      }
+      fetch.tried.push_back(peer);
+      choose_source(content);
     };
-    pull(peer, wire::ToCache(wire::OfferPack{content}), kQuickAnswer, receive,
-         [=, this](Result<Arrival> arrival) {
-           if (arrival.ok()) {
-             ++counts_.peer_fetches;
-             return keep(content, arrival.value());
-           }
-           if (arrival.failure().kind != FailureKind::not_found) note_failure(content, arrival.failure());
-           fetches_.at(content).tried.push_back(peer);
-           choose_source(content);
-         });
+    const auto into_ram = [=, this](const Ticket& ticket) {
+      return receive_pack(ticket.bytes,
+                          [&](std::span<std::byte> ram) { return transfers_.fetch(ticket, ram, peer); });
+    };
+    const std::weak_ptr<EngineThread> site = fetches_.at(content).landing_site;
+    if (site.expired())
+      return pull<Ticket>(peer, wire::ToCache(wire::OfferPack{content}), kQuickAnswer, into_ram, done);
+
+    const auto into_pool = [=, this](const wire::TileOffer& offer) {
+      DirectFetch fetch(site.lock(), content, offer);
+      if (!fetch.has_pages()) return into_ram(offer.ticket);
+      Arrival arrival = receive_pack(
+          offer.ticket.bytes, [&](std::span<std::byte> ram) { return fetch.run(transfers_, peer, ram); });
+      arrival.direct = true;
+      return arrival;
+    };
+    pull<wire::TileOffer>(peer, wire::ToCache(wire::OfferTiles{content}), kQuickAnswer, into_pool, done);
   }
 
   void fetch_from_store(const std::string& content) {
@@ -180,16 +231,16 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
                              settings_.allocate);
       return Arrival{std::make_shared<Pack>(std::move(pack)), ticket.bytes, std::move(transport)};
     };
-    pull(wire::kHead, wire::ToStore(wire::OfferContent{content}), kStoreReadTime, receive,
-         [=, this](Result<Arrival> arrival) {
-           if (arrival.ok()) {
-             ++counts_.store_fetches;
-             return keep(content, arrival.value());
-           }
-           note_failure(content, arrival.failure());
-           report({{content, false}});
-           finish(content, arrival.failure());
-         });
+    pull<Ticket>(wire::kHead, wire::ToStore(wire::OfferContent{content}), kStoreReadTime, receive,
+                 [=, this](Result<Arrival> arrival) {
+                   if (arrival.ok()) {
+                     ++counts_.store_fetches;
+                     return keep(content, arrival.value());
+                   }
+                   note_failure(content, arrival.failure());
+                   report({{content, false}});
+                   finish(content, arrival.failure());
+                 });
   }
 
   void note_failure(const std::string& content, const Failure& failure) {
@@ -231,6 +282,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   std::deque<std::string> queue_;  // those of fetches_ that have not begun
   SingleFlight<wire::PackPointer> waiters_;
   ThreadPool receivers_{kFetchesAtOnce};
+  ThreadPool checker_{1};
 };
 
 }  // namespace

@@ -223,7 +223,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
                   : engine.fail_adapter(content, to_error(pack.failure()));
       });
     });
-    settings_.cache->deliver({}, wire::WantPack{content, name, provide});
+    settings_.cache->deliver(
+        {}, wire::WantPack{content, name, provide, settings_.direct_transfers ? engine_ : nullptr});
   }
 
   void refresh_stats(Task then) {

@@ -12,6 +12,7 @@ struct WorkerSettings {
   std::string group;  // if the device is one of several shards
   std::string host;
   ActorRef<wire::CacheMessage> cache;
+  bool direct_transfers = false;  // packs from peers may land in the pool with no stop in RAM
   Milliseconds step_timeout{};
   std::function<void(const std::string& cause)> on_failure;
 };

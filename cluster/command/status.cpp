@@ -109,6 +109,7 @@ Json json_of(const Overview& overview) {
                        {"used_bytes", cache.used_bytes},
                        {"hits", cache.hits},
                        {"peer_fetches", cache.peer_fetches},
+                       {"direct_fetches", cache.direct_fetches},
                        {"store_fetches", cache.store_fetches},
                        {"failed_fetches", cache.failed_fetches},
                        {"adapters", json_of(cache.adapters)}}},

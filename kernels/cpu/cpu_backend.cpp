@@ -80,6 +80,7 @@ class CpuBackend final : public Backend {
   }
 
   uint64_t finished_copies() override { return pool_ ? pool_->finished_copies() : 0; }
+  DirectPages& direct_pages() override { return *pool_; }
 
   bool asynchronous() const override { return false; }
 

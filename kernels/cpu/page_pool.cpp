@@ -48,6 +48,19 @@ void PagePool::copy_until_stopped() {
   }
 }
 
+uint64_t PagePool::checksum(Runs runs) {
+  uint64_t sum = 0, words = 0;
+  for (const std::span<std::byte> run : runs) {
+    sum += tile_checksum(run, words);
+    words += run.size() / sizeof(uint64_t);
+  }
+  return sum;
+}
+
+void PagePool::read(Runs runs, std::byte* into) {
+  for (const std::span<std::byte> run : runs) into = std::ranges::copy(run, into).out;
+}
+
 const std::byte* PackView::read_bytes(size_t offset, size_t bytes, std::vector<std::byte>& spare) const {
   const auto left_in_page = [&](size_t from) { return pool_->page_bytes() - from % pool_->page_bytes(); };
   if (bytes <= left_in_page(offset)) return address(offset);

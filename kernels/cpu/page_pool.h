@@ -9,21 +9,28 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/direct_pages.h"
 #include "kernels/step.h"
 
 namespace troupe::kernels::cpu {
 
 // The pool's memory, and the thread that copies packs into it.
-class PagePool {
+class PagePool final : public DirectPages {
  public:
   PagePool(size_t page_bytes, int pages);
-  ~PagePool();
+  ~PagePool() override;
 
   size_t page_bytes() const { return page_bytes_; }
   std::byte* page(PageId id) const { return memory_.get() + id * page_bytes_; }
 
   void start_copy(std::span<const std::byte> source, std::span<const PageId> pages);
   uint64_t finished_copies() const { return finished_copies_; }
+
+  bool on_gpu() const override { return false; }
+  std::byte* data() const override { return memory_.get(); }
+  void attach_thread() const override {}
+  uint64_t checksum(Runs runs) override;
+  void read(Runs runs, std::byte* into) override;
 
  private:
   struct Copy {

@@ -96,7 +96,7 @@ class CudaBackend final : public Backend {
     select_device();
     synchronize(stream());
     loader_.reset();
-    pool_.emplace(pages, page_bytes());
+    pool_.emplace(device_, pages, page_bytes());
   }
 
   void join_group(std::shared_ptr<Peers> peers) override {
@@ -123,6 +123,8 @@ class CudaBackend final : public Backend {
     select_device();
     return pool_ ? pool_->finished_copies() : 0;
   }
+
+  DirectPages& direct_pages() override { return pool_.value(); }
 
   bool asynchronous() const override { return true; }
 

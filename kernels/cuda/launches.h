@@ -25,6 +25,17 @@ struct TransferArgs {
 };
 void transfer(const TransferArgs& args, cudaStream_t stream);
 
+inline constexpr int kChecksumThreads = 8192;
+
+// Adds the words' checksums (direct_pages.h) to the sums, of which there is one for each thread.
+struct ChecksumArgs {
+  const uint64_t* words;
+  size_t count;
+  uint64_t first_index;
+  uint64_t* sums;
+};
+void add_checksums(const ChecksumArgs& args, cudaStream_t stream);
+
 struct ResolveArgs {
   TokenInfo* tokens;
   int count;

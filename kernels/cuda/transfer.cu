@@ -1,6 +1,7 @@
-// Kernels that only move data.
+// Kernels that only move or check data.
 
 #include "kernels/cuda/lanes.cuh"
+#include "kernels/direct_pages.h"
 
 namespace troupe::kernels::cuda {
 namespace {
@@ -13,6 +14,15 @@ __global__ void transfer_kernel(const __grid_constant__ TransferArgs args) {
   for (size_t at = (blockIdx.x * blockDim.x + threadIdx.x) * sizeof(uint4); at < range.bytes; at += stride) {
     store(range.to + at, load<uint4>(range.from + at));
   }
+}
+
+__global__ void checksum_kernel(const __grid_constant__ ChecksumArgs args) {
+  const size_t thread = blockIdx.x * blockDim.x + threadIdx.x;
+  uint64_t sum = 0;
+  for (size_t at = thread; at < args.count; at += size_t{gridDim.x} * blockDim.x) {
+    sum += word_checksum(args.words[at], args.first_index + at);
+  }
+  args.sums[thread] += sum;
 }
 
 __global__ void resolve_kernel(const __grid_constant__ ResolveArgs args) {
@@ -42,6 +52,11 @@ void transfer(const TransferArgs& args, cudaStream_t stream) {
   }
   const dim3 blocks(std::min(ceil_div(vectors, kCopyThreads), 32), args.count);
   launch(transfer_kernel, blocks, block_threads(vectors, kCopyThreads), stream, args);
+}
+
+void add_checksums(const ChecksumArgs& args, cudaStream_t stream) {
+  const int threads = static_cast<int>(std::min<size_t>(args.count, kChecksumThreads));
+  launch(checksum_kernel, dim3(ceil_div(threads, kCopyThreads)), kCopyThreads, stream, args);
 }
 
 void resolve_pending_tokens(const ResolveArgs& args, cudaStream_t stream) {

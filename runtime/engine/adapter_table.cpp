@@ -24,10 +24,10 @@ void AdapterTable::ask_for(AdapterEntry& entry) {
 
 void AdapterTable::provide(const std::string& content, std::shared_ptr<const Pack> pack) {
   const auto found = entries_.find(content);
-  if (found == entries_.end() || found->second.at_hand()) return;
+  if (found == entries_.end() || found->second.place >= Place::landing) return;
   AdapterEntry& entry = found->second;
   entry.place = Place::in_hand;
-  entry.pages = static_cast<int>((pack->tiles.size() + page_bytes_ - 1) / page_bytes_);
+  entry.pages = pages_for_tiles(pack->tiles.size());
   entry.directory = pack->directory;
   entry.invocation = pack->invocation;
   entry.pack = std::move(pack);
@@ -45,14 +45,42 @@ bool AdapterTable::finish_copies(uint64_t total) {
   for (; finished_copies_ < total; ++finished_copies_) {
     AdapterEntry& entry = *copying_.front();
     copying_.pop_front();
-    entry.place = Place::resident;
+    make_resident(entry);
     entry.pack.reset();
     pool_.unpin(entry.content);
-    std::erase(events_.evicted_adapters, entry.content);
-    events_.loaded_adapters.push_back(entry.content);
     tidy(entry);
   }
   return news;
+}
+
+std::vector<PageId> AdapterTable::lend_pages(const std::string& content, int pages) {
+  const auto found = entries_.find(content);
+  if (found == entries_.end() || found->second.place != Place::asked_for) return {};
+  AdapterEntry& entry = found->second;
+  pool_.place_adapter(content, pages);
+  entry.place = Place::landing;
+  entry.pages = pages;
+  entry.lent = true;
+  ++loans_;
+  return pool_.pages_of(content);
+}
+
+void AdapterTable::mark_landed(const std::string& content, kernels::PackDirectory directory,
+                               std::vector<TokenId> invocation) {
+  AdapterEntry& entry = entries_.at(content);
+  entry.directory = std::move(directory);
+  entry.invocation = std::move(invocation);
+  make_resident(entry);
+}
+
+void AdapterTable::return_pages(const std::string& content) {
+  const auto found = entries_.find(content);
+  if (found == entries_.end() || !std::exchange(found->second.lent, false)) return;
+  --loans_;
+  pool_.unpin(content);
+  // Absent again, it is asked for anew if a request still waits.
+  if (found->second.place == Place::landing) return pool_.drop_adapter(content);
+  tidy(found->second);
 }
 
 void AdapterTable::forget(const std::string& content) {
@@ -69,8 +97,14 @@ void AdapterTable::on_eviction(const std::string& content) {
   if (found->second.requests == 0) entries_.erase(found);
 }
 
+void AdapterTable::make_resident(AdapterEntry& entry) {
+  entry.place = Place::resident;
+  std::erase(events_.evicted_adapters, entry.content);
+  events_.loaded_adapters.push_back(entry.content);
+}
+
 void AdapterTable::tidy(AdapterEntry& entry) {
-  if (entry.requests > 0 || entry.place == Place::copying) return;
+  if (entry.requests > 0 || entry.place == Place::copying || entry.lent) return;
   const std::string content = entry.content;  // both branches may erase the entry
   const bool resident = entry.place == Place::resident;
   if (entry.forgotten) pool_.drop_adapter(content);

@@ -15,13 +15,14 @@ namespace troupe {
 
 // An adapter that is in the pool, or that a request names.
 struct AdapterEntry {
-  enum class Place { absent, asked_for, in_hand, copying, resident };
+  enum class Place { absent, asked_for, landing, in_hand, copying, resident };
 
   std::string content;
   uint64_t serial = 0;  // orders a step's segments; above 0
   Place place = Place::absent;
   int requests = 0;
   bool forgotten = false;
+  bool lent = false;  // a transfer pins its pages: while landing, and for a while as a resident
   std::shared_ptr<const Pack> pack;  // while in hand or copying
   // From in_hand on:
   int pages = 0;
@@ -56,10 +57,21 @@ class AdapterTable {
   bool finish_copies(uint64_t total);
   bool copying() const { return !copying_.empty(); }
 
+  // Takes pages, which must be available, for a transfer to fill. None unless the adapter is awaited.
+  std::vector<PageId> lend_pages(const std::string& content, int pages);
+  void mark_landed(const std::string& content, kernels::PackDirectory directory,
+                   std::vector<TokenId> invocation);
+  void return_pages(const std::string& content);
+  bool lending() const { return loans_ > 0; }
+  int pages_for_tiles(size_t bytes) const {
+    return static_cast<int>((bytes + page_bytes_ - 1) / page_bytes_);
+  }
+
   void forget(const std::string& content);
   void on_eviction(const std::string& content);
 
  private:
+  void make_resident(AdapterEntry& entry);
   void tidy(AdapterEntry& entry);
 
   Pool& pool_;
@@ -70,6 +82,7 @@ class AdapterTable {
   std::deque<AdapterEntry*> copying_;
   uint64_t finished_copies_ = 0;
   uint64_t serials_ = 0;
+  int loans_ = 0;
 };
 
 }  // namespace troupe

@@ -156,6 +156,8 @@ EngineEvents Engine::step() {
 
 const EngineInfo& Engine::info() const { return state_->info; }
 
+const ModelShard& Engine::device() const { return *state_->device; }
+
 HostAllocator Engine::host_allocator() const {
   return [backend = &state_->device->backend()](size_t bytes) { return backend->allocate_host(bytes); };
 }
@@ -174,6 +176,18 @@ void Engine::fail_adapter(const std::string& content, const Error& error) {
 }
 
 void Engine::forget_adapter(const std::string& content) { state_->scheduler->forget_adapter(content); }
+
+std::vector<PageId> Engine::lend_pages(const std::string& content, size_t bytes) {
+  if (state_->courier) return {};
+  return state_->scheduler->lend_pages(content, bytes);
+}
+
+void Engine::mark_landed(const std::string& content, kernels::PackDirectory directory,
+                         std::vector<TokenId> invocation) {
+  state_->scheduler->mark_landed(content, std::move(directory), std::move(invocation));
+}
+
+void Engine::return_pages(const std::string& content) { state_->scheduler->return_pages(content); }
 
 bool Engine::busy() const { return state_->scheduler->busy() || state_->cutting(); }
 

@@ -33,6 +33,7 @@ class Engine {
   ~Engine();
 
   const EngineInfo& info() const;
+  const ModelShard& device() const;
   // For packs. Any thread may call the result while the engine lives.
   HostAllocator host_allocator() const;
 
@@ -47,6 +48,13 @@ class Engine {
   void fail_adapter(const std::string& content, const Error& error);
   // Frees its pages and its cached prefixes as soon as no request uses it.
   void forget_adapter(const std::string& content);
+
+  // In place of provide_adapter, a transfer may fill the adapter's pages itself; Landing makes these calls.
+  // No pages are lent if no request awaits the adapter, the pool is short of room, or the device is a shard.
+  std::vector<kernels::PageId> lend_pages(const std::string& content, size_t bytes);
+  void mark_landed(const std::string& content, kernels::PackDirectory directory,
+                   std::vector<TokenId> invocation);
+  void return_pages(const std::string& content);
 
   // Launches a step if there is work, and reads the oldest one if the pipeline is full or dry.
   // Throws only if a device has failed.

@@ -29,6 +29,7 @@ class EngineThread {
 
   // Runs `command` on the engine's thread before the next step, in the order of posting.
   void post(std::function<void(Engine&)> command);
+  const ModelShard& device() const { return engine_->device(); }
   // For a watchdog: how long the present step has run; zero between steps.
   Clock::duration time_in_step() const;
 

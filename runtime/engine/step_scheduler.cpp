@@ -75,6 +75,23 @@ void StepScheduler::forget_adapter(const std::string& content) {
   may_schedule_ = true;
 }
 
+std::vector<PageId> StepScheduler::lend_pages(const std::string& content, size_t bytes) {
+  const int pages = adapters_.pages_for_tiles(bytes);
+  if (pages > spare_pages()) return {};
+  return adapters_.lend_pages(content, pages);
+}
+
+void StepScheduler::mark_landed(const std::string& content, kernels::PackDirectory directory,
+                                std::vector<TokenId> invocation) {
+  adapters_.mark_landed(content, std::move(directory), std::move(invocation));
+  may_schedule_ = true;
+}
+
+void StepScheduler::return_pages(const std::string& content) {
+  adapters_.return_pages(content);
+  may_schedule_ = true;
+}
+
 std::optional<kernels::StepPlan> StepScheduler::schedule() {
   may_schedule_ = false;
   // Only a request that no step refers to can be preempted, so these two may wait for the pipeline to drain.
@@ -82,8 +99,8 @@ std::optional<kernels::StepPlan> StepScheduler::schedule() {
 
   kernels::StepLimits budget = options_.limits;
   std::vector<Work> work = choose_running_work(budget);
-  const bool pool_has_room = admit_waiting(budget, work);
-  prefetch(pool_has_room);
+  pool_has_room_ = admit_waiting(budget, work);
+  prefetch();
   if (work.empty()) return std::nullopt;
 
   kernels::StepPlan plan = make_plan(work, pool_, options_.vocab);
@@ -200,10 +217,10 @@ void StepScheduler::check_against_adapter(Sequence& sequence) const {
 }
 
 // Asks for the adapters of the next requests in turn, and copies them while the pool has plenty of room.
-void StepScheduler::prefetch(bool into_pool) {
+void StepScheduler::prefetch() {
   std::unordered_set<const AdapterEntry*> seen;
   size_t outside_pool = 0;
-  int spare_pages = into_pool ? pool_.available() / 2 : 0;
+  int spare = spare_pages();
   WaitQueue::Walk walk = queue_.walk();
   for (int visited = 0; visited < kPrefetchRequests && outside_pool < kPrefetchAdapters;) {
     Sequence* sequence = walk.next();
@@ -213,7 +230,7 @@ void StepScheduler::prefetch(bool into_pool) {
     if (adapter == nullptr || !seen.insert(adapter).second) continue;
     if (!adapter->in_pool()) ++outside_pool;
     adapters_.ask_for(*adapter);
-    if (!adapter->at_hand() || (spare_pages -= adapter->pages) < 0) continue;
+    if (!adapter->at_hand() || (spare -= adapter->pages) < 0) continue;
     if (adapter->in_pool()) {
       pool_.pin(adapter->content);  // makes it the last to be evicted
       pool_.unpin(adapter->content);
@@ -329,7 +346,7 @@ EngineStats StepScheduler::stats() const {
 }
 
 void StepScheduler::audit_if_idle() const {
-  if (!sequences_.empty() || copying()) return;
+  if (!sequences_.empty() || copying() || adapters_.lending()) return;
   pool_.audit();
   if (pool_.available() != pool_.size()) {
     troupe::fail(ErrorKind::internal, "{} pages are held with no request left",

@@ -32,12 +32,15 @@ class StepScheduler {
   void provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack);
   void fail_adapter(const std::string& content, const Error& error);
   void forget_adapter(const std::string& content);
+  std::vector<PageId> lend_pages(const std::string& content, size_t bytes);
+  void mark_landed(const std::string& content, kernels::PackDirectory directory,
+                   std::vector<TokenId> invocation);
+  void return_pages(const std::string& content);
 
   // The next step, if anything can run. At most one earlier step may be uncommitted.
   std::optional<kernels::StepPlan> schedule();
   // Takes in the results of the oldest step in flight.
   void commit(std::span<const kernels::SampleResult> results);
-  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
 
   // To be started in this order.
   std::vector<PackCopy> take_copies() { return adapters_.take_copies(); }
@@ -60,7 +63,8 @@ class StepScheduler {
   Admission admit(Sequence& sequence);
   void check_against_adapter(Sequence& sequence) const;
   bool yield_to_fairer_request();
-  void prefetch(bool into_pool);
+  void prefetch();
+  int spare_pages() const { return pool_has_room_ ? pool_.available() / 2 : 0; }
   void preempt(Sequence& sequence);
   bool needs_long_rope(const Sequence& sequence) const;
 
@@ -81,6 +85,7 @@ class StepScheduler {
   std::unordered_map<RequestId, Sequence*> live_;
   std::deque<std::vector<Work>> in_flight_;
   Sequence* blocked_ = nullptr;  // the waiting request that last found no room
+  bool pool_has_room_ = true;    // no request waits for pages
   uint64_t arrivals_ = 0;
   bool may_schedule_ = false;
 };

@@ -1,12 +1,14 @@
-// A fetch has a connection of its own: the receiver connects and sends its ticket's secret, and the source
-// answers with the payload. Either side ends a transfer by closing the connection by force, and lets go of
-// its buffer only when UCX has completed the operation that uses it.
+// A fetch has a connection of its own: the receiver connects and sends its ticket's secret and the sizes of
+// its pieces but the last, and the source answers with one message for each piece, since only a contiguous
+// one goes by RDMA. Either side ends a transfer by closing the connection by force, and lets go of its buffer
+// only when UCX has completed the operations that use it.
 
 #include "runtime/transfer/transfers.h"
 
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cstring>
 #include <future>
 #include <list>
 #include <map>
@@ -16,90 +18,48 @@
 #include <vector>
 
 #include "runtime/common/error.h"
-#include "runtime/transfer/ucx_worker.h"
+#include "runtime/transfer/connection.h"
 
 namespace troupe {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-enum MessageId : unsigned { kAsk, kDeliver };
 constexpr size_t kMaxConnections = 1024;
 
 uint64_t checksum_of(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+[[noreturn]] void fail_transfer(const Ticket& ticket, std::string_view cause) {
+  fail(ErrorKind::unavailable, "the transfer from {}:{} failed: {}", ticket.host, ticket.port, cause);
+}
 
 struct Offer {
   Payload payload;
   Clock::time_point expires;
 };
 
-struct Fetch {
-  SocketAddress address;
-  std::string source;
-  std::string secret;
-  std::span<std::byte> into;
-  std::promise<std::string> transports;
-};
-
-struct Connection {
-  ucp_ep_h endpoint = nullptr;
-  Clock::time_point deadline;
-  int operations = 0;  // that UCX has yet to complete
-  bool over = false;
-  std::string error;
-  std::optional<Fetch> fetch;  // at the receiver
-  bool receiving = false;
-  std::string transports;
-  std::optional<Payload> payload;  // at the source
-
-  void end(std::string cause) {
-    if (!std::exchange(over, true)) error = std::move(cause);
+std::string ask_for(const Ticket& ticket, const Scatter& into) {
+  std::string ask = ticket.secret;
+  for (size_t piece = 0; piece + 1 < into.pieces.size(); ++piece) {
+    const uint64_t size = into.pieces[piece].bytes.size();
+    ask.append(reinterpret_cast<const char*>(&size), sizeof size);
   }
+  return ask;
+}
 
-  // An operation that UCX completes at once gets no callback.
-  template <class Completion>
-  void track(ucs_status_ptr_t request, Completion complete) {
-    ++operations;
-    if (!UCS_PTR_IS_PTR(request)) complete(nullptr, UCS_PTR_STATUS(request), this);
+// Empty unless the sizes leave something for the last piece.
+std::vector<std::span<const std::byte>> cut(std::span<const std::byte> rest,
+                                            std::span<const std::byte> sizes) {
+  std::vector<std::span<const std::byte>> pieces;
+  for (uint64_t size = 0; sizes.size() >= sizeof size; sizes = sizes.subspan(sizeof size)) {
+    std::memcpy(&size, sizes.data(), sizeof size);
+    if (size >= rest.size()) return {};
+    pieces.push_back(rest.first(size));
+    rest = rest.subspan(size);
   }
-
-  static void on_done(void* request, ucs_status_t status, void* self) {
-    auto& connection = *static_cast<Connection*>(self);
-    --connection.operations;
-    if (status != UCS_OK) connection.end(ucs_status_string(status));
-    if (request) ucp_request_free(request);
-  }
-
-  static void on_received(void* request, ucs_status_t status, void* self) {
-    on_done(request, status, self);
-    static_cast<Connection*>(self)->end("");
-  }
-
-  ucp_request_param_t parameters(uint32_t flags) {
-    return {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
-        .flags = flags,
-        .cb = {.send = on_done},
-        .user_data = this};
-  }
-
-  void open(UcxWorker& worker, const ucp_ep_params_t& with) {
-    const auto on_failure = [](void* self, ucp_ep_h, ucs_status_t status) {
-      static_cast<Connection*>(self)->end(ucs_status_string(status));
-    };
-    endpoint = worker.open(with, {on_failure, this});
-  }
-
-  void send(MessageId id, const void* data, size_t size, uint32_t flags) {
-    const ucp_request_param_t with = parameters(flags | UCP_AM_SEND_FLAG_REPLY);
-    track(ucp_am_send_nbx(endpoint, id, nullptr, 0, data, size, &with), on_done);
-  }
-
-  void close() {
-    const ucp_request_param_t with = parameters(UCP_EP_CLOSE_FLAG_FORCE);
-    track(ucp_ep_close_nbx(std::exchange(endpoint, nullptr), &with), on_done);
-  }
-};
+  pieces.push_back(rest);
+  return pieces;
+}
 
 }  // namespace
 
@@ -118,6 +78,8 @@ class Transfers::Loop {
     close();
     thread_.join();
   }
+
+  bool reaches_gpu_memory() const { return worker_.reaches_gpu_memory(); }
 
   Ticket offer(Payload payload) {
     Ticket ticket{options_.host, port_, new_secret(), payload.bytes.size()};
@@ -158,15 +120,19 @@ class Transfers::Loop {
 
   template <auto kMethod>
   void handle(MessageId id) {
-    worker_.on_message(
-        id, this,
-        [](void* self, const void*, size_t, void* data, size_t size, const ucp_am_recv_param_t* how) {
-          auto& loop = *static_cast<Loop*>(self);
-          if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
-          const auto found = std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
-          if (found == loop.connections_.end() || found->over) return UCS_OK;
-          return (loop.*kMethod)(*found, data, size, (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
-        });
+    worker_.on_message(id, this,
+                       [](void* self, const void* header, size_t header_size, void* data, size_t size,
+                          const ucp_am_recv_param_t* how) {
+                         auto& loop = *static_cast<Loop*>(self);
+                         if (!(how->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) return UCS_OK;
+                         const auto found =
+                             std::ranges::find(loop.connections_, how->reply_ep, &Connection::endpoint);
+                         if (found == loop.connections_.end() || found->over) return UCS_OK;
+                         const ActiveMessage message{{static_cast<const std::byte*>(header), header_size},
+                                                     {static_cast<std::byte*>(data), size},
+                                                     (how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0};
+                         return (loop.*kMethod)(*found, message);
+                       });
   }
 
   void listen() {
@@ -196,43 +162,36 @@ class Transfers::Loop {
 
   void connect(Fetch fetch) {
     Connection& connection = connections_.emplace_back();
-    connection.deadline = deadline_for(fetch.into.size());
+    connection.deadline = deadline_for(fetch.bytes);
     const Fetch& kept = connection.fetch.emplace(std::move(fetch));
+    try {
+      if (kept.into.prepare_thread) kept.into.prepare_thread();
+    } catch (const std::exception& error) {
+      return connection.end(error.what());
+    }
     connection.open(worker_, {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
                               .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
                               .sockaddr = kept.address.for_ucx()});
-    if (!connection.over)
-      connection.send(kAsk, kept.secret.data(), kept.secret.size(), UCP_AM_SEND_FLAG_EAGER);
+    if (!connection.over) connection.ask();
   }
 
-  ucs_status_t on_ask(Connection& connection, void* data, size_t size, bool rendezvous) {
-    const bool well_formed = !connection.fetch && !connection.payload && !rendezvous && size == kSecretBytes;
-    std::optional<Payload> payload;
-    if (well_formed) payload = redeem({static_cast<const char*>(data), size});
-    if (!payload) {
+  ucs_status_t on_ask(Connection& connection, const ActiveMessage& ask) {
+    const bool well_formed = !connection.fetch && !connection.payload && !ask.rendezvous &&
+                             ask.data.size() >= kSecretBytes &&
+                             ask.data.size() < kSecretBytes + kMaxPieces * sizeof(uint64_t);
+    if (well_formed)
+      connection.payload = redeem({reinterpret_cast<const char*>(ask.data.data()), kSecretBytes});
+    if (!well_formed || !connection.payload) {
       connection.end("no such ticket");
       return UCS_OK;
     }
-    const std::span bytes = connection.payload.emplace(std::move(*payload)).bytes;
-    connection.deadline = deadline_for(bytes.size());
-    connection.send(kDeliver, bytes.data(), bytes.size(), UCP_AM_SEND_FLAG_RNDV);
+    connection.deadline = deadline_for(connection.payload->bytes.size());
+    connection.deliver(cut(connection.payload->bytes, ask.data.subspan(kSecretBytes)));
     return UCS_OK;
   }
 
-  ucs_status_t on_deliver(Connection& connection, void* data, size_t size, bool rendezvous) {
-    if (!connection.fetch || connection.receiving || !rendezvous || size != connection.fetch->into.size()) {
-      connection.end("it sent something other than the ticket's payload");
-      return UCS_OK;
-    }
-    connection.receiving = true;
-    connection.transports = transports_of(connection.endpoint);
-    ucp_request_param_t with = connection.parameters(0);
-    with.cb.recv_am = [](void* request, ucs_status_t status, size_t, void* self) {
-      Connection::on_received(request, status, self);
-    };
-    connection.track(ucp_am_recv_data_nbx(worker_.get(), data, connection.fetch->into.data(), size, &with),
-                     Connection::on_received);
-    return UCS_INPROGRESS;
+  ucs_status_t on_deliver(Connection& connection, const ActiveMessage& delivery) {
+    return connection.receive(worker_, delivery);
   }
 
   // Closes and forgets the connections that are over.
@@ -304,6 +263,8 @@ std::string Transfers::ucx_version() {
   return fmt::format("{}.{}", major, minor);
 }
 
+bool Transfers::reaches_gpu_memory() const { return loop_->reaches_gpu_memory(); }
+
 Ticket Transfers::offer(Payload payload) { return loop_->offer(std::move(payload)); }
 
 std::string Transfers::fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source) {
@@ -311,17 +272,20 @@ std::string Transfers::fetch(const Ticket& ticket, std::span<std::byte> into, co
     std::ranges::copy(own->bytes, into.begin());
     return "";
   }
-  try {
-    Fetch fetch{SocketAddress(ticket.host, ticket.port), source, ticket.secret, into};
-    std::future<std::string> outcome = fetch.transports.get_future();
-    loop_->start(std::move(fetch));
-    std::string transports = outcome.get();
-    if (ticket.checksum && *ticket.checksum != checksum_of(into)) refuse("its checksum is wrong");
-    return transports;
-  } catch (const Error& error) {
-    fail(ErrorKind::unavailable, "the transfer from {}:{} failed: {}", ticket.host, ticket.port,
-         error.what());
-  }
+  std::string transports = fetch(ticket, Scatter{.pieces = {{.bytes = into}}}, source);
+  if (ticket.checksum && *ticket.checksum != checksum_of(into))
+    fail_transfer(ticket, "its checksum is wrong");
+  return transports;
+}
+
+std::string Transfers::fetch(const Ticket& ticket, Scatter into, const std::string& source) try {
+  Fetch fetch{SocketAddress(ticket.host, ticket.port), source, ask_for(ticket, into), ticket.bytes,
+              std::move(into)};
+  std::future<std::string> outcome = fetch.transports.get_future();
+  loop_->start(std::move(fetch));
+  return outcome.get();
+} catch (const Error& error) {
+  fail_transfer(ticket, error.what());
 }
 
 void Transfers::abort(const std::string& source) { loop_->abort(source); }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "runtime/transfer/ticket.h"
 
@@ -12,6 +14,18 @@ struct Payload {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;  // of `bytes`; held until they have left or the ticket has expired
   bool carries_checksum = false;      // the receiver verifies it, so a second one would only cost time
+};
+
+inline constexpr size_t kMaxPieces = 4096;
+
+// Places that take a payload's bytes, one after the other.
+struct Scatter {
+  struct Piece {
+    std::span<std::byte> bytes;  // not empty
+    bool on_gpu = false;
+  };
+  std::vector<Piece> pieces;
+  std::function<void()> prepare_thread;  // runs on UCX's thread, which may need a current GPU
 };
 
 struct TransferOptions {
@@ -32,6 +46,9 @@ class Transfers {
   // Peers of different versions can't connect.
   static std::string ucx_version();
 
+  // Whether this build of UCX can write to a GPU here.
+  bool reaches_gpu_memory() const;
+
   // Reads the whole payload, unless it carries its checksum.
   Ticket offer(Payload payload);
 
@@ -39,6 +56,8 @@ class Transfers {
   // one of our own tickets, which is a plain copy. Throws Error(unavailable), after which nothing writes to
   // `into`. `source` is any name, for abort().
   std::string fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source = {});
+  // The same for up to kMaxPieces pieces, which the caller must check itself.
+  std::string fetch(const Ticket& ticket, Scatter into, const std::string& source = {});
 
   // Fails the running fetches from a source that is known to be gone, which UCX may be slow to notice.
   void abort(const std::string& source);

@@ -189,6 +189,12 @@ ucp_ep_h UcxWorker::open(ucp_ep_params_t with, ucp_err_handler_t on_failure) {
   return nullptr;
 }
 
+bool UcxWorker::reaches_gpu_memory() const {
+  ucp_context_attr_t built{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  check_ucx(ucp_context_query(context_.get(), &built), "can't ask UCX for its kinds of memory");
+  return (built.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+}
+
 void UcxWorker::wait(int milliseconds) {
   if (ucp_worker_arm(get()) != UCS_OK) return;
   pollfd events{.fd = events_, .events = POLLIN};

@@ -41,6 +41,7 @@ class UcxWorker {
   // Null, after a call of the handler, if it fails at once.
   ucp_ep_h open(ucp_ep_params_t with, ucp_err_handler_t on_failure);
 
+  bool reaches_gpu_memory() const;
   ucp_worker_h get() const { return worker_.get(); }
   // Sleeps until there may be progress to make, wake() is called, or the time has passed; -1: no limit.
   void wait(int milliseconds);

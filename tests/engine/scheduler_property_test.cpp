@@ -55,7 +55,7 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
     std::map<RequestId, EngineRequest> requests;
 
     for (int event = pick(1, 400); event > 0; --event) {
-      const int kind = pick(0, 39);
+      const int kind = pick(0, 49);
       if (kind < 5) {
         scheduler.submit(requests[event] = random_request(event));
       } else if (kind < 6 && !requests.empty()) {
@@ -70,9 +70,14 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
         device.provide(std::string(*device.wanted.rbegin()));
       } else if (kind < 19) {
         device.finish_copies();
+      } else if (kind < 28) {
+        device.advance_transfer(random_adapter());
+      } else if (kind < 29) {
+        device.end_transfer(random_adapter());
       } else if (scheduler.busy()) {
         device.step();
       }
+      scheduler.audit_if_idle();
       const EngineStats stats = scheduler.stats();
       RC_ASSERT(stats.free_pages + stats.kv_pages + stats.cached_pages + stats.adapter_pages == pages);
     }

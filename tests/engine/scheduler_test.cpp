@@ -45,6 +45,31 @@ TEST_CASE("a prefix is shared only under the same adapter and salt") {
   }
 }
 
+TEST_CASE("a request runs once its adapter has landed, while the transfer still reads the pages") {
+  ToyDevice device(16, kLimits, 2);
+  device.adapters = {{"a", {.pages = 8}}, {"large", {.pages = 9}}};
+  const EngineRequest request = toy_request(1, 5, 3, "a");
+  device.scheduler().submit(request);
+  device.scheduler().submit(toy_request(2, 5, 3, "large"));
+  device.step();
+  CHECK(device.scheduler().lend_pages("large", size_t{9} * 512).empty());
+  device.advance_transfer("a");
+  CHECK(device.scheduler().stats().adapter_pages == 8);
+  CHECK_FALSE(device.scheduler().busy());
+
+  SECTION("it lands") {
+    device.advance_transfer("a");
+    while (device.scheduler().busy()) device.step();
+    CHECK(device.answers.at(1).tokens == device.expected(request).tokens);
+  }
+  SECTION("it fails, and the adapter is asked for again") {
+    device.end_transfer("a");
+    CHECK(device.scheduler().stats().adapter_pages == 0);
+    device.step();
+    CHECK(device.wanted.contains("a"));
+  }
+}
+
 TEST_CASE("nobody waits for another's adapter") {
   ToyDevice device(64, kLimits, 2);
   device.adapters = {{"slow", {}}};

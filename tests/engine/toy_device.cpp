@@ -93,15 +93,43 @@ void ToyDevice::finish_copies() {
   scheduler_.finish_copies(finished_copies_);
 }
 
+void ToyDevice::advance_transfer(const std::string& content) {
+  const ToyAdapter& adapter = adapters.at(content);
+  const auto found = transfers_.find(content);
+  if (found == transfers_.end()) {
+    const std::vector<PageId> pages = scheduler_.lend_pages(content, adapter.pages * kToyPageBytes);
+    if (pages.empty()) return;
+    wanted.erase(content);
+    transfers_[content] = {pages};
+    for (const PageId page : pages) pages_.at(page).fill(kHalfCopied);
+  } else if (!std::exchange(found->second.landed, true)) {
+    for (const PageId page : found->second.pages) pages_[page].fill(toy_weights(content));
+    scheduler_.mark_landed(content, {.vocab = kToyVocab},
+                           std::vector<TokenId>(adapter.activated ? 1 : 0, kInvocation));
+  } else {
+    end_transfer(content);
+  }
+}
+
+void ToyDevice::end_transfer(const std::string& content) {
+  if (const auto transfer = transfers_.extract(content)) {
+    const uint64_t left_there = transfer.mapped().landed ? toy_weights(content) : kHalfCopied;
+    for (const PageId page : transfer.mapped().pages)
+      require(std::ranges::count(pages_[page], left_there) == kPageTokens, "lent pages go to nobody else");
+  }
+  scheduler_.return_pages(content);
+}
+
 void ToyDevice::step_eagerly() {
   step();
+  while (!transfers_.empty()) end_transfer(std::string(transfers_.begin()->first));
   while (!wanted.empty()) provide(std::string(*wanted.begin()));
   finish_copies();
 }
 
 bool ToyDevice::run_until_idle() {
   for (int steps = 0; steps < 100000; ++steps) {
-    if (!scheduler_.busy() && wanted.empty()) return true;
+    if (!scheduler_.busy() && wanted.empty() && transfers_.empty()) return true;
     step_eagerly();
   }
   return false;

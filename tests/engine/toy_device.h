@@ -41,6 +41,10 @@ class ToyDevice {
   void step();
   void provide(const std::string& content);
   void finish_copies();
+  // Takes the transfer that fills this adapter's pages one stage on: borrowing them, landing, giving them
+  // back.
+  void advance_transfer(const std::string& content);
+  void end_transfer(const std::string& content);
   // Steps, with every adapter provided and copied at once.
   void step_eagerly();
   // False if it is still busy after many steps.
@@ -50,6 +54,11 @@ class ToyDevice {
   ToyAnswer expected(const EngineRequest& request) const;
 
  private:
+  struct Transfer {
+    std::vector<PageId> pages;
+    bool landed = false;
+  };
+
   std::vector<kernels::SampleResult> run(const kernels::StepPlan& plan);
   uint64_t adapter_in(const kernels::StepPlan& plan, int token) const;
   void take_events();
@@ -60,6 +69,7 @@ class ToyDevice {
   std::vector<std::array<uint64_t, kernels::kPageTokens>> pages_;
   std::deque<kernels::StepPlan> plans_;
   std::vector<PackCopy> copies_;
+  std::map<std::string, Transfer> transfers_;
   uint64_t finished_copies_ = 0;
   std::vector<kernels::SampleResult> last_results_;
 };

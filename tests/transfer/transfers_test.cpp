@@ -58,6 +58,26 @@ TEST_CASE("payloads of any size arrive whole, several at once") {
   for (auto& outcome : outcomes) CHECK(outcome.get());
 }
 
+TEST_CASE("a payload is scattered over pieces") {
+  Transfers source({}), receiver({});
+  const size_t count = GENERATE(size_t{2}, 7, kMaxPieces);
+  const size_t piece = (4 << 20) / count;
+  const auto sent = random_bytes(count * piece);
+  Bytes received(sent->size()), expected;
+  Scatter backwards;
+  for (size_t i = count; i-- > 0;) {
+    backwards.pieces.push_back({std::span(received).subspan(i * piece, piece)});
+    expected.insert(expected.end(), &(*sent)[i * piece], &(*sent)[i * piece] + piece);
+  }
+  receiver.fetch(source.offer(payload_of(sent)), backwards);
+  CHECK((received == expected));
+
+  const auto shorter = random_bytes(sent->size() - piece);
+  CHECK_THROWS_AS(receiver.fetch(source.offer(payload_of(shorter)), backwards), Error);
+  backwards.prepare_thread = [] { throw std::runtime_error("no GPU"); };
+  CHECK_THROWS_WITH(receiver.fetch(source.offer(payload_of(sent)), backwards), Contains("no GPU"));
+}
+
 TEST_CASE("a ticket works once, and only as it was issued") {
   Transfers source({}), receiver({});
   const auto sent = random_bytes(50'000);

@@ -70,8 +70,9 @@ struct CacheStatus {
   uint64_t peer_fetches = 0;
   uint64_t store_fetches = 0;
   uint64_t failed_fetches = 0;
-  uint64_t bytes_fetched = 0;  // received over UCX
-  std::string transport;       // of the last transfer, as UCX names it; empty before the first
+  uint64_t bytes_fetched = 0;   // received over UCX
+  std::string transport;        // of the last transfer, as UCX names it; empty before the first
+  uint64_t direct_fetches = 0;  // those of peer_fetches that landed in a pool's pages, with no stop in RAM
 };
 
 enum class NodeState { starting, ready, draining, drained, down };

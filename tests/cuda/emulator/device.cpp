@@ -151,7 +151,8 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  if (!device_ranges.hold(to, bytes)) return cudaErrorInvalidValue;
+  Ranges& targets = kind == cudaMemcpyDeviceToHost ? pinned_ranges : device_ranges;
+  if (!targets.hold(to, bytes)) return cudaErrorInvalidValue;
   if (kind == cudaMemcpyHostToDevice && !pinned_ranges.hold(from, 1)) {
     const auto* first = static_cast<const char*>(from);
     return troupe::emulator::enqueue(stream, [to, staged = std::vector(first, first + bytes)] {

@@ -48,7 +48,7 @@ enum cudaError_t {
   cudaErrorStreamCaptureIsolation,
 };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrComputeCapabilityMajor };
-enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToDevice };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };
 enum cudaDataType_t { CUDA_R_32F, CUDA_R_16BF };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
