@@ -13,10 +13,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// As the command reads the key: in any letter case, and with - for _.
+std::string state_dir_setting(const YAML::Node& file) {
+  for (const auto& entry : file) {
+    std::string key = entry.first.as<std::string>("");
+    for (char& letter : key)
+      letter = letter == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (key == "state_dir" && !entry.second.IsNull()) return entry.second.as<std::string>();
+  }
+  return ".troupe";
+}
+
 fs::path state_dir_of(const fs::path& nodes_yaml) {
   try {
-    const YAML::Node file = YAML::Load(read_file(nodes_yaml, kMaxConfigBytes));
-    const auto setting = file["state_dir"].as<std::string>(".troupe");
+    std::string text = read_file(nodes_yaml, kMaxConfigBytes);
+    if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+    const std::string setting = state_dir_setting(YAML::Load(text));
     const char* home = std::getenv("HOME");
     if (home && setting.starts_with("~/")) return fs::path(home) / setting.substr(2);
     return nodes_yaml.parent_path() / setting;

@@ -83,6 +83,7 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void on(const Sender&, wire::Forget forget) {
+    labels_.erase(forget.content);
     command([content = std::move(forget.content)](Engine& engine) { engine.forget_adapter(content); });
   }
 

@@ -1,7 +1,6 @@
 #include "runtime/policy/placement.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace troupe {
 namespace {
@@ -13,18 +12,6 @@ constexpr Seconds kArrivalTime{5};  // by when an adapter that was sent for has 
 uint64_t key_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
 }  // namespace
-
-std::vector<PrefixMark> mark_prefixes(std::span<const int32_t> prompt, std::string_view scope) {
-  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
-  std::vector<PrefixMark> marks;
-  uint64_t hash = key_of(scope);
-  for (size_t begin = 0, end = 32; end <= prompt.size(); begin = end, end += std::bit_floor(end) / 2) {
-    const std::span part = std::as_bytes(prompt.subspan(begin, end - begin));
-    hash = hash * kOddMultiplier + key_of({reinterpret_cast<const char*>(part.data()), part.size()});
-    marks.push_back({hash, static_cast<int>(end)});
-  }
-  return marks;
-}
 
 Placement::Placement(const PlacementCosts& costs) : costs_(costs), traces_(kTraces) {}
 

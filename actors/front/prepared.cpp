@@ -1,0 +1,97 @@
+#include "actors/front/prepared.h"
+
+#include <algorithm>
+
+#include "actors/system/network.h"
+#include "actors/worker/job.h"
+#include "runtime/text/model_text.h"
+
+namespace troupe {
+namespace {
+
+constexpr size_t kMaxPromptBytes = 8 << 20;
+constexpr size_t kMaxStops = 64;
+constexpr size_t kMaxStopBytes = 4096;
+constexpr size_t kMaxListedTokens = 16384;
+constexpr size_t kMaxLabelBytes = 1024;
+constexpr int kMaxChoices = 128;
+constexpr int64_t kMaxPromptScores = 1 << 22;  // the front holds them until a prompt is wholly scored
+
+template <class... Args>
+void require(bool holds, const char* field, fmt::format_string<Args...> message, Args&&... args) {
+  if (!holds) throw Error(ErrorKind::invalid, fmt::format(message, std::forward<Args>(args)...), field);
+}
+
+}  // namespace
+
+void check_limits(const client::Prompt& prompt) {
+  require(!prompt.text.empty() + !prompt.token_ids.empty() + prompt.chat.has_value() <= 1, "prompt",
+          "a prompt is one of text, token ids and chat messages");
+  const auto& chat = prompt.chat;
+  const size_t bytes = chat ? chat->messages.size() + chat->tools.size() + chat->template_kwargs.size()
+                            : prompt.text.size() + prompt.token_ids.size() * sizeof(client::TokenId);
+  require(bytes <= kMaxPromptBytes, chat ? "messages" : "prompt",
+          "the prompt is too long: it has {} bytes, and the limit is {}", bytes, kMaxPromptBytes);
+  require(prompt.truncate >= 0, "truncate", "truncate must not be negative");
+}
+
+void check_limits(const client::Request& request) {
+  check_limits(request.prompt);
+  require(request.n >= 1 && request.n <= kMaxChoices, "n", "n must be from 1 to {}", kMaxChoices);
+  require(!request.blend || request.model.source.empty(), "blend",
+          "a request has a source or a blend, not both");
+  require(request.stop.size() <= kMaxStops, "stop", "there may be {} stop strings", kMaxStops);
+  for (const std::string& stop : request.stop) {
+    require(!stop.empty() && stop.size() <= kMaxStopBytes, "stop", "a stop string has 1 to {} bytes",
+            kMaxStopBytes);
+  }
+  require(request.stop_token_ids.size() <= kMaxListedTokens, "stop_token_ids", "there may be {} stop tokens",
+          kMaxListedTokens);
+  require(request.sampling.logit_bias.size() <= kMaxListedTokens, "logit_bias",
+          "logit_bias may have {} entries", kMaxListedTokens);
+  for (const auto& [field, label] :
+       {std::pair("tenant", &request.tenant), {"cache_salt", &request.cache_salt}, {"id", &request.id}}) {
+    require(label->size() <= kMaxLabelBytes, field, "{} may have {} bytes", field, kMaxLabelBytes);
+  }
+}
+
+void check_may_fit(const client::Prompt& prompt, int max_context) {
+  constexpr size_t kLongestTokenBytes = 256;
+  require(prompt.truncate > 0 || prompt.text.size() <= kLongestTokenBytes * max_context, "prompt",
+          "the prompt is too long: its {} bytes can't fit the context limit of {} tokens", prompt.text.size(),
+          max_context);
+}
+
+Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
+                 wire::TextPointer text, int max_context) {
+  const int length = static_cast<int>(prompt.size());
+  wire::Job job{.tokens = std::move(prompt),
+                .prompt_length = length,
+                .max_new_tokens = request.max_tokens.value_or(std::max(1, max_context - length)),
+                .content = version.adapter.fingerprint,
+                .sampling = std::move(request.sampling),
+                .stop_tokens = request.stop_token_ids,
+                .top_logprobs = request.top_logprobs,
+                .score_prompt = request.score_prompt,
+                .tenant = request.tenant,
+                .tenant_weight = request.tenant_weight,
+                .cache_salt = request.cache_salt};
+  // Below 2^53, so that it survives a JSON reader that has only doubles.
+  if (!job.sampling.seed) job.sampling.seed = random_id() >> 12;
+  check_request(to_engine_request(0, job), version.vocab, max_context);
+  require(job.max_new_tokens <= max_context - length, "max_tokens",
+          "the prompt's {} tokens and max_tokens of {} are more than the context limit of {}", length,
+          job.max_new_tokens, max_context);
+  const int64_t scores = job.score_prompt ? int64_t{request.n} * length * (1 + job.top_logprobs) : 0;
+  require(scores <= kMaxPromptScores, "logprobs",
+          "scoring the prompt gives {} log-probabilities, and the limit is {}; lower n or logprobs", scores,
+          kMaxPromptScores);
+  if (!request.ignore_eos) {
+    std::ranges::copy_if(text->eos_tokens(), std::back_inserter(job.stop_tokens),
+                         [&](client::TokenId id) { return id >= 0 && id < version.vocab; });
+  }
+  std::vector<PrefixMark> prefixes = mark_prefixes(job.tokens, job.content + job.cache_salt);
+  return {std::move(request), std::move(version), std::move(text), std::move(job), std::move(prefixes)};
+}
+
+}  // namespace troupe

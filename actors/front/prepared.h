@@ -1,0 +1,26 @@
+#pragma once
+
+#include "actors/protocol/local.h"
+
+namespace troupe {
+
+// A request that is tokenized and found valid. Its n answers share it.
+struct Prepared {
+  client::Request request;  // without its prompt
+  wire::Version version;
+  wire::TextPointer text;
+  wire::Job job;  // the first attempt at the first answer
+  std::vector<PrefixMark> prefixes;
+};
+
+// Refuses what is beyond the limits in docs/limits.md, before any work is spent on it.
+void check_limits(const client::Request& request);
+void check_limits(const client::Prompt& prompt);
+// Refuses text so long that tokenizing it would only waste time.
+void check_may_fit(const client::Prompt& prompt, int max_context);
+
+// Refuses, by its field, a setting that is out of range or a request that can't fit the context.
+Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
+                 wire::TextPointer text, int max_context);
+
+}  // namespace troupe
