@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pytest
 from fetching import ADAPTER, Fetcher
 from mock_server import serving
+from whole_cluster import FILES, check_served_by_both_workers
 
 WEIGHTS = ADAPTER["adapter_model.safetensors"]
 TEXT = {"config.json": b"{ }", "tokenizer.json": b"[]"}
@@ -87,6 +88,20 @@ def hub():
 @pytest.fixture
 def fetch(hub, tmp_path):
     return Fetcher(tmp_path, HF_ENDPOINT=hub.url)
+
+
+def test_a_cluster_fetches_an_adapter_once(hub, tmp_path):
+    hub.push({f"sql/{name}": content for name, content in FILES.items()}, "v3")
+    paths = []
+
+    def answer(exchange):
+        if exchange.command == "GET" and exchange.path.startswith("/small/"):
+            paths.append(exchange.path)
+        hub.answer(exchange)
+
+    with serving(answer) as url:
+        check_served_by_both_workers(tmp_path, "hf://acme/tune/sql@v3", HF_ENDPOINT=url)
+    assert sum(path.endswith(".safetensors") for path in paths) == 1
 
 
 def test_a_model_lands_in_the_standard_cache(hub, fetch):

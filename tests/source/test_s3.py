@@ -12,6 +12,7 @@ from urllib.parse import quote
 import pytest
 from fetching import ADAPTER, PROGRAM, Fetcher
 from mock_server import serving
+from whole_cluster import FILES, check_served_by_both_workers
 
 KEY, SECRET = "test-key", "test/secret+1"
 KEYS = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
@@ -102,6 +103,11 @@ def bucket(tmp_path_factory):
 @pytest.fixture
 def fetch(bucket, tmp_path):
     return Fetcher(tmp_path, AWS_ENDPOINT_URL=bucket.endpoint)
+
+
+def test_a_cluster_serves_an_adapter_from_s3(bucket, tmp_path):
+    bucket.put_files("served", FILES)
+    check_served_by_both_workers(tmp_path, "s3://tunes/served", AWS_ENDPOINT_URL=bucket.endpoint, **KEYS)
 
 
 def test_only_the_adapter_is_fetched_and_a_change_is_seen(bucket, fetch):
