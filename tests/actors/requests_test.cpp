@@ -83,12 +83,11 @@ TEST_CASE("requests stop, score, repeat and cancel as asked, and bad ones are re
   CHECK(refusal([](auto& bad) { bad.max_tokens = 2048; }) == "max_tokens");
   CHECK(refusal([](auto& bad) { bad.sampling.top_p = 2; }) == "top_p");
   CHECK(refusal([](auto& bad) { bad.stop = {""}; }) == "stop");
-  CHECK(refusal([](auto& bad) {
-          bad.prompt = {.token_ids = std::vector<client::TokenId>(2000, 5)};
-          bad.score_prompt = true;
-          bad.top_logprobs = 20;
-          bad.n = 128;
-        }) == "logprobs");
+  several.prompt = {.token_ids = std::vector<client::TokenId>(2000, 5)};
+  several.score_prompt = true;
+  several.top_logprobs = 20;
+  several.n = 128;
+  CHECK(failure_of([&] { client.stream(several).next(); }).field == "logprobs");
 
   const client::Tokenized tokens = client.tokenize({}, {"the old market"});
   CHECK(client.detokenize({}, tokens.token_ids) == "the old market");

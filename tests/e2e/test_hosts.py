@@ -47,3 +47,14 @@ def test_three_hosts_serve_through_a_partition_and_go_down_clean(three_hosts):
     assert cluster.nodes()["a"]["adapter_bytes_fetched"] > 0
     cluster.down()
     assert cluster.processes() == []
+
+
+def test_the_head_starts_a_standby_node_on_another_host(three_hosts):
+    cluster = three_hosts
+    *others, last = cluster.settings["nodes"]
+    cluster.edit(nodes=[*others, last | {"standby": True}], autoscale={"min": 2, "max": 2}).up()
+    wait_for(lambda: cluster.nodes()["b"]["state"] == "ready", "the standby node")
+    cluster.run("drain", "a")
+    check_answer(cluster.url, "r5")
+    cluster.down()
+    assert cluster.processes() == []
