@@ -9,6 +9,10 @@
 namespace troupe::http {
 namespace {
 
+constexpr size_t kMaxJsonOnLoop = 32 << 10;  // a few milliseconds' work
+constexpr int kClientLeftStatus = 499;       // as nginx logs it
+constexpr auto kKeepAlivePeriod = std::chrono::seconds(5);
+
 // The caller's own, so that a request can be followed across services, if it is safe to repeat.
 std::string choose_request_id(std::string_view offered) {
   constexpr size_t kMaxLength = 128;
@@ -28,37 +32,63 @@ std::string choose_request_id(std::string_view offered) {
 
 }  // namespace
 
-Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format)
+Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<MemoryBudget> memory)
     : error_format(error_format),
       exchange_(std::move(exchange)),
-      id_(choose_request_id(exchange_->head().header("x-request-id"))) {
+      id_(choose_request_id(exchange_->head().header("x-request-id"))),
+      memory_(std::move(memory)) {
   exchange_->add_header("X-Request-Id", id_);
   exchange_->add_header("X-Content-Type-Options", "nosniff");
 }
 
+Call::~Call() {
+  const int status = replied ? exchange_->status() : kClientLeftStatus;
+  if (services)
+    services->metrics.count_reply(log.value("route", "unknown"), status, tenant ? tenant->name : "");
+  write_log(status);
+}
+
 void Call::require_use(std::string_view model, const std::string& field) const {
-  constexpr size_t kMaxNameBytes = 4096;
   if (model.size() > kMaxNameBytes)
     throw Problem(400, fmt::format("{} is too long for a name", field), field);
   if (may_use(model)) return;
   throw Problem(403, fmt::format("this API key may not use the adapter '{}'", excerpt(model)), field);
 }
 
-void Call::reply(const Json& body, int status) {
-  if (exchange_->status() == 0) return exchange_->reply(status, kJsonType, dump(body));
-  events_ ? send_event(dump(body)) : exchange_->write(dump(body));
-  exchange_->end();
+void Call::hold(size_t bytes) {
+  if (memory_.resize(memory_.bytes() + bytes)) return;
+  throw Problem(429, "this front's memory for large requests and replies is full; try again later");
+}
+
+void Call::reply_dumped(std::string json, int status) {
+  to_client([this, json = std::move(json), status]() mutable {
+    if (exchange_->status() == 0) return exchange_->reply(status, kJsonType, std::move(json));
+    events_ ? send_event(json) : exchange_->write(std::move(json));
+    exchange_->end();
+  });
 }
 
 void Call::begin_events() {
-  if (std::exchange(events_, true)) return;
-  exchange_->add_header("Cache-Control", "no-cache");
-  exchange_->begin("text/event-stream; charset=utf-8");
+  to_client([this] { open_event_stream(); });
 }
 
 void Call::send_event(std::string_view data) {
-  begin_events();
-  exchange_->write(fmt::format("data: {}\n\n", data));
+  to_client([this, event = fmt::format("data: {}\n\n", data)]() mutable {
+    open_event_stream();
+    exchange_->write(std::move(event));
+  });
+}
+
+void Call::end_events() {
+  to_client([this] { exchange_->end(); });
+}
+
+void Call::keep_alive(bool with_events) {
+  const Task pad = [this, with_events] {
+    if (exchange_->status() == 0) with_events ? open_event_stream() : exchange_->begin(kJsonType);
+    exchange_->write(with_events ? ": keep-alive\n\n" : " ");
+  };
+  to_client([this, pad] { exchange_->on_silence(kKeepAlivePeriod, pad); });
 }
 
 void Call::fail(const Problem& problem) {
@@ -68,15 +98,6 @@ void Call::fail(const Problem& problem) {
   if (!problem.field.empty()) log["field"] = problem.field;
   if (problem.status == 401) exchange_->add_header("WWW-Authenticate", "Bearer");
   reply(error.body, error.status);
-}
-
-std::shared_ptr<Inbox> Call::inbox() {
-  constexpr size_t kMaxUnhandledUpdates = 32768;
-  if (inbox_) return inbox_;
-  return inbox_ = std::make_shared<Inbox>(exchange_->loop(), kMaxUnhandledUpdates, [weak = weak_from_this()] {
-           if (const auto call = weak.lock())
-             call->fail({503, "the front can't write this reply as fast as it is generated"});
-         });
 }
 
 void Call::run(const Task& work) {
@@ -93,6 +114,60 @@ void Call::run(const Task& work) {
   } catch (const std::exception& error) {
     fail(Problem(500, error.what()));
   }
+}
+
+void Call::run_sized(size_t bytes, Task work) {
+  if (bytes <= kMaxJsonOnLoop || off_loop_) return work();
+  off_loop_ = true;
+  inbox()->pause();
+  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work)]() mutable {
+    try {
+      std::exchange(work, nullptr)();  // what it holds is freed here too
+    } catch (const std::exception&) {
+      self->deferred_.emplace_back([error = std::current_exception()] { std::rethrow_exception(error); });
+    }
+    const auto loop = self->exchange_->loop();
+    loop->post([self = std::move(self)] { self->return_to_loop(); });
+  });
+}
+
+std::shared_ptr<Inbox> Call::inbox() {
+  constexpr size_t kMaxUnhandledUpdates = 32768;
+  if (inbox_) return inbox_;
+  const auto give_up = [weak = weak_from_this()] {
+    if (const auto call = weak.lock())
+      call->fail({503, "the front can't write this reply as fast as it is generated"});
+  };
+  return inbox_ = std::make_shared<Inbox>(exchange_->loop(), kMaxUnhandledUpdates, give_up);
+}
+
+void Call::to_client(Task write) { off_loop_ ? deferred_.push_back(std::move(write)) : write(); }
+
+void Call::return_to_loop() {
+  off_loop_ = false;
+  for (const Task& task : std::exchange(deferred_, {})) run(task);
+  inbox_->resume();
+}
+
+void Call::open_event_stream() {
+  if (std::exchange(events_, true)) return;
+  exchange_->add_header("Cache-Control", "no-cache");
+  exchange_->begin("text/event-stream; charset=utf-8");
+}
+
+void Call::write_log(int status) const {
+  const std::string& method = exchange_->head().method;
+  // Probes and scrapes come many times a second.
+  const bool routine = method == "GET" && (status < 400 || status == 503);
+  const auto level = routine ? spdlog::level::debug : spdlog::level::info;
+  if (!spdlog::should_log(level)) return;
+  Json line = {{"event", "request"},
+               {"request_id", id_},
+               {"method", excerpt(method)},
+               {"status", status},
+               {"duration_ms", (Clock::now() - began_) / std::chrono::milliseconds(1)}};
+  line.update(log);
+  spdlog::log(level, "{}", dump(line));
 }
 
 }  // namespace troupe::http

@@ -9,22 +9,25 @@
 #include "cluster/http/metrics.h"
 #include "cluster/http/problem.h"
 #include "cluster/http/status_feed.h"
-#include "cluster/http/transport/server.h"
+#include "cluster/http/transport/memory_budget.h"
 
 namespace troupe::http {
 
 // What all calls share.
 struct Services {
-  Services(client::Client cluster, std::string base, const Server& server)
-      : cluster(std::move(cluster)), base(std::move(base)), server(server) {}
+  Services(client::Client cluster, std::string base, std::function<int()> count_connections)
+      : cluster(std::move(cluster)), base(std::move(base)), count_connections(std::move(count_connections)) {}
 
   client::Client cluster;
   std::string base;  // the base model's name
-  const Server& server;
+  std::function<int()> count_connections;
   Metrics metrics{base};
   std::shared_ptr<StatusFeed> figures = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = false});
   std::shared_ptr<StatusFeed> places = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = true});
 };
+
+inline constexpr std::string_view kJsonType = "application/json";
+inline constexpr size_t kMaxNameBytes = 4096;  // of a model or a source
 
 struct ErrorReply {
   int status;
@@ -32,12 +35,14 @@ struct ErrorReply {
 };
 using ErrorFormat = ErrorReply (*)(const Problem&);
 
-// One request to a route. It lives until its reply is whole or its client has left, and all of its work runs
-// on its connection's loop.
+// One request to a route. It lives until its reply is whole or its client has left, and is then logged. Its
+// tasks run one at a time, on its connection's loop unless run_sized() finds them too long for that.
 class Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format);
+  Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<MemoryBudget> memory);
+  ~Call();
 
+  // Not for work given to run_sized(), which a POST's handler is.
   Exchange& exchange() const { return *exchange_; }
   const client::Client& cluster() const { return services->cluster; }
   const std::string& id() const { return id_; }
@@ -48,15 +53,26 @@ class Call : public std::enable_shared_from_this<Call> {
   bool may_use(std::string_view model) const { return is_base(model) || http::may_use(*tenant, model); }
   void require_use(std::string_view model, const std::string& field) const;
 
-  void reply(const Json& body, int status = 200);
+  // Counts more bytes against the front's memory until the call ends, or throws a Problem.
+  void hold(size_t bytes);
+  size_t held() const { return memory_.bytes(); }
+
+  void reply(const Json& body, int status = 200) { reply_dumped(dump(body), status); }
+  void reply_dumped(std::string json, int status = 200);
   // A stream of server-sent events.
   void begin_events();
   void send_event(std::string_view data);
+  void end_events();
+  // From now on a waiting client gets comments in a stream of events, or else spaces before its JSON.
+  void keep_alive(bool with_events);
   // In the route's dialect. If the reply has begun, this is its last piece.
   void fail(const Problem& problem);
 
   // Does nothing if the call is over. What `work` throws fails the call.
   void run(const Task& work);
+  // Runs `work`, which reads or writes about `bytes` of JSON, as the last act of a task. If that would hold
+  // up other connections it runs on another thread, and this call's later tasks wait for it.
+  void run_sized(size_t bytes, Task work);
 
   // Wraps `handle` for another thread to call. It then runs like run(), so it may refer to this call.
   template <class T>
@@ -83,17 +99,23 @@ class Call : public std::enable_shared_from_this<Call> {
 
   Json log = Json::object();   // joins the request's line in the log; never a prompt or an answer
   std::shared_ptr<void> work;  // destroyed with the call
+  bool replied = false;
 
  private:
   std::shared_ptr<Inbox> inbox();
+  void to_client(Task write);
+  void return_to_loop();
+  void open_event_stream();
+  void write_log(int status) const;
 
   std::shared_ptr<Exchange> exchange_;
   std::shared_ptr<Inbox> inbox_;
   std::string id_;
   Clock::time_point began_ = Clock::now();
+  MemoryClaim memory_;
   bool events_ = false;
+  bool off_loop_ = false;
+  std::vector<Task> deferred_;  // until it is back on the loop
 };
-
-inline constexpr std::string_view kJsonType = "application/json";
 
 }  // namespace troupe::http

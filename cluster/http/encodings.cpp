@@ -12,14 +12,6 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-// Removes and returns what stands before `separator`, and removes the separator too.
-std::string_view take_until(std::string_view& text, std::string_view separator) {
-  const size_t found = text.find(separator);
-  const std::string_view before = text.substr(0, found);
-  text.remove_prefix(found == kNowhere ? text.size() : found + separator.size());
-  return before;
-}
-
 std::string percent_decode(std::string_view text, char plus) {
   std::string decoded;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -53,7 +45,11 @@ std::string_view header_attribute(std::string_view header, std::string_view name
 }
 
 FormPart parse_form_part(std::string_view text) {
+  constexpr size_t kMaxHeaderBytes = 4096;
   std::string_view headers = take_until(text, "\r\n\r\n");
+  if (headers.size() > kMaxHeaderBytes) {
+    throw Problem(400, fmt::format("a part of the form may have {} bytes of headers", kMaxHeaderBytes));
+  }
   while (!headers.empty()) {
     std::string_view line = take_until(headers, "\r\n");
     if (!equal_ignoring_case(take_until(line, ":"), "content-disposition")) continue;
@@ -64,6 +60,13 @@ FormPart parse_form_part(std::string_view text) {
 }
 
 }  // namespace
+
+std::string_view take_until(std::string_view& text, std::string_view separator) {
+  const size_t found = text.find(separator);
+  const std::string_view before = text.substr(0, found);
+  text.remove_prefix(found == kNowhere ? text.size() : found + separator.size());
+  return before;
+}
 
 Url parse_url(std::string_view target) {
   Url url{percent_decode(take_until(target, "?"), '+')};

@@ -10,6 +10,9 @@
 
 namespace troupe::http {
 
+// Removes and returns what stands before `separator`, and removes the separator too.
+std::string_view take_until(std::string_view& text, std::string_view separator);
+
 using Parameters = std::map<std::string, std::string, std::less<>>;
 
 struct Url {

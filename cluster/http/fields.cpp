@@ -19,10 +19,18 @@ bool is_whole_between(const Json& value, double min, double max) {
 
 std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+Json object_with_room(size_t keys) {
+  Json object = Json::object();
+  object.get_ref<Json::object_t&>().reserve(keys);
+  return object;
+}
+
 Fields::Fields(const Json& object, std::string path, bool textual)
     : object_(&object), path_(std::move(path)), textual_(textual) {
-  if (object.is_object()) return;
-  throw Problem(400, fmt::format("{} must be a JSON object", path_.empty() ? "the body" : path_), path_);
+  const std::string_view what = path_.empty() ? "the request" : std::string_view(path_);
+  if (!object.is_object()) throw Problem(400, fmt::format("{} must be a JSON object", what), path_);
+  if (object.size() > kMaxKeys)
+    throw Problem(400, fmt::format("{} may have at most {} keys", what, kMaxKeys), path_);
 }
 
 const Json* Fields::find(std::string_view name) {
@@ -83,15 +91,17 @@ std::optional<uint64_t> Fields::seed(std::string_view name) {
   return value->get<uint64_t>();
 }
 
-std::optional<std::string> Fields::text(std::string_view name) {
+std::optional<std::string> Fields::text(std::string_view name, size_t max_bytes) {
   const Json* value = find(name);
   if (!value) return std::nullopt;
   if (!value->is_string()) refuse(name, "must be a string");
+  if (value->get_ref<const std::string&>().size() > max_bytes)
+    refuse(name, fmt::format("may be at most {} bytes long", max_bytes));
   return value->get<std::string>();
 }
 
-std::string Fields::nonempty_text(std::string_view name) {
-  std::string value = text(name).value_or("");
+std::string Fields::nonempty_text(std::string_view name, size_t max_bytes) {
+  std::string value = text(name, max_bytes).value_or("");
   if (value.empty()) refuse(name, "is needed, and can't be empty");
   return value;
 }
@@ -105,25 +115,27 @@ std::optional<std::string> Fields::one_of(std::string_view name,
   return value;
 }
 
-std::vector<std::string> Fields::texts(std::string_view name) {
+std::vector<std::string> Fields::texts(std::string_view name, size_t max_items, size_t max_bytes) {
   std::vector<std::string> values;
   const Json* list = find(name);
   if (!list) return values;
+  check_count(name, *list, max_items);
   // Iterating over a string gives that string once.
   for (const Json& item : *list) {
     if (list->is_object() || !item.is_string()) refuse(name, "must be a string or a list of strings");
     values.push_back(item.get<std::string>());
+    if (values.back().size() > max_bytes)
+      refuse(name, fmt::format("may have strings of at most {} bytes", max_bytes));
   }
   return values;
 }
 
-std::vector<int32_t> Fields::token_ids(std::string_view name) {
-  const Json* ids = find(name);
-  return ids ? token_ids(name, *ids) : std::vector<int32_t>();
+std::vector<int32_t> Fields::token_ids(std::string_view name, size_t max_items) {
+  const Json* ids = list(name, max_items);
+  return ids ? token_ids_in(name, *ids) : std::vector<int32_t>();
 }
 
-std::vector<int32_t> Fields::token_ids(std::string_view name, const Json& list) const {
-  if (!list.is_array()) refuse(name, "must be a list of token ids");
+std::vector<int32_t> Fields::token_ids_in(std::string_view name, const Json& list) const {
   std::vector<int32_t> ids;
   ids.reserve(list.size());
   for (const Json& id : list) {
@@ -135,9 +147,10 @@ std::vector<int32_t> Fields::token_ids(std::string_view name, const Json& list) 
   return ids;
 }
 
-const Json* Fields::list(std::string_view name) {
+const Json* Fields::list(std::string_view name, size_t max_items) {
   const Json* value = find(name);
   if (value && !value->is_array()) refuse(name, "must be a list");
+  if (value) check_count(name, *value, max_items);
   return value;
 }
 
@@ -147,12 +160,10 @@ std::optional<Fields> Fields::object(std::string_view name) {
   return Fields(*value, path_of(name), textual_);
 }
 
-std::vector<Fields> Fields::objects(std::string_view name) {
-  constexpr size_t kMaxObjects = 16384;
+std::vector<Fields> Fields::objects(std::string_view name, size_t max_items) {
   std::vector<Fields> items;
-  const Json* values = list(name);
+  const Json* values = list(name, max_items);
   if (!values) return items;
-  if (values->size() > kMaxObjects) refuse(name, fmt::format("may have at most {} items", kMaxObjects));
   for (const Json& item : *values) {
     items.emplace_back(item, fmt::format("{}[{}]", path_of(name), items.size()), textual_);
   }
@@ -170,8 +181,7 @@ void Fields::unsupported(std::string_view name, std::string_view neutral) {
 
 void Fields::refuse_unknown() const {
   for (const auto& [name, value] : object_->get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !heard_.contains(&value))
-      refuse(excerpt(name), "is not a field that this route supports");
+    if (!value.is_null() && !heard_.contains(&value)) refuse(name, "is not a field that this route supports");
   }
 }
 
@@ -179,8 +189,12 @@ void Fields::refuse(std::string_view name, std::string_view complaint) const {
   throw Problem(400, fmt::format("{} {}", path_of(name), complaint), path_of(name));
 }
 
+void Fields::check_count(std::string_view name, const Json& list, size_t max_items) const {
+  if (list.size() > max_items) refuse(name, fmt::format("may have at most {} items", max_items));
+}
+
 std::string Fields::path_of(std::string_view name) const {
-  return path_.empty() ? std::string(name) : fmt::format("{}.{}", path_, name);
+  return path_.empty() ? excerpt(name) : fmt::format("{}.{}", path_, excerpt(name));
 }
 
 }  // namespace troupe::http

@@ -3,21 +3,26 @@
 #include <spdlog/spdlog.h>
 
 #include "cluster/http/router.h"
+#include "cluster/http/transport/server.h"
 
 namespace troupe::http {
 
 struct Front::State {
   explicit State(Options given)
       : options(std::move(given)),
-        router(options),
+        memory(std::make_shared<MemoryBudget>(
+            std::max(MemoryBudget::kUsualLimit, 4 * options.limits.body_bytes))),
+        router(options, memory),
         server({.host = options.host,
                 .port = options.port,
                 .certificate = options.certificate,
                 .private_key = options.private_key,
                 .max_connections = options.limits.connections,
-                .client_timeout = options.limits.client_timeout}) {}
+                .client_timeout = options.limits.client_timeout,
+                .memory = memory}) {}
 
   const Options options;
+  const std::shared_ptr<MemoryBudget> memory;
   Router router;
   Server server;
   std::unique_ptr<Services> services;
@@ -38,7 +43,8 @@ Front::Front(Options options) {
 Front::~Front() { stop({}); }
 
 void Front::serve(client::Client client, std::string model_name) {
-  state_->services = std::make_unique<Services>(std::move(client), std::move(model_name), state_->server);
+  state_->services = std::make_unique<Services>(std::move(client), std::move(model_name),
+                                                [&server = state_->server] { return server.connections(); });
   state_->router.open(*state_->services);
 }
 

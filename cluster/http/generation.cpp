@@ -5,12 +5,26 @@
 namespace troupe::http {
 namespace {
 
-constexpr auto kKeepAlivePeriod = std::chrono::seconds(5);
+constexpr size_t kMaxKeptBytes = 512 << 20;  // of one call's answers
+constexpr size_t kMemoryPerJsonByte = 4;     // roughly, for a token
+
+size_t memory_of(const std::vector<client::Token>& tokens) {
+  size_t bytes = tokens.size() * sizeof(client::Token);
+  for (const client::Token& token : tokens) {
+    bytes += token.delta.size() + token.piece.bytes.size() + token.piece.text.size();
+    for (const client::Piece& piece : token.top)
+      bytes += sizeof piece + piece.bytes.size() + piece.text.size();
+  }
+  return bytes;
+}
+
+size_t memory_of(const client::Update& update) { return memory_of(update.prompt) + memory_of(update.tokens); }
 
 double seconds_between(Clock::time_point from, Clock::time_point to) {
   return std::chrono::duration<double>(to - from).count();
 }
 
+// A call's generations, from submitting them to the end of the reply.
 class Run {
  public:
   Run(Call& call, std::vector<client::Request> requests, Delivery delivery, std::unique_ptr<Writer> writer)
@@ -20,6 +34,7 @@ class Run {
         delivery_(delivery),
         writer_(std::move(writer)),
         n_(requests_[0].n),
+        body_bytes_(call.held()),
         adapter_(requests_[0].blend                      ? "(blend)"
                  : call.is_base(requests_[0].model.name) ? call.services->base
                                                          : requests_[0].model.name) {}
@@ -42,16 +57,6 @@ class Run {
     }
   }
 
-  void keep_alive() {
-    Exchange& exchange = call_.exchange();
-    if (delivery_ == Delivery::events) {
-      call_.begin_events();
-      return exchange.write(": keep-alive\n\n");
-    }
-    if (exchange.status() == 0) exchange.begin(kJsonType);
-    exchange.write(" ");
-  }
-
  private:
   void cancel() {
     for (const client::Generation& generation : std::exchange(running_, {})) generation.cancel();
@@ -60,15 +65,23 @@ class Run {
   void receive(int prompt, client::Update& update) {
     if (update.failure) throw explain(*update.failure);
     const int index = prompt * n_ + update.choice;
-    if (started_) return deliver(choices_.at(index), update);
-
-    // Nothing is written until every prompt has been accepted, so that a refusal gets its own status.
     if (update.start) {
-      choices_.at(index) = {.index = index, .prompt = prompt, .start = *update.start};
+      keep(update.start->prompt_token_ids.size() * sizeof(client::TokenId));
+      choices_.at(index) = {.index = index, .prompt = prompt, .start = *std::exchange(update.start, {})};
       --unstarted_;
     }
-    held_.emplace_back(index, std::move(update));
-    if (unstarted_ == 0) start();
+    undelivered_.emplace_back(index, std::move(update));
+    // Nothing is written until every prompt has been accepted, so that a refusal gets its own status.
+    if (unstarted_ > 0) return;
+    if (!started_ && !on_one_version()) return start_over();
+    if (!started_) start();
+
+    size_t bytes = 0;
+    for (const auto& each : undelivered_) bytes += memory_of(each.second);
+    call_.run_sized(delivery_ == Delivery::events ? bytes / kMemoryPerJsonByte : 0, [this] {
+      for (auto& each : std::exchange(undelivered_, {})) deliver(choices_.at(each.first), each.second);
+      if (unfinished_ == 0) finish();
+    });
   }
 
   Problem explain(const client::Failure& failure) const {
@@ -83,21 +96,25 @@ class Run {
             "model"};
   }
 
+  // False if the adapter was replaced between two of the prompts.
+  bool on_one_version() const {
+    return std::ranges::all_of(choices_, [&](const Choice& choice) {
+      return choice.start.fingerprint == choices_[0].start.fingerprint;
+    });
+  }
+
+  void start_over() {
+    undelivered_.clear();
+    cancel();
+    submit();
+  }
+
   void start() {
-    auto held = std::exchange(held_, {});
-    const std::string& fingerprint = choices_[0].start.fingerprint;
-    if (std::ranges::any_of(choices_,
-                            [&](const Choice& choice) { return choice.start.fingerprint != fingerprint; })) {
-      // The adapter was replaced between two of the prompts.
-      cancel();
-      return submit();
-    }
     started_ = true;
     requests_ = {};
     call_.log["model"] = adapter_;
-    call_.log["fingerprint"] = fingerprint;
+    call_.log["fingerprint"] = choices_[0].start.fingerprint;
     if (delivery_ == Delivery::events) call_.begin_events();
-    for (auto& [index, update] : held) deliver(choices_[index], update);
   }
 
   void deliver(Choice& choice, client::Update& update) {
@@ -107,10 +124,27 @@ class Run {
     if (delivery_ == Delivery::events) {
       writer_->stream(call_, choice, update);
     } else {
+      keep(memory_of(update));
       std::ranges::move(update.prompt, std::back_inserter(choice.prompt_tokens));
       std::ranges::move(update.tokens, std::back_inserter(choice.tokens));
     }
-    if (update.finish && --unfinished_ == 0) writer_->finish(call_, choices_);
+    if (update.finish) --unfinished_;
+  }
+
+  void keep(size_t bytes) {
+    if ((kept_bytes_ += bytes) > kMaxKeptBytes) {
+      throw Problem(400,
+                    fmt::format("the answers take more than {} MiB to hold; stream them, or ask for fewer "
+                                "answers, tokens or log-probabilities",
+                                kMaxKeptBytes >> 20));
+    }
+    call_.hold(bytes);
+  }
+
+  void finish() {
+    // Each answer may repeat its prompt.
+    call_.run_sized(kept_bytes_ / kMemoryPerJsonByte + body_bytes_ * n_,
+                    [this] { writer_->finish(call_, std::exchange(choices_, {})); });
   }
 
   void measure(const Choice& choice, const client::Update& update) {
@@ -135,6 +169,7 @@ class Run {
   const Delivery delivery_;
   const std::unique_ptr<Writer> writer_;
   const int n_;
+  const size_t body_bytes_;
   const std::string adapter_;  // as logs and metrics name it
 
   int attempt_ = 0;
@@ -142,7 +177,8 @@ class Run {
   int unstarted_ = 0;
   int unfinished_ = 0;
   std::vector<client::Generation> running_;
-  std::vector<std::pair<int, client::Update>> held_;
+  std::vector<std::pair<int, client::Update>> undelivered_;  // each with its choice's index
+  size_t kept_bytes_ = 0;
   std::vector<Choice> choices_;
   std::vector<std::optional<Clock::time_point>> last_token_at_;
 };
@@ -167,8 +203,7 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
   }
   const auto run = std::make_shared<Run>(call, std::move(requests), delivery, std::move(writer));
   call.work = run;
-  if (delivery != Delivery::whole)
-    call.exchange().on_silence(kKeepAlivePeriod, [&run = *run] { run.keep_alive(); });
+  if (delivery != Delivery::whole) call.keep_alive(delivery == Delivery::events);
   run->submit();
 }
 

@@ -23,7 +23,7 @@ enum class Delivery {
   events,
 };
 
-// A dialect's half of a generation.
+// A dialect's half of a generation. It may be called off the loop: see Call::run_sized.
 class Writer {
  public:
   virtual ~Writer() = default;

@@ -13,6 +13,16 @@ void Inbox::post(Task task) {
   } else {
     tasks_.push_back(std::move(task));
   }
+  schedule();
+}
+
+void Inbox::resume() {
+  paused_ = false;
+  const std::lock_guard lock(mutex_);
+  schedule();
+}
+
+void Inbox::schedule() {
   if (!std::exchange(scheduled_, true)) loop_->post([self = shared_from_this()] { self->take_turn(); });
 }
 
@@ -20,7 +30,7 @@ void Inbox::take_turn() {
   const auto turn_ends = Clock::now() + std::chrono::milliseconds(1);
   do {
     std::unique_lock lock(mutex_);
-    scheduled_ = !tasks_.empty();
+    scheduled_ = !tasks_.empty() && !paused_;
     if (!scheduled_) return;
     const Task task = std::move(tasks_.front());
     tasks_.pop_front();

@@ -16,8 +16,12 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
       : loop_(std::move(loop)), capacity_(capacity), on_overflow_(std::move(on_overflow)) {}
 
   void post(Task task);
+  // No task begins between these two. Only on the loop.
+  void pause() { paused_ = true; }
+  void resume();
 
  private:
+  void schedule();
   void take_turn();
 
   const std::shared_ptr<Loop> loop_;
@@ -27,6 +31,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   std::deque<Task> tasks_;
   bool scheduled_ = false;
   bool overflowed_ = false;
+  bool paused_ = false;
 };
 
 }  // namespace troupe::http

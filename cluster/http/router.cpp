@@ -1,13 +1,9 @@
 #include "cluster/http/router.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 namespace troupe::http {
 namespace {
-
-// Parsing more than this on the loop would hold up other connections' tokens.
-constexpr size_t kMaxInlineBodyBytes = 32 << 10;
-constexpr int kClientLeftStatus = 499;  // as nginx logs it
 
 const Route& find_route(Call& call, std::string_view path) {
   std::string_view method = call.exchange().head().method;
@@ -36,49 +32,25 @@ void answer_preflight(Exchange& exchange) {
   exchange.reply(200, "text/plain", "");
 }
 
-struct ParsedBody {
+// Returns the fields, and gives the call the files.
+Json read_form(Call& call, std::string_view content_type, std::string_view body) {
   Json fields = Json::object();
-  std::vector<client::File> files;
-  std::exception_ptr error;
-};
-
-ParsedBody parse_body(std::string_view text, std::string_view form_type) {
-  ParsedBody body;
-  try {
-    if (!form_type.empty()) {
-      for (const FormPart& part : parse_multipart(form_type, text)) {
-        if (part.filename.empty()) {
-          body.fields[std::string(part.name)] = part.content;
-        } else {
-          body.files.push_back({std::string(part.filename), std::string(part.content)});
-        }
-      }
-    } else if (!text.empty()) {
-      body.fields = parse_json(text, "the request's body");
+  for (const FormPart& part : parse_multipart(content_type, body)) {
+    if (part.filename.empty()) {
+      fields[std::string(part.name)] = part.content;
+    } else {
+      call.files.push_back({std::string(part.filename), std::string(part.content)});
     }
-  } catch (const std::exception&) {
-    body.error = std::current_exception();
   }
-  return body;
+  return fields;
 }
 
-void record(const Call& call, bool replied) {
-  const Exchange& exchange = call.exchange();
-  const int status = replied ? exchange.status() : kClientLeftStatus;
-  const std::string route = call.log.value("route", "unknown");
-  if (call.services) call.services->metrics.count_reply(route, status, call.tenant ? call.tenant->name : "");
-
-  // Probes and scrapes come many times a second.
-  const bool routine = exchange.head().method == "GET" && (status < 400 || status == 503);
-  const auto level = routine ? spdlog::level::debug : spdlog::level::info;
-  if (!spdlog::should_log(level)) return;
-  Json line = {{"event", "request"},
-               {"request_id", call.id()},
-               {"method", exchange.head().method},
-               {"status", status},
-               {"duration_ms", (Clock::now() - call.began()) / std::chrono::milliseconds(1)}};
-  line.update(call.log);
-  spdlog::log(level, "{}", dump(line));
+void handle_body(Call& call, const Route& route, std::string_view form_type, std::string_view body) {
+  const Json object = !form_type.empty() ? read_form(call, form_type, body)
+                      : body.empty()     ? Json::object()
+                                         : parse_json(body, "the request's body");
+  Fields fields(object, "", !form_type.empty());
+  route.handle(call, fields);
 }
 
 }  // namespace
@@ -96,9 +68,9 @@ const std::vector<Route>& all_routes() {
 }
 
 void Router::handle(const std::shared_ptr<Exchange>& exchange) {
-  const auto call = std::make_shared<Call>(exchange, openai_error);
+  const auto call = std::make_shared<Call>(exchange, openai_error, memory_);
   call->services = services_;
-  exchange->on_close([call](bool replied) { record(*call, replied); });
+  exchange->on_close([call](bool replied) { call->replied = replied; });
   call->run([&] { dispatch(*call); });
 }
 
@@ -118,8 +90,7 @@ void Router::dispatch(Call& call) {
   admit(call, route.access);
   if (route.method == "POST") return read_body(call, route);
 
-  Json query = Json::object();
-  for (const auto& [name, value] : url.query) query[name] = value;
+  const Json query = Json::object_t(url.query.begin(), url.query.end());
   Fields fields(query, "", true);
   route.handle(call, fields);
 }
@@ -155,23 +126,19 @@ void Router::read_body(Call& call, const Route& route) const {
 
   const auto text = std::make_shared<std::string>();
   if (upload) text->reserve(announced);
-  const auto append = [&call, text, check_size](std::string_view piece) {
+  const auto append = [&call, text, upload, check_size](std::string_view piece) {
     call.run([&] {
       check_size(text->size() + piece.size());
+      if (!upload) call.hold(piece.size());  // only admins upload, and one upload may exceed the budget
       *text += piece;
     });
   };
-  const auto deliver = call.on_loop<ParsedBody>([&call, &route, upload](ParsedBody& body) {
-    if (body.error) std::rethrow_exception(body.error);
-    call.files = std::move(body.files);
-    Fields fields(body.fields, "", upload);
-    route.handle(call, fields);
-  });
-  const Task parse = [text, deliver, form_type = std::string(upload ? content_type : "")] {
-    deliver(parse_body(*text, form_type));
-  };
-  exchange.read_body(append, [&exchange, text, parse] {
-    text->size() > kMaxInlineBodyBytes ? exchange.loop()->offload(parse) : parse();
+  exchange.read_body(append, [&call, &route, text, form_type = upload ? content_type : ""] {
+    call.run([&] {
+      call.run_sized(text->size(), [&call, &route, text, form_type] {
+        handle_body(call, route, form_type, std::exchange(*text, {}));
+      });
+    });
   });
 }
 

@@ -6,10 +6,11 @@
 
 namespace troupe::http {
 
-// Takes a request from its head to its route's handler, and logs it when it is over.
+// Takes a request from its head to its route's handler.
 class Router {
  public:
-  explicit Router(const Options& options) : limits_(options.limits), gate_(options) {}
+  Router(const Options& options, std::shared_ptr<MemoryBudget> memory)
+      : limits_(options.limits), memory_(std::move(memory)), gate_(options) {}
 
   void open(Services& services) { services_ = &services; }
   void handle(const std::shared_ptr<Exchange>& exchange);
@@ -20,6 +21,7 @@ class Router {
   void read_body(Call& call, const Route& route) const;
 
   const Limits limits_;
+  const std::shared_ptr<MemoryBudget> memory_;
   Gate gate_;
   std::atomic<Services*> services_ = nullptr;
 };

@@ -82,10 +82,26 @@ void add_worker(Sheet& sheet, const Labels& labels, const client::WorkerStatus& 
   }
 }
 
+// There are no adapter slots: each request of a batch may have its own adapter.
+int count_batch_places(const client::Status& status) {
+  int places = 0;
+  for (const client::NodeStatus& node : status.nodes) {
+    if (node.state != client::NodeState::ready) continue;
+    for (const client::WorkerStatus& worker : node.workers)
+      places += worker.shard == 0 ? worker.max_running : 0;
+  }
+  return places;
+}
+
 // The whole cluster as the one server that vLLM's dashboards and gateways expect.
-void add_vllm_totals(Sheet& sheet, const std::string& base,
-                     const std::vector<const client::WorkerStatus*>& workers) {
+void add_vllm_totals(Sheet& sheet, const std::string& base, const client::Status& status) {
   using Worker = client::WorkerStatus;
+  std::vector<const Worker*> workers;
+  for (const client::NodeStatus& node : status.nodes) {
+    for (const Worker& worker : node.workers) {
+      if (worker.shard == 0) workers.push_back(&worker);  // it keeps the books of its whole group
+    }
+  }
   const auto sum = [&](auto figure) {
     double total = 0;
     for (const Worker* worker : workers) total += static_cast<double>(std::invoke(figure, *worker));
@@ -94,8 +110,8 @@ void add_vllm_totals(Sheet& sheet, const std::string& base,
   const auto names = [&](std::vector<std::string> Worker::*list) {
     std::set<std::string_view> all;
     for (const Worker* worker : workers) all.insert((worker->*list).begin(), (worker->*list).end());
-    all.erase(base);
-    all.erase("");
+    // A name with a comma would be read as two other adapters.
+    std::erase_if(all, [](std::string_view name) { return name.find(',') != std::string_view::npos; });
     return fmt::format("{}", fmt::join(all, ","));
   };
   const Labels labels = {{"model_name", base}};
@@ -115,9 +131,8 @@ void add_vllm_totals(Sheet& sheet, const std::string& base,
   sheet.add("vllm:kv_cache_usage_perc",
             "The share of the pools that holds running requests' KV, from 0 to 1.", labels,
             total > 0 ? used / total : 0);
-  // There are no adapter slots: each running request may have its own.
   sheet.add("vllm:lora_requests_info", "The adapters in use. The value is the time.",
-            {{"max_lora", fmt::format("{:.0f}", sum(&Worker::max_running))},
+            {{"max_lora", std::to_string(count_batch_places(status))},
              {"running_lora_adapters", names(&Worker::running_adapters)},
              {"waiting_lora_adapters", names(&Worker::waiting_adapters)}},
             std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
@@ -130,17 +145,15 @@ std::vector<prometheus::MetricFamily> status_metrics(const std::string& base, co
   Sheet sheet;
   sheet.add("troupe_healthy", "1 if a worker makes progress.", {}, status.healthy);
   sheet.add("troupe_http_connections", "Open connections to this front.", {}, connections);
-  std::vector<const client::WorkerStatus*> workers;
   for (const client::NodeStatus& node : status.nodes) {
     add_node(sheet, node);
     for (size_t i = 0; i < node.workers.size(); ++i) {
       const client::WorkerStatus& worker = node.workers[i];
       add_worker(sheet, {{"node", node.name}, {"worker", std::to_string(i)}, {"device", worker.device}},
                  worker);
-      workers.push_back(&worker);
     }
   }
-  add_vllm_totals(sheet, base, workers);
+  add_vllm_totals(sheet, base, status);
   return sheet.collect();
 }
 

@@ -7,6 +7,7 @@
 #include "cluster/http/metrics.h"
 #include "cluster/http/problem.h"
 #include "cluster/http/routes/tool_calls.h"
+#include "cluster/http/transport/memory_budget.h"
 
 namespace troupe::http {
 namespace {
@@ -64,6 +65,15 @@ TEST_CASE("what only looks like a tool call stays content") {
 
 TEST_CASE("plain content is not held back") {
   CHECK(ToolCallParser().feed("Hello <t", false).content == "Hello");
+}
+
+TEST_CASE("a long tool call is found, and what follows it is not held back for long") {
+  const std::string arguments = R"({"s":")" + std::string(20000, 'x') + R"("})";
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": )" + arguments + "}</tool_call>";
+  CHECK(parse_in_pieces(call + "Done", 7) == std::vector<std::string>{"Done", "f" + arguments});
+  ToolCallParser parser;
+  parser.feed(call.substr(0, 20000), false);
+  CHECK(parser.feed(call.substr(20000) + std::string(1000, '.'), false).calls.size() == 1);
 }
 
 TEST_CASE("paths match with slashes inside a name") {
@@ -155,6 +165,31 @@ TEST_CASE("bad options are refused without showing a key") {
   CHECK_THROWS_WITH(check_options({.tenants = {{.name = "a", .key = "k", .weight = 0}}}), Contains("weight"));
   CHECK_THROWS_WITH(check_options({.certificate = "cert.pem"}), Contains("both"));
   CHECK_THROWS_WITH(check_options({.allowed_origins = {"https://app.example/"}}), Contains("final slash"));
+}
+
+TEST_CASE("vLLM's gauges count a group of shards once, and only ready nodes' room") {
+  const client::WorkerStatus leader{
+      .max_running = 8, .pool = {.total_bytes = 100, .kv_bytes = 50}, .running_adapters = {"a", "b,c"}};
+  const client::WorkerStatus follower{.max_running = 8, .pool = {.total_bytes = 100}, .shard = 1};
+  const client::Status status{
+      .nodes = {{.name = "a", .state = client::NodeState::ready, .workers = {leader, follower}},
+                {.name = "b", .state = client::NodeState::draining, .workers = {leader}}}};
+  const std::string text = Metrics("base").render(status, 0);
+  CHECK_THAT(text, Contains(R"(max_lora="8",running_lora_adapters="a",)"));
+  CHECK_THAT(text, Contains(R"(vllm:kv_cache_usage_perc{model_name="base"} 0.5)"));
+}
+
+TEST_CASE("a full memory budget still grants small claims") {
+  const auto budget = std::make_shared<MemoryBudget>(1 << 20);
+  MemoryClaim claim(budget);
+  {
+    MemoryClaim greedy(budget);
+    CHECK(greedy.resize(1 << 20));
+    CHECK(claim.resize(MemoryClaim::kSmallBytes));
+    CHECK_FALSE(claim.resize(MemoryClaim::kSmallBytes + 1));
+    CHECK(greedy.resize((1 << 20) - 1));
+  }
+  CHECK(claim.resize(1 << 20));
 }
 
 TEST_CASE("adapters' labels are bounded and escaped") {

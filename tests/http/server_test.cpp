@@ -97,6 +97,8 @@ TEST_CASE("what is not HTTP, or too much of it, is answered and closed") {
              StartsWith("HTTP/1.1 400"));
   CHECK_THAT(Peer(server, "GET / HTTP/1.1\r\nX: " + std::string(2 * kMaxHeadBytes, 'x')).read(),
              StartsWith("HTTP/1.1 431"));
+  CHECK_THAT(Peer(server, "POST / HTTP/1.1\r\nTransfer-Encoding: gzip\r\n\r\n" + std::string(kGet)).read(),
+             StartsWith("HTTP/1.1 400") && !Contains("200 OK"));
 }
 
 TEST_CASE("a refusal reaches a client that is still sending") {
@@ -132,8 +134,9 @@ TEST_CASE("a stream is abandoned when") {
     CHECK(stream.was_abandoned());
   }
   SECTION("its client stops reading, for too long or too much") {
-    Server server(GENERATE(ServerOptions{.client_timeout = 1s},
-                           ServerOptions{.client_timeout = 1h, .max_backlog_bytes = 1}));
+    Server server(GENERATE(
+        ServerOptions{.client_timeout = 1s}, ServerOptions{.client_timeout = 1h, .max_backlog_bytes = 1},
+        ServerOptions{.client_timeout = 1h, .memory = std::make_shared<MemoryBudget>(1 << 20)}));
     server.start(stream.handler(std::string(16 << 20, 'x')));
     const Peer peer(server, kGet);
     CHECK(stream.was_abandoned());
@@ -146,6 +149,16 @@ TEST_CASE("a stream is abandoned when") {
     server.stop(10ms);
     CHECK(stream.was_abandoned());
   }
+}
+
+TEST_CASE("a piece longer than the backlog's limit reaches a client that reads") {
+  Server server({.max_backlog_bytes = 300'000});
+  server.start([](const auto& exchange) {
+    exchange->begin("text/plain");
+    exchange->write(std::string(310'000, 'x'));
+    exchange->end();
+  });
+  CHECK(Peer(server, kGet).read("\r\n0\r\n\r\n").size() > 310'000);
 }
 
 TEST_CASE("stopping waits for a reply under way, but not for an idle client") {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "cluster/http/generation.h"
 #include "cluster/http/route.h"
+#include "cluster/http/routes/inputs.h"
 
 namespace troupe::http {
 namespace {
@@ -35,7 +35,7 @@ client::Blend read_blend(const Call& call, Fields& fields) {
           fields.one_of("method", {"linear", "cat", "ties", "dare_linear", "dare_ties"}).value_or("linear"),
       .density = static_cast<float>(fields.positive("density", 1).value_or(1)),
       .majority_sign = fields.one_of("majority_sign", {"total", "frequency"}).value_or("total")};
-  for (Fields& part : fields.objects("parts")) {
+  for (Fields& part : fields.objects("parts", kMaxBlendedAdapters)) {
     const std::string name = part.nonempty_text("adapter");
     call.require_use(name, "blend");
     blend.parts.push_back({{name}, static_cast<float>(part.number("weight", -1e6, 1e6).value_or(1))});
@@ -48,7 +48,7 @@ client::Blend read_blend(const Call& call, Fields& fields) {
 
 void add_adapter(Call& call, Fields& fields) {
   client::NewAdapter adapter{.name = permitted_name(call, fields.nonempty_text("name")),
-                             .source = fields.text("source").value_or(""),
+                             .source = fields.text("source", kMaxNameBytes).value_or(""),
                              .files = std::move(call.files),
                              .replace = fields.flag("replace"),
                              .confined = true};
@@ -75,17 +75,24 @@ void remove_adapter(Call& call, Fields& fields) {
                                 }));
 }
 
+void reply_with_page(Call& call, const std::shared_ptr<Json>& adapters, bool more) {
+  constexpr size_t kAdapterBytes = 200;
+  call.run_sized(adapters->size() * kAdapterBytes, [&call, adapters, more] {
+    const Json next = more ? adapters->back()["name"] : Json();
+    call.reply({{"next", next}, {"adapters", std::move(*adapters)}});
+  });
+}
+
 // Reads on past the names that the caller may not see, so that `next` gives none of them away.
 void list_adapters_from(Call& call, const client::AdapterQuery& query, const std::shared_ptr<Json>& found) {
   call.cluster().list_adapters(
       query, call.then<client::AdapterPage>([&call, query, found](client::AdapterPage& page) {
         for (const client::Adapter& adapter : page.adapters) {
           if (!call.may_use(adapter.name)) continue;
-          if (std::ssize(*found) == query.limit)
-            return call.reply({{"adapters", *found}, {"next", found->back()["name"]}});
+          if (std::ssize(*found) == query.limit) return reply_with_page(call, found, true);
           found->push_back(adapter_json(adapter));
         }
-        if (page.next.empty()) return call.reply({{"adapters", *found}, {"next", nullptr}});
+        if (page.next.empty()) return reply_with_page(call, found, false);
         list_adapters_from(call, {page.next, query.limit}, found);
       }));
 }

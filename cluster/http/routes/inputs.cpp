@@ -10,17 +10,18 @@ namespace troupe::http {
 namespace {
 
 // Each prompt of a request gets a copy of these, so they are kept small.
-constexpr size_t kMaxListedTokens = 1024;
+constexpr size_t kMaxStopTokens = 1024;
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
+
+constexpr int kMaxChoices = 128;
+constexpr size_t kMaxChatItems = 16384;  // messages, tools, or one message's parts or calls
+constexpr size_t kMaxEchoBytes = 64 << 20;
 
 std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
   std::vector<client::LogitBias> biases;
   auto map = fields.object("logit_bias");
   if (!map) return biases;
-  if (map->json().size() > kMaxListedTokens) {
-    fields.refuse("logit_bias", fmt::format("may have {} tokens", kMaxListedTokens));
-  }
   for (const auto& item : map->json().items()) {
     const std::string& key = item.key();
     client::TokenId token = -1;
@@ -40,7 +41,7 @@ std::string read_content(Fields& message) {
   if (!content->is_array()) message.refuse("content", "must be a string or a list of parts");
   std::string text;
   std::string_view separator;
-  for (Fields& part : message.objects("content")) {
+  for (Fields& part : message.objects("content", kMaxChatItems)) {
     part.one_of("type", {"text"});
     const auto piece = part.text("text");
     if (!piece) part.refuse("text", "is needed");
@@ -70,21 +71,23 @@ Json read_tool_call(Fields& call) {
 
 // Keys that we don't know, such as `name`, are the template's to use.
 Json read_message(Fields& message) {
-  Json result = Json::object();
-  for (const auto& item : message.json().items()) {
+  Json result = object_with_room(message.json().size() + 1);
+  for (const auto& [key, value] : message.json().get_ref<const Json::object_t&>()) {
     // Templates ask whether a key is there, and clients send back the nulls of earlier replies.
-    if (!item.value().is_null() && item.key() != "tool_calls") result[item.key()] = item.value();
+    if (!value.is_null() && key != "tool_calls") result.get_ref<Json::object_t&>().emplace_back(key, value);
   }
   if (message.nonempty_text("role") == "developer") result["role"] = "system";
   result["content"] = read_content(message);
   message.unsupported("audio");
   message.unsupported("function_call");
-  for (Fields& call : message.objects("tool_calls")) result["tool_calls"].push_back(read_tool_call(call));
+  Json calls = Json::array();
+  for (Fields& call : message.objects("tool_calls", kMaxChatItems)) calls.push_back(read_tool_call(call));
+  if (!calls.empty()) result["tool_calls"] = std::move(calls);
   return result;
 }
 
 std::string read_tools(Fields& fields) {
-  std::vector<Fields> tools = fields.objects("tools");
+  std::vector<Fields> tools = fields.objects("tools", kMaxChatItems);
   for (Fields& tool : tools) {
     tool.one_of("type", {"function"});
     auto function = tool.object("function");
@@ -97,7 +100,9 @@ std::string read_tools(Fields& fields) {
 
 }  // namespace
 
-client::Model read_model(Fields& fields) { return model_or_source(fields.text("model").value_or("")); }
+client::Model read_model(Fields& fields) {
+  return model_or_source(fields.text("model", kMaxNameBytes).value_or(""));
+}
 
 void read_penalties_and_stops(Fields& fields, client::Request& request) {
   client::Sampling& sampling = request.sampling;
@@ -105,12 +110,7 @@ void read_penalties_and_stops(Fields& fields, client::Request& request) {
   sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(0);
   sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(0);
   sampling.seed = fields.seed("seed");
-  request.stop = fields.texts("stop");
-  if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, [](const std::string& stop) {
-        return stop.size() > kMaxStopBytes;
-      })) {
-    fields.refuse("stop", fmt::format("may have {} strings of {} bytes", kMaxStops, kMaxStopBytes));
-  }
+  request.stop = fields.texts("stop", kMaxStops, kMaxStopBytes);
 }
 
 void read_sampling(Fields& fields, client::Request& request) {
@@ -122,10 +122,7 @@ void read_sampling(Fields& fields, client::Request& request) {
   sampling.min_p = fields.number("min_p", 0, 1).value_or(0);
   sampling.logit_bias = read_logit_bias(fields);
   request.n = fields.integer("n", 1, kMaxChoices).value_or(1);
-  request.stop_token_ids = fields.token_ids("stop_token_ids");
-  if (request.stop_token_ids.size() > kMaxListedTokens) {
-    fields.refuse("stop_token_ids", fmt::format("may have {} tokens", kMaxListedTokens));
-  }
+  request.stop_token_ids = fields.token_ids("stop_token_ids", kMaxStopTokens);
   request.ignore_eos = fields.flag("ignore_eos");
   request.include_stop = fields.flag("include_stop_str_in_output");
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
@@ -141,9 +138,15 @@ void read_sampling(Fields& fields, client::Request& request) {
   fields.unsupported("priority", "0");
 }
 
+void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n) {
+  if (bytes * n <= kMaxEchoBytes) return;
+  fields.refuse(field,
+                fmt::format("would repeat more than {} MiB of prompt in the reply", kMaxEchoBytes >> 20));
+}
+
 client::Chat read_chat(Fields& fields) {
   Json messages = Json::array();
-  for (Fields& message : fields.objects("messages")) messages.push_back(read_message(message));
+  for (Fields& message : fields.objects("messages", kMaxChatItems)) messages.push_back(read_message(message));
   if (messages.empty()) fields.refuse("messages", "needs at least one message");
 
   client::Chat chat{.messages = dump(messages), .tools = read_tools(fields)};

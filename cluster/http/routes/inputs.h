@@ -6,8 +6,8 @@
 
 namespace troupe::http {
 
-inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr size_t kMaxBlendedAdapters = 16;
 
 // Absent or empty: the base model.
 client::Model read_model(Fields& fields);
@@ -15,6 +15,8 @@ client::Model read_model(Fields& fields);
 void read_penalties_and_stops(Fields& fields, client::Request& request);
 // All of vLLM's sampling fields, but for the length and log-probabilities.
 void read_sampling(Fields& fields, client::Request& request);
+// Refuses `field` if `n` answers would together repeat too much of prompts that are `bytes` long.
+void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n);
 // The messages, the tools and the template's options.
 client::Chat read_chat(Fields& fields);
 

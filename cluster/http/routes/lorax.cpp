@@ -29,8 +29,8 @@ client::Model locate_adapter(const std::string& id, const std::string& source) {
 }
 
 client::Blend read_merged_adapters(Fields& merged, const std::string& source) {
-  const std::vector<std::string> ids = merged.texts("ids");
-  const Json* weights = merged.list("weights");
+  const std::vector<std::string> ids = merged.texts("ids", kMaxBlendedAdapters, kMaxNameBytes);
+  const Json* weights = merged.list("weights", kMaxBlendedAdapters);
   if (ids.empty()) merged.refuse("ids", "needs at least one adapter");
   if (!weights || weights->size() != ids.size() || !std::ranges::all_of(*weights, &Json::is_number)) {
     merged.refuse("weights", "must have one number for each of ids");
@@ -51,7 +51,7 @@ client::Blend read_merged_adapters(Fields& merged, const std::string& source) {
 
 void read_lorax_adapter(Fields& parameters, client::Request& request) {
   const std::string source = parameters.one_of("adapter_source", {"hub", "local", "s3"}).value_or("hub");
-  request.model = locate_adapter(parameters.text("adapter_id").value_or(""), source);
+  request.model = locate_adapter(parameters.text("adapter_id", kMaxNameBytes).value_or(""), source);
   if (auto merged = parameters.object("merged_adapters")) {
     if (!request.model.name.empty())
       parameters.refuse("merged_adapters", "can't be given together with adapter_id");
@@ -98,11 +98,11 @@ struct LoraxWriter final : Writer {
   }
 
   void finish(Call& call, const std::vector<Choice>& choices) override {
-    if (streams) return call.exchange().end();
+    if (streams) return call.end_events();
     const Choice& choice = choices[0];
     Json reply = {{"generated_text", prefix + choice.text}};
     if (with_details) reply["details"] = details(choice);
-    call.reply(in_list ? Json::array({reply}) : reply);
+    call.reply(in_list ? Json::array({std::move(reply)}) : std::move(reply));
   }
 
   Json summary(const Choice& choice) const {

@@ -13,7 +13,7 @@ void show_metrics(Call& call, Fields&) {
       call.cluster(), call.on_loop<client::Result<client::Status>>([&call, &services](auto& status) {
         call.exchange().reply(200, "text/plain; version=0.0.4; charset=utf-8",
                               services.metrics.render(status.ok() ? status.value() : client::Status(),
-                                                      services.server.connections()));
+                                                      services.count_connections()));
       }));
 }
 
@@ -62,21 +62,32 @@ Json node_json(const Call& call, const client::NodeStatus& node) {
           {"workers", std::move(workers)}};
 }
 
+Json status_json(const Call& call, const client::Status& status) {
+  Json nodes = Json::array();
+  for (const client::NodeStatus& node : status.nodes) nodes.push_back(node_json(call, node));
+  return {{"model", call.services->base},
+          {"version", TROUPE_VERSION},
+          {"healthy", status.healthy},
+          {"nodes", std::move(nodes)}};
+}
+
 void show_status(Call& call, Fields&) {
   call.services->places->ask(call.cluster(), call.then<client::Status>([&call](client::Status& status) {
-    Json nodes = Json::array();
-    for (const client::NodeStatus& node : status.nodes) nodes.push_back(node_json(call, node));
-    call.reply({{"model", call.services->base},
-                {"version", TROUPE_VERSION},
-                {"healthy", status.healthy},
-                {"nodes", std::move(nodes)}});
+    constexpr size_t kHeldAdapterBytes = 120;
+    size_t held = 0;
+    for (const client::NodeStatus& node : status.nodes) {
+      held += node.cache.adapters.size();
+      for (const client::WorkerStatus& worker : node.workers) held += worker.adapters.size();
+    }
+    call.run_sized(held * kHeldAdapterBytes,
+                   [&call, status = std::move(status)] { call.reply(status_json(call, status)); });
   }));
 }
 
 void send_asset(Call& call, std::string_view name, std::string_view content_type) {
   call.exchange().add_header("Cache-Control", "no-cache");
   call.exchange().add_header("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'");
-  call.exchange().reply(200, content_type, asset(name));
+  call.exchange().reply(200, content_type, std::string(asset(name)));
 }
 
 void show_page(Call& call, Fields&) { send_asset(call, "index.html", "text/html; charset=utf-8"); }

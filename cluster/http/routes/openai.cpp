@@ -47,7 +47,10 @@ void list_models_after(Call& call, const std::shared_ptr<Json>& cards, int max_c
           if (call.may_use(adapter.name)) cards->push_back(model_card(call, adapter, max_context));
         }
         if (!page.next.empty()) return list_models_after(call, cards, max_context, page.next);
-        call.reply({{"object", "list"}, {"data", std::move(*cards)}});
+        constexpr size_t kCardBytes = 200;
+        call.run_sized(cards->size() * kCardBytes, [&call, cards] {
+          call.reply({{"object", "list"}, {"data", std::move(*cards)}});
+        });
       }));
 }
 
@@ -101,12 +104,10 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
       spell_ids_(fields.flag("return_tokens_as_token_ids")),
       ids_at_top_(request.prompt.chat.has_value()) {
   request.model = read_model(fields);
-  call.require_use(request.model.name, "model");  // before it is copied for each prompt
   read_sampling(fields, request);
   n_ = request.n;
   request.prompt.add_special_tokens = fields.boolean("add_special_tokens");
-  request.cache_salt = fields.text("cache_salt").value_or("");
-  if (request.cache_salt.size() > 256) fields.refuse("cache_salt", "may be 256 bytes long");
+  request.cache_salt = fields.text("cache_salt", 256).value_or("");
   if (auto options = fields.object("stream_options")) {
     final_usage_ = options->flag("include_usage");
     running_usage_ = options->flag("continuous_usage_stats") && final_usage_;
@@ -128,26 +129,34 @@ void OpenAiWriter::stream(Call& call, const Choice& choice, const client::Update
   if (update.tokens.empty() && update.prompt.empty() && !update.finish) return;
   const auto [sent, first] = streamed_tokens_.try_emplace(choice.index, 0);
   sent->second += static_cast<int>(update.tokens.size());
-  Json event = envelope(
-      choice, Json::array({item({choice, first, update.finish.has_value(), update.prompt, update.tokens})}));
+  Json event = envelope(choice);
+  event["choices"].push_back(item({choice, first, update.finish.has_value(), update.prompt, update.tokens}));
   if (first && with_token_ids_ && ids_at_top_) event["prompt_token_ids"] = choice.start.prompt_token_ids;
   if (running_usage_) event["usage"] = usage_json(std::ssize(choice.start.prompt_token_ids), sent->second);
   call.send_event(dump(event));
 }
 
 void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {
-  Json reply = envelope(choices[0], Json::array());
+  Json reply = envelope(choices[0]);
   reply["usage"] = total_usage(choices, n_);
   if (streams_) {
     if (final_usage_) call.send_event(dump(reply));
     call.send_event("[DONE]");
-    return call.exchange().end();
-  }
-  for (const Choice& choice : choices) {
-    reply["choices"].push_back(item({choice, true, true, choice.prompt_tokens, choice.tokens}));
+    return call.end_events();
   }
   if (with_token_ids_ && ids_at_top_) reply["prompt_token_ids"] = choices[0].start.prompt_token_ids;
-  call.reply(reply);
+
+  // One choice at a time, since as a Json it takes several times the memory of its text.
+  reply.erase("choices");
+  std::string text = dump(reply);
+  text.pop_back();
+  text += R"(,"choices":[)";
+  for (const Choice& choice : choices) {
+    if (choice.index > 0) text += ',';
+    text += dump(item({choice, true, true, choice.prompt_tokens, choice.tokens}));
+  }
+  text += "]}";
+  call.reply_dumped(std::move(text));
 }
 
 std::string OpenAiWriter::spell(const client::Piece& piece) const {
@@ -156,13 +165,16 @@ std::string OpenAiWriter::spell(const client::Piece& piece) const {
 
 Json OpenAiWriter::item(const Part& part) {
   const client::Finish& finish = part.choice.finish;
-  Json result = {{"index", part.choice.index}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+  Json result = object_with_room(8);
+  result["index"] = part.choice.index;
+  result["logprobs"] = nullptr;
+  result["finish_reason"] = nullptr;
   if (part.last) {
     result["finish_reason"] = finish.reason == client::FinishReason::length ? "length" : "stop";
     result["stop_reason"] =
         finish.reason == client::FinishReason::stop_string ? Json(finish.stop_string) : Json();
   }
-  result.update(describe(part));
+  describe(part, result);
   if (!with_token_ids_) return result;
   Json& ids = result["token_ids"] = Json::array();
   for (const client::Token& token : part.tokens) ids.push_back(token.piece.id);
@@ -170,10 +182,11 @@ Json OpenAiWriter::item(const Part& part) {
   return result;
 }
 
-Json OpenAiWriter::envelope(const Choice& choice, Json items) const {
-  Json result = head_;
+Json OpenAiWriter::envelope(const Choice& choice) const {
+  Json result = object_with_room(8);
+  result.update(head_);
   result["system_fingerprint"] = choice.start.fingerprint;
-  result["choices"] = std::move(items);
+  result["choices"] = Json::array();
   return result;
 }
 

@@ -31,15 +31,15 @@ class OpenAiWriter : public Writer {
     const std::vector<client::Token>& tokens;
   };
 
-  // The route's own members of an item of `choices`.
-  virtual Json describe(const Part& part) = 0;
+  // Adds the route's own members to an item of `choices`.
+  virtual void describe(const Part& part, Json& item) = 0;
 
   bool streams() const { return streams_; }
   std::string spell(const client::Piece& piece) const;
 
  private:
   Json item(const Part& part);
-  Json envelope(const Choice& choice, Json items) const;
+  Json envelope(const Choice& choice) const;
 
   Json head_;
   bool streams_;

@@ -34,19 +34,18 @@ class ChatWriter final : public OpenAiWriter {
     int calls = 0;
   };
 
-  Json describe(const Part& part) override {
+  void describe(const Part& part, Json& item) override {
     Json message = Json::object();
     if (part.first) message["role"] = "assistant";
     message["content"] = text_of(part.tokens);
     if (parses_calls_) extract_calls(part, message);
 
-    Json result = {{streams() ? "delta" : "message", std::move(message)}};
+    item[streams() ? "delta" : "message"] = std::move(message);
     if (part.last && answers_[part.choice.index].calls > 0 &&
         part.choice.finish.reason != client::FinishReason::length) {
-      result["finish_reason"] = "tool_calls";
+      item["finish_reason"] = "tool_calls";
     }
-    if (logprobs_) result["logprobs"]["content"] = scores(part.tokens);
-    return result;
+    if (logprobs_) item["logprobs"]["content"] = scores(part.tokens);
   }
 
   void extract_calls(const Part& part, Json& message) {
@@ -76,9 +75,11 @@ class ChatWriter final : public OpenAiWriter {
   }
 
   Json score(const client::Piece& piece) const {
-    return {{"token", spell(piece)},
-            {"logprob", piece.logprob},
-            {"bytes", std::vector<uint8_t>(piece.bytes.begin(), piece.bytes.end())}};
+    Json entry = object_with_room(4);
+    entry["token"] = spell(piece);
+    entry["logprob"] = piece.logprob;
+    entry["bytes"] = std::vector<uint8_t>(piece.bytes.begin(), piece.bytes.end());
+    return entry;
   }
 
   bool logprobs_;

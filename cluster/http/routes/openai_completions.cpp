@@ -23,7 +23,7 @@ std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::R
     if (prompt.is_string()) {
       requests[i].prompt.text = prompt.get<std::string>();
     } else if (prompt.is_array() && !prompt.empty()) {
-      requests[i].prompt.token_ids = fields.token_ids("prompt", prompt);
+      requests[i].prompt.token_ids = fields.token_ids_in("prompt", prompt);
     } else {
       fields.refuse("prompt", "must be a string, a list of token ids, or a list of either");
     }
@@ -44,19 +44,23 @@ class CompletionWriter final : public OpenAiWriter {
   }
 
   // Text is echoed as it came. Token ids and a truncated text come back with the prompt's scores.
-  void prepare_echo(client::Request& request) {
-    const bool verbatim = request.prompt.token_ids.empty() && request.prompt.truncate == 0;
-    request.score_prompt = echo_ && (logprobs_ || !verbatim || request.max_tokens == 0);
-    echoes_.push_back(echo_ && verbatim ? std::optional(request.prompt.text) : std::nullopt);
+  void prepare_echoes(const Fields& fields, std::vector<client::Request>& requests) {
+    size_t bytes = 0;
+    for (client::Request& request : requests) {
+      const bool verbatim = echo_ && request.prompt.token_ids.empty() && request.prompt.truncate == 0;
+      request.score_prompt = echo_ && (logprobs_ || !verbatim || request.max_tokens == 0);
+      echoes_.push_back(verbatim ? std::optional(request.prompt.text) : std::nullopt);
+      if (verbatim) bytes += request.prompt.text.size();
+    }
+    check_echo_size(fields, "echo", bytes, requests[0].n);
   }
 
  private:
-  Json describe(const Part& part) override {
+  void describe(const Part& part, Json& item) override {
     const auto& verbatim = echoes_[part.choice.prompt];
     const std::string echo = !verbatim ? text_of(part.prompt) : part.first ? *verbatim : "";
-    Json result = {{"text", echo + text_of(part.tokens)}};
-    if (logprobs_) result["logprobs"] = scores(part);
-    return result;
+    item["text"] = echo + text_of(part.tokens);
+    if (logprobs_) item["logprobs"] = scores(part);
   }
 
   Json scores(const Part& part) {
@@ -82,7 +86,7 @@ class CompletionWriter final : public OpenAiWriter {
   }
 
   Json alternatives(const client::Token& token) const {
-    Json top = Json::object();
+    Json top = object_with_room(token.top.size() + 1);
     for (const client::Piece& piece : token.top) top.emplace(spell(piece), piece.logprob);
     top.emplace(spell(token.piece), token.piece.logprob);
     return top;
@@ -100,7 +104,7 @@ void openai_completions(Call& call, Fields& fields) {
   client::Request shared;
   auto writer = std::make_unique<CompletionWriter>(call, fields, shared);
   std::vector<client::Request> requests = one_for_each_prompt(fields, shared);
-  for (client::Request& request : requests) writer->prepare_echo(request);
+  writer->prepare_echoes(fields, requests);
   fields.unsupported("suffix", R"("")");
   fields.refuse_unknown();
   const Delivery delivery = writer->delivery();

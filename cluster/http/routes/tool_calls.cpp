@@ -76,6 +76,7 @@ size_t start_of_possible_tag(std::string_view text) {
 
 ToolCallParser::Output ToolCallParser::feed(std::string_view text, bool last) {
   held_ += text;
+  if (!last && held_.size() < next_look_) return {};
   if (form_ == Form::unknown) choose_form(last);
   Output output;
   if (form_ == Form::bare_json && last) {
@@ -83,6 +84,8 @@ ToolCallParser::Output ToolCallParser::feed(std::string_view text, bool last) {
     if (output.calls.empty()) form_ = Form::tagged;
   }
   if (form_ == Form::tagged) read_tagged(output, last);
+  // Each look reads all that is held, so looking at every token of a long call would take quadratic time.
+  next_look_ = held_.size() < 1024 ? 0 : held_.size() + held_.size() / 32;
   return output;
 }
 

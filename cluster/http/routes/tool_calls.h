@@ -32,6 +32,7 @@ class ToolCallParser {
   Form form_ = Form::unknown;
   bool called_ = false;
   std::string held_;
+  size_t next_look_ = 0;  // the size that `held_` must reach first
 };
 
 }  // namespace troupe::http

@@ -52,6 +52,7 @@ class TritonWriter final : public Writer {
     if (streams_ && !exclude_input) settings.refuse("exclude_input_in_output", "must be true in a stream");
     if (streams_ && request.n > 1) settings.refuse("n", "must be 1 in a stream");
     if (!exclude_input) prefix_ = request.prompt.text;
+    check_echo_size(settings, "n", prefix_.size(), request.n);
   }
 
   bool streams() const { return streams_; }
@@ -65,7 +66,7 @@ class TritonWriter final : public Writer {
   }
 
   void finish(Call& call, const std::vector<Choice>& choices) override {
-    if (streams_) return call.exchange().end();
+    if (streams_) return call.end_events();
     Json reply = head_;
     for (const Choice& choice : choices) {
       const Json values = outputs(choice, prefix_ + choice.text, choice.finish.generated_tokens, true);
@@ -103,7 +104,7 @@ void answer_triton(Call& call, Fields& fields, Delivery delivery) {
   Fields settings(flat, "", true);
   client::Request request{.model = {call.path.at("model")},
                           .prompt = {.text = settings.nonempty_text("text_input")}};
-  if (const std::string adapter = settings.text("lora_name").value_or(""); !adapter.empty()) {
+  if (const std::string adapter = settings.text("lora_name", kMaxNameBytes).value_or(""); !adapter.empty()) {
     if (!call.is_base(request.model.name)) {
       throw Problem(
           404, fmt::format("with lora_name the URL must name the base model, '{}'", call.services->base));

@@ -8,6 +8,10 @@
 namespace troupe::http {
 namespace {
 
+// These two replies are many times as long as their requests.
+constexpr size_t kMaxSpelledPromptBytes = 1 << 20;
+constexpr size_t kMaxDetokenized = 1 << 20;
+
 // vLLM calls a taken name a bad request, and has its own names for the fields.
 ErrorReply vllm_adapter_error(const Problem& problem) {
   std::string field = problem.field;
@@ -19,7 +23,7 @@ ErrorReply vllm_adapter_error(const Problem& problem) {
 
 void load_lora_adapter(Call& call, Fields& fields) {
   client::NewAdapter adapter{.name = fields.nonempty_text("lora_name"),
-                             .source = fields.nonempty_text("lora_path"),
+                             .source = fields.nonempty_text("lora_path", kMaxNameBytes),
                              .replace = fields.flag("load_inplace"),
                              .confined = true};
   fields.refuse_unknown();
@@ -44,6 +48,15 @@ void unload_lora_adapter(Call& call, Fields& fields) {
   }));
 }
 
+Json tokenized_json(const client::Tokenized& result, bool with_pieces) {
+  Json pieces = with_pieces ? Json::array() : Json();
+  for (const client::Piece& piece : result.pieces) pieces.push_back(piece.text);
+  return {{"count", result.token_ids.size()},
+          {"max_model_len", result.max_context},
+          {"tokens", result.token_ids},
+          {"token_strs", std::move(pieces)}};
+}
+
 void tokenize(Call& call, Fields& fields) {
   client::Model model = read_model(fields);
   client::Prompt prompt{.add_special_tokens = fields.boolean("add_special_tokens")};
@@ -55,29 +68,33 @@ void tokenize(Call& call, Fields& fields) {
     fields.refuse("prompt", "or messages is needed");
   }
   const bool with_pieces = fields.flag("return_token_strs");
+  if (with_pieces && call.held() > kMaxSpelledPromptBytes) {
+    fields.refuse("return_token_strs",
+                  fmt::format("needs a request of at most {} bytes", kMaxSpelledPromptBytes));
+  }
   fields.refuse_unknown();
   call.require_use(model.name, "model");
+  const auto answer = [&call, with_pieces](client::Tokenized& result) {
+    const size_t bytes = result.token_ids.size() * 8;
+    call.run_sized(bytes, [&call, with_pieces, result = std::move(result)] {
+      call.reply(tokenized_json(result, with_pieces));
+    });
+  };
   call.cluster().tokenize(std::move(model), std::move(prompt), with_pieces,
-                          call.then<client::Tokenized>([&call, with_pieces](client::Tokenized& result) {
-                            Json pieces = with_pieces ? Json::array() : Json();
-                            for (const client::Piece& piece : result.pieces) pieces.push_back(piece.text);
-                            call.reply({{"count", result.token_ids.size()},
-                                        {"max_model_len", result.max_context},
-                                        {"tokens", result.token_ids},
-                                        {"token_strs", std::move(pieces)}});
-                          }));
+                          call.then<client::Tokenized>(answer));
 }
 
 void detokenize(Call& call, Fields& fields) {
   client::Model model = read_model(fields);
   if (!fields.find("tokens")) fields.refuse("tokens", "is needed");
-  std::vector<client::TokenId> ids = fields.token_ids("tokens");
+  std::vector<client::TokenId> ids = fields.token_ids("tokens", kMaxDetokenized);
   fields.refuse_unknown();
   call.require_use(model.name, "model");
-  call.cluster().detokenize(std::move(model), std::move(ids), false,
-                            call.then<std::string>([&call](std::string& text) {
-                              call.reply({{"prompt", text}});
-                            }));
+  const auto answer = [&call](std::string& text) {
+    const size_t bytes = text.size();
+    call.run_sized(bytes, [&call, text = std::move(text)] { call.reply({{"prompt", text}}); });
+  };
+  call.cluster().detokenize(std::move(model), std::move(ids), false, call.then<std::string>(answer));
 }
 
 void show_version(Call& call, Fields&) { call.reply({{"version", TROUPE_VERSION}}); }

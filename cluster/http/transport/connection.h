@@ -11,6 +11,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_dynamic_body.hpp>
 #include <boost/beast/http/parser.hpp>
+#include <deque>
 #include <limits>
 
 #include "cluster/http/transport/server.h"
@@ -45,7 +46,8 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
       : socket_(std::move(socket)),
         timer_(socket_.get_executor()),
         owner_(std::move(owner)),
-        surplus_(surplus) {
+        surplus_(surplus),
+        unsent_(owner_.options.memory) {
     if (tls) tls_.emplace(socket_, *tls);
   }
 
@@ -90,11 +92,16 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     return beast::http::obsolete_reason(beast::http::int_to_status(status));
   }
 
-  void send(std::string_view bytes) override {
-    if (backlog_.size() > owner_.options.max_backlog_bytes) return later(&Connection::drop);
+  void send(std::string bytes) override {
+    if (bytes.empty()) return;
     // Waiting for the loop's next turn joins this turn's pieces into one write.
     if (backlog_.empty() && sending_.empty()) later(&Connection::flush);
-    backlog_ += bytes;
+    backlog_bytes_ += bytes.size();
+    if (!backlog_.empty() && backlog_.back().size() + bytes.size() <= kJoinedBytes) {
+      backlog_.back() += bytes;
+    } else {
+      backlog_.push_back(std::move(bytes));
+    }
   }
 
   void end_reply(bool stay_open) override {
@@ -127,6 +134,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
   static constexpr size_t kHeadReadBytes = 4 << 10;
   static constexpr size_t kBodyReadBytes = 64 << 10;
+  static constexpr size_t kJoinedBytes = 256 << 10;  // longer pieces are not worth copying
   static constexpr size_t kBytesPerDeadline = 1 << 20;
   static constexpr auto kShortTimeout = std::chrono::seconds(5);
 
@@ -160,6 +168,8 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     const auto now = Clock::now();
     const bool awaits_input = phase_ == Phase::head || phase_ == Phase::body || phase_ == Phase::lingering;
     if ((awaits_input && now > read_deadline_) || (!sending_.empty() && now > write_deadline_)) return drop();
+    if (backlog_bytes_ > owner_.options.max_backlog_bytes) return drop();
+    if (!unsent_.resize(sending_.size() + backlog_bytes_)) return drop();
     watch();
     if (const auto exchange = exchange_) exchange->tick(now);
   }
@@ -192,7 +202,11 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
   bool parse_some() {
     if (input_.empty() || parser_->is_done()) return true;
     ErrorCode error;
-    input_.erase(0, parser_->put(asio::buffer(input_), error));
+    try {
+      input_.erase(0, parser_->put(asio::buffer(input_), error));
+    } catch (const std::length_error&) {  // Beast's answer to a trailer of over 64 KiB
+      error = beast::http::error::header_limit;
+    }
     if (error == beast::http::error::need_more && input_.size() > kMaxHeadBytes) {
       error = beast::http::error::header_limit;
     }
@@ -213,6 +227,10 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
                                    owner_.options.max_connections));
     }
     const auto& message = parser_->get();
+    // Beast would take such a request's body for the next request.
+    if (message.count(beast::http::field::transfer_encoding) > 0 && !parser_->chunked()) {
+      return turn_away(400, "the only Transfer-Encoding that is supported is chunked");
+    }
     RequestHead head{.method = std::string(message.method_string()),
                      .target = std::string(message.target()),
                      .from_loopback = from_loopback_,
@@ -250,7 +268,9 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
   void flush() {
     if (!sending_.empty()) return;
     if (!backlog_.empty()) {
-      sending_ = std::exchange(backlog_, {});
+      sending_ = std::move(backlog_.front());
+      backlog_.pop_front();
+      backlog_bytes_ -= sending_.size();
       sent_ = 0;
       return on_written(0);
     }
@@ -299,7 +319,9 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
   std::string sending_;
   size_t sent_ = 0;
-  std::string backlog_;
+  std::deque<std::string> backlog_;
+  size_t backlog_bytes_ = 0;
+  MemoryClaim unsent_;
   Clock::time_point write_deadline_;
 };
 

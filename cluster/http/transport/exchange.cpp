@@ -26,10 +26,10 @@ void Exchange::add_header(std::string_view name, std::string_view value) {
   headers_ += fmt::format("{}: {}\r\n", name, value);
 }
 
-void Exchange::reply(int status, std::string_view content_type, std::string_view body) {
+void Exchange::reply(int status, std::string_view content_type, std::string body) {
   if (closed()) return;
   send_head(status, content_type, body.size());
-  if (head_.method != "HEAD") channel_->send(body);
+  if (head_.method != "HEAD") channel_->send(std::move(body));
   finish();
 }
 
@@ -39,10 +39,12 @@ void Exchange::begin(std::string_view content_type) {
   send_head(200, content_type, std::nullopt);
 }
 
-void Exchange::write(std::string_view piece) {
+void Exchange::write(std::string piece) {
   if (closed() || piece.empty() || head_.method == "HEAD") return;
   last_write_ = Clock::now();
-  channel_->send(head_.http_1_1 ? fmt::format("{:x}\r\n{}\r\n", piece.size(), piece) : piece);
+  if (head_.http_1_1) channel_->send(fmt::format("{:x}\r\n", piece.size()));
+  channel_->send(std::move(piece));
+  if (head_.http_1_1) channel_->send("\r\n");
 }
 
 void Exchange::end() {
@@ -94,8 +96,7 @@ void Exchange::send_head(int status, std::string_view content_type, std::optiona
 }
 
 void Exchange::finish() {
-  Channel* channel = channel_;
-  channel->end_reply(stay_open_);
+  channel_->end_reply(stay_open_);
   close(true);
 }
 

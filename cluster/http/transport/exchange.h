@@ -44,7 +44,7 @@ class Channel {
   virtual void start_body() = 0;
   virtual bool can_stay_open() const = 0;
   virtual std::string_view reason_phrase(int status) const = 0;
-  virtual void send(std::string_view bytes) = 0;
+  virtual void send(std::string bytes) = 0;
   virtual void end_reply(bool stay_open) = 0;
 };
 
@@ -63,10 +63,10 @@ class Exchange {
   void read_body(std::function<void(std::string_view)> on_piece, Task on_end);
 
   void add_header(std::string_view name, std::string_view value);
-  void reply(int status, std::string_view content_type, std::string_view body);
+  void reply(int status, std::string_view content_type, std::string body);
   // A 200 whose body follows in pieces.
   void begin(std::string_view content_type);
-  void write(std::string_view piece);
+  void write(std::string piece);
   void end();
 
   // Called each time that nothing has been written for `period`, or up to a second more.

@@ -20,9 +20,13 @@ namespace {
 
 constexpr size_t kMaxPemBytes = 1 << 20;
 
-// An io_context and the one thread that runs it.
-class TaskThread {
+// An io_context and the threads that run it.
+class TaskThreads {
  public:
+  explicit TaskThreads(int count) : context_(count) {
+    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { run(); });
+  }
+
   asio::io_context& context() { return context_; }
 
   void post(Task task) {
@@ -37,7 +41,7 @@ class TaskThread {
       stopped_ = true;
     }
     work_.reset();
-    if (thread_.joinable()) thread_.join();
+    for (std::thread& thread : std::exchange(threads_, {})) thread.join();
   }
 
  private:
@@ -51,16 +55,16 @@ class TaskThread {
     }
   }
 
-  asio::io_context context_{1};
+  asio::io_context context_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{context_.get_executor()};
   std::mutex mutex_;
   bool stopped_ = false;
-  std::thread thread_{[this] { run(); }};
+  std::vector<std::thread> threads_;
 };
 
 struct EventLoop final : Loop {
   void post(Task task) override { network.post(std::move(task)); }
-  void offload(Task task) override { helper.post(std::move(task)); }
+  void offload(Task task) override { helpers.post(std::move(task)); }
 
   void for_each_connection(void (Connection::*action)()) {
     post([this, action] {
@@ -69,8 +73,8 @@ struct EventLoop final : Loop {
     });
   }
 
-  TaskThread network;
-  TaskThread helper;
+  TaskThreads network{1};
+  TaskThreads helpers{2};  // one may be busy with a huge request for seconds
   std::unordered_map<Connection*, std::shared_ptr<Connection>> connections;  // on `network` only
 };
 
@@ -151,7 +155,7 @@ class Server::State {
     for (const auto& loop : loops_) loop->for_each_connection(&Connection::drop);
     for (const auto& loop : loops_) {
       loop->network.stop();
-      loop->helper.stop();
+      loop->helpers.stop();
     }
   }
 

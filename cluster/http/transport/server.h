@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "cluster/http/transport/exchange.h"
+#include "cluster/http/transport/memory_budget.h"
 
 namespace troupe::http {
 
@@ -16,6 +17,7 @@ struct ServerOptions {
   int max_connections = 1024;
   Clock::duration client_timeout = std::chrono::seconds(60);
   size_t max_backlog_bytes = size_t{32} << 20;  // written to a stream and not yet read by its client
+  std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>();
 };
 
 // An asynchronous HTTP/1.1 server on a few threads of its own.
