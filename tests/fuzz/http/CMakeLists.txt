@@ -1,0 +1,1 @@
+troupe_fuzzers(http troupe_http spdlog::spdlog)
