@@ -1,6 +1,7 @@
 #include "runtime/common/json.h"
 
 #include <limits>
+#include <map>
 #include <vector>
 
 #include "runtime/common/error.h"
@@ -9,38 +10,90 @@
 namespace troupe {
 namespace {
 
-// Builds the document and applies the limits as it goes, so that a refusal is quick.
+// A value takes up to 80 bytes of memory for 3 of text. Gemma 3's tokenizer.json has under half as many.
+constexpr size_t kMaxJsonValues = 1 << 22;
+
+// In both, of two equal keys the first gives the place and the last the value, as in Python.
+void fill_object(SortedJson::object_t& object, std::vector<std::string>& keys, SortedJson::array_t& values) {
+  for (size_t i = 0; i < keys.size(); ++i) object[std::move(keys[i])] = std::move(values[i]);
+}
+
+// The library's own insertion searches all earlier keys, and copies all earlier values when it grows.
+void fill_object(Json::object_t& object, std::vector<std::string>& keys, Json::array_t& values) {
+  object.reserve(keys.size());
+  std::map<std::string_view, Json*> members;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    Json*& member = members[keys[i]];
+    if (!member) member = &object.emplace_back(keys[i], nullptr).second;
+    *member = std::move(values[i]);
+  }
+}
+
+// Takes the library's parsing events and applies the limits as it goes, so that a refusal is quick.
 template <class Document>
-class LimitedParser : public nlohmann::detail::json_sax_dom_parser<Document> {
-  using Base = nlohmann::detail::json_sax_dom_parser<Document>;
-
+class LimitedBuilder {
  public:
-  LimitedParser(Document& document, std::string_view what, size_t max_keys)
-      : Base(document), what_(what), max_keys_(max_keys) {}
+  LimitedBuilder(std::string_view what, size_t max_keys) : what_(what), max_keys_(max_keys) {}
 
-  bool start_object(size_t size) { return enter() && Base::start_object(size); }
-  bool start_array(size_t size) { return enter() && Base::start_array(size); }
-  bool end_object() { return leave() && Base::end_object(); }
-  bool end_array() { return leave() && Base::end_array(); }
+  Document take() { return std::move(open_.front().values.front()); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string&) { return add(value); }
+  bool string(std::string& value) { return add(value); }
+  bool binary(typename Document::binary_t&) { return false; }
+
+  bool start_array(size_t) { return enter(); }
+  bool end_array() { return add(std::move(leave().values)); }
+  bool start_object(size_t) { return enter(); }
   bool key(std::string& name) {
-    if (++key_counts_.back() > max_keys_) refuse("{} has an object with more than {} keys", what_, max_keys_);
-    return Base::key(name);
+    std::vector<std::string>& keys = open_.back().keys;
+    if (keys.size() == max_keys_) refuse("{} has an object with more than {} keys", what_, max_keys_);
+    keys.push_back(name);
+    return true;
+  }
+  bool end_object() {
+    Container members = leave();
+    typename Document::object_t object;
+    fill_object(object, members.keys, members.values);
+    return add(std::move(object));
+  }
+
+  // Drops the library's error number, and its quote of the input, which may be long or invalid UTF-8.
+  bool parse_error(size_t, const std::string&, const std::exception& error) {
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find("] ") + 2);
+    refuse("{} is not valid JSON: {}", what_, cause.substr(0, cause.find("; last read")).substr(0, 300));
   }
 
  private:
-  bool enter() {
-    if (key_counts_.size() == kMaxJsonDepth) refuse("{} nests deeper than {} levels", what_, kMaxJsonDepth);
-    key_counts_.push_back(0);
+  struct Container {
+    std::vector<std::string> keys;  // of an object
+    typename Document::array_t values;
+  };
+
+  bool add(Document value) {
+    if (++values_ > kMaxJsonValues) refuse("{} has more than {} values", what_, kMaxJsonValues);
+    open_.back().values.push_back(std::move(value));
     return true;
   }
-  bool leave() {
-    key_counts_.pop_back();
+  bool enter() {
+    if (open_.size() > kMaxJsonDepth) refuse("{} nests deeper than {} levels", what_, kMaxJsonDepth);
+    open_.emplace_back();
     return true;
+  }
+  Container leave() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
   }
 
   std::string_view what_;
   size_t max_keys_;
-  std::vector<size_t> key_counts_;
+  size_t values_ = 0;
+  std::vector<Container> open_ = std::vector<Container>(1);  // the first holds the document
 };
 
 template <class Document>
@@ -49,17 +102,9 @@ Document parse_limited(std::string_view text, std::string_view what, size_t max_
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     refuse("{} is saved as UTF-16; save it as UTF-8", what);
   }
-  Document document;
-  LimitedParser<Document> parser(document, what, max_keys);
-  try {
-    Document::sax_parse(text, &parser);
-  } catch (const nlohmann::json::exception& error) {
-    // Drop the library's error number, and its quote of the input, which may be long or invalid UTF-8.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find("] ") + 2);
-    refuse("{} is not valid JSON: {}", what, cause.substr(0, cause.find("; last read")).substr(0, 300));
-  }
-  return document;
+  LimitedBuilder<Document> builder(what, max_keys);
+  Document::sax_parse(text, &builder);
+  return builder.take();
 }
 
 }  // namespace
