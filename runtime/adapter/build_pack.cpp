@@ -40,8 +40,6 @@ class PackBuilder {
   PackBuilder(const Architecture& architecture, const Weights& weights, int vocab)
       : model_(architecture), weights_(weights), vocab_(vocab), writer_(architecture.modules.size(), vocab) {}
 
-  const kernels::PackWriter& writer() const { return writer_; }
-
   void add(int site, const ModuleChange& change) {
     const Module& module = model_.modules[site];
     if (module.kind == ModuleKind::norm) return add_norm(site, change);
@@ -49,7 +47,7 @@ class PackBuilder {
     const ModuleSize size = module_size(module, vocab_);
     writer_.site(site).inputs = size.inputs;
     writer_.site(site).outputs = size.outputs;
-    ReplacedRows replaced = find_replaced_rows(change, module, weights_);
+    ReplacedRows replaced(change, module, weights_);
     Floats gain;
     if (change.down) gain = add_low_rank(site, change, replaced);
     if (!gain.empty()) writer_.site(site).gain = add_vector(module, gain);
@@ -57,6 +55,23 @@ class PackBuilder {
     add_rows(site, std::move(replaced));
     kernels::SiteChange& entry = writer_.site(site);
     if (entry.rank == 0 && entry.shift == 0 && entry.row_count == 0) entry = {};  // a copy of the base's
+  }
+
+  // The tables come last. They may be gigabytes, so they don't pass through the writer.
+  Pack seal(std::span<const kernels::TokenId> invocation, const HostAllocator& allocate) {
+    TrailingTiles trailing;
+    for (const Table& table : tables_) {
+      for (const int site : table.sites)
+        writer_.site(site).rows = writer_.size() / kernels::kTileBytes + trailing.count;
+      trailing.count += table.rows.tile_count();
+    }
+    trailing.write = [&](std::span<std::byte> zeros) {
+      for (const Table& table : tables_) {
+        table.rows.write_tiles(zeros);
+        zeros = zeros.subspan(table.rows.tile_count() * kernels::kTileBytes);
+      }
+    };
+    return seal_pack(writer_, invocation, allocate, trailing);
   }
 
  private:
@@ -92,7 +107,7 @@ class PackBuilder {
     const Floats left = lookup ? transpose(down, change.rank) : up;
     const Floats right = lookup ? transpose(up, size.outputs) : down;
     const auto read = [&](int first_row, std::span<kernels::Bf16> out) {
-      read_with_replaced(weights_, module, replaced, first_row, out);
+      replaced.read_table(first_row, out);
     };
     return dora_gains({size.rows, module.columns, read, change.rank, scale, left, right},
                       change.magnitude->second.floats(), lookup);
@@ -116,17 +131,16 @@ class PackBuilder {
   }
 
   void add_rows(int site, ReplacedRows replaced) {
-    if (replaced.ids.empty()) return;
+    if (replaced.ids().empty()) return;
     kernels::SiteChange& entry = writer_.site(site);
-    entry.row_count = replaced.ids.size();
+    entry.row_count = replaced.ids().size();
     if (const auto twin = std::ranges::find(tables_, replaced, &Table::rows); twin != tables_.end()) {
-      entry.row_ids = writer_.site(twin->site).row_ids;
-      entry.rows = writer_.site(twin->site).rows;
+      entry.row_ids = writer_.site(twin->sites.front()).row_ids;
+      twin->sites.push_back(site);
       return;
     }
-    entry.row_ids = writer_.add_ids(replaced.ids);
-    entry.rows = writer_.add_rows(replaced.values, model_.modules[site].columns);
-    tables_.push_back({site, std::move(replaced)});
+    entry.row_ids = writer_.add_ids(replaced.ids());
+    tables_.push_back({{site}, std::move(replaced)});
   }
 
   kernels::TileIndex add_vector(const Module& module, const Floats& values) {
@@ -137,9 +151,8 @@ class PackBuilder {
     return writer_.add_floats(in_kernel_order(module, values));
   }
 
-  // Kept so that a head with the embedding's rows shares its tiles.
   struct Table {
-    int site;
+    std::vector<int> sites;  // a head with the embedding's rows shares its tiles
     ReplacedRows rows;
   };
 
@@ -157,7 +170,7 @@ Pack build_pack(const AdapterContent& content, const Architecture& architecture,
   const AdapterChanges changes = resolve_changes(content, architecture);
   PackBuilder builder(architecture, weights, changes.vocab);
   for (const auto& [site, change] : changes.sites) builder.add(site, change);
-  return seal_pack(builder.writer(), changes.config.invocation, allocate);
+  return builder.seal(changes.config.invocation, allocate);
 }
 
 }  // namespace troupe

@@ -11,7 +11,6 @@
 namespace troupe {
 namespace {
 
-constexpr size_t kMaxKeyLength = 512;
 constexpr std::string_view kTrainedElsewhere = "check that the adapter was trained on this model";
 
 KeyedTensor either(KeyedTensor first, KeyedTensor second) { return first ? first : second; }
@@ -61,10 +60,6 @@ class ChangeResolver {
     int unused_vision = 0;
     for (const auto& tensor : content_.tensors()) {
       const std::string& key = tensor.first;
-      if (key.size() > kMaxKeyLength) refuse("tensor {:.100}... has a name of {} bytes", key, key.size());
-      if (std::ranges::any_of(key, [](unsigned char c) { return c < ' '; })) {
-        refuse("tensor {:?} has a control character in its name; remove it", key);
-      }
       const auto [path, role] = parse_tensor_key(key);
       if (role == TensorRole::training_state) continue;
       if (role == TensorRole::unknown) refuse("tensor {} is no part of a LoRA adapter; remove it", key);
@@ -235,7 +230,7 @@ class ChangeResolver {
     for (const TrainableTokens& tokens : config_.trainable_tokens) {
       const auto named = [&](const auto& site) { return path_ends_with(site.second.path, tokens.module); };
       if (!tokens.module.empty() && std::ranges::none_of(result_.sites, named)) {
-        refuse("trainable_token_indices names {:.200}, which this model lacks; {}", tokens.module,
+        refuse("trainable_token_indices names {}, which this model lacks; {}", printable(tokens.module),
                kTrainedElsewhere);
       }
     }

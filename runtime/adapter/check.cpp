@@ -54,14 +54,6 @@ std::string in_units(size_t bytes) {
                          : fmt::format("{:.1f} MiB", bytes / 1048576.0);
 }
 
-// An adapter's own words must not steer a terminal or forge a log line.
-std::string printable(std::string_view text) {
-  std::string shown = fmt::format("{:.300}", text);
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  return shown;
-}
-
 }  // namespace
 
 AdapterSummary check_adapter(const AdapterContent& content, const Architecture& architecture,

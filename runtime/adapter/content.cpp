@@ -92,7 +92,7 @@ AdapterContent::AdapterContent(std::string_view bytes, std::shared_ptr<const voi
     refuse("the adapter's content has format {:.20}, and this release reads format {}; upgrade Troupe",
            version.mapped(), kContentFormatVersion);
   }
-  for (const auto& [key, other] : file.others) refuse("tensor {:.300} has type {:.20}", key, other.type);
+  for (const auto& [key, other] : file.others) refuse("tensor {} has type {}", key, other.type);
 
   NamedFiles text_files;
   for (const auto& [key, text] : file.metadata) {

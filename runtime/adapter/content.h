@@ -1,7 +1,7 @@
 #pragma once
 
 // An adapter as the store keeps it and as it travels: one safetensors file, named by its SHA-256.
-// Its tensors are as trained, never relative to a base. docs/adapters.md describes the format.
+// Its tensors are as trained, never relative to a base. docs/store.md describes the format.
 
 #include <filesystem>
 #include <map>
@@ -48,7 +48,13 @@ class AdapterContent {
 
 // Reads a folder that PEFT or a trainer saved. If it has no adapter_config.json, it stands for its last
 // checkpoint-N subfolder, or for its only subfolder with an adapter. A missing folder is a not_found Error.
-AdapterContent import_adapter(const std::filesystem::path& folder);
+// Refuses weights of more than `max_bytes`, and takes about twice their size in memory.
+AdapterContent import_adapter(const std::filesystem::path& folder, size_t max_bytes = kMaxContentBytes);
+
+// As read_file, but a link is followed only within `folder`, or to the blobs of the hub cache that holds it.
+// Any other is a forbidden Error.
+std::string read_adapter_file(const std::filesystem::path& folder, const std::filesystem::path& name,
+                              size_t max_bytes);
 
 // What import_adapter reads, and so what is worth downloading:
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";

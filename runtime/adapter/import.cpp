@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <utility>
 
 #include "runtime/adapter/content.h"
 #include "runtime/adapter/lora_config.h"
@@ -32,17 +33,18 @@ std::optional<uint64_t> checkpoint_step(std::string_view name) {
   return error == std::errc{} && end == name.end() ? std::optional(step) : std::nullopt;
 }
 
-fs::path find_adapter_folder(const fs::path& folder) {
+// Empty if the adapter is in the folder itself.
+fs::path find_adapter_subfolder(const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder, error)) fail(ErrorKind::not_found, "there is no folder {}", folder.string());
   if (!fs::is_directory(folder, error)) {
     refuse("{} is a file; give the folder that holds {}", folder.string(), kAdapterConfigFile);
   }
-  if (is_present(folder / kAdapterConfigFile)) return folder;
+  if (is_present(folder / kAdapterConfigFile)) return {};
 
   std::vector<std::string> found;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
-    // A link could lead out of the folders that adapters may be loaded from.
+    // A link either leads out of the folder, or repeats a checkpoint.
     if (!entry.is_symlink() && is_present(entry.path() / kAdapterConfigFile)) {
       found.push_back(entry.path().filename());
     }
@@ -53,16 +55,16 @@ fs::path find_adapter_folder(const fs::path& folder) {
            kAdapterConfigFile);
   }
   if (found.size() == 1 || std::ranges::all_of(found, [](auto& name) { return !!checkpoint_step(name); })) {
-    return folder / std::ranges::max(found, {}, checkpoint_step);
+    return std::ranges::max(found, {}, checkpoint_step);
   }
   std::ranges::sort(found);
-  refuse("{} holds several adapters; give one of its subfolders: {:.500}", folder.string(),
-         fmt::to_string(fmt::join(found, ", ")));
+  refuse("{} holds several adapters; give one of its subfolders: {}", folder.string(),
+         printable(fmt::to_string(fmt::join(found, ", "))));
 }
 
-fs::path find_weight_file(const fs::path& folder) {
+std::string_view find_weight_file(const fs::path& folder) {
   for (const std::string_view name : kWeightFiles) {
-    if (is_present(folder / name)) return folder / name;
+    if (is_present(folder / name)) return name;
   }
   if (is_present(folder / "adapter_model.pt")) {
     refuse("{} has only adapter_model.pt, which is in torchtune's own layout; export it in PEFT's format",
@@ -71,39 +73,70 @@ fs::path find_weight_file(const fs::path& folder) {
   refuse("{} has no {}", folder.string(), fmt::join(kWeightFiles, " or "));
 }
 
+// A hub cache has REPO/snapshots/COMMIT/FILE link to a blob of REPO or of the whole cache.
+std::vector<fs::path> places_for_links(const fs::path& real_folder) {
+  std::vector<fs::path> places = {real_folder};
+  for (fs::path above = real_folder; above.has_relative_path(); above = above.parent_path()) {
+    if (above.filename() != "snapshots") continue;
+    places.push_back(above.parent_path() / "blobs");
+    places.push_back(above.parent_path().parent_path() / "blobs");
+  }
+  return places;
+}
+
+NamedFiles read_adapter_text(const fs::path& folder, const fs::path& subfolder) {
+  NamedFiles files;
+  size_t room = kMaxAdapterTextBytes;
+  for (const std::string_view name : adapter_text_file_names()) {
+    // A named adapter is saved in a subfolder, and its tokenizer above that.
+    const fs::path file = is_present(folder / subfolder / name) ? subfolder / name : name;
+    if (!is_present(folder / file)) continue;
+    room -= files.emplace(name, read_adapter_file(folder, file, room)).first->second.size();
+  }
+  return files;
+}
+
 }  // namespace
 
 std::span<const std::string_view> adapter_weight_file_names() { return kWeightFiles; }
 
-AdapterContent import_adapter(const fs::path& source) {
-  const fs::path folder = find_adapter_folder(source);
+std::string read_adapter_file(const fs::path& folder, const fs::path& name, size_t max_bytes) {
+  const fs::path file = folder / name;
+  std::error_code unresolved;
+  const fs::path real = fs::canonical(file, unresolved);
+  const auto holds_it = [&](const fs::path& place) {
+    return !real.empty() && std::ranges::mismatch(place, real).in1 == place.end();
+  };
+  // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
+  if (is_present(file) && std::ranges::none_of(places_for_links(fs::canonical(folder)), holds_it)) {
+    fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",
+         file.string());
+  }
+  return read_file(file, max_bytes);
+}
+
+AdapterContent import_adapter(const fs::path& folder, size_t max_bytes) {
+  const fs::path subfolder = find_adapter_subfolder(folder);
+  const fs::path config_file = subfolder / kAdapterConfigFile;
   // Written anew, so that line ends and spacing have no part in the hash.
-  const std::string config = read_json_object(folder / kAdapterConfigFile).dump();
+  const std::string config =
+      parse_json(read_adapter_file(folder, config_file, kMaxConfigBytes), (folder / config_file).string())
+          .dump();
   parse_lora_config(config);  // another method is better refused by its name than by its files
+  const NamedFiles text_files = read_adapter_text(folder, subfolder);
 
-  NamedFiles text_files;
-  for (const std::string_view name : adapter_text_file_names()) {
-    // A named adapter is saved in a subfolder, and its tokenizer above that.
-    for (const fs::path& place : {folder, source}) {
-      if (!is_present(place / name)) continue;
-      text_files.emplace(name, read_file(place / name, kMaxAdapterTextBytes));
-      break;
-    }
+  const fs::path weight_file = subfolder / find_weight_file(subfolder.empty() ? folder : folder / subfolder);
+  const std::string what = (folder / weight_file).string();
+  // Read and not mapped: a trainer that saves over a mapped file would end this process.
+  std::string file = read_adapter_file(folder, weight_file, max_bytes);
+  refuse_lfs_pointer(file, what);
+  if (weight_file.extension() == ".bin") {
+    const TorchFile weights = read_torch_file(std::exchange(file, {}), what, max_bytes);
+    return {config, weights.tensors, text_files};
   }
-
-  const fs::path path = find_weight_file(folder);
-  const std::string what = path.string();
-  const MappedFile file(path);
-  if (file.bytes().size() > kMaxContentBytes) {
-    refuse("{} has {} bytes; the limit is {}", what, file.bytes().size(), kMaxContentBytes);
-  }
-  refuse_lfs_pointer(file.bytes(), what);
-  if (path.extension() == ".bin") return {config, read_torch_file(file.bytes(), what).tensors, text_files};
-
-  const Safetensors weights = parse_safetensors(file.bytes(), what);
+  const Safetensors weights = parse_safetensors(file, what);
   for (const auto& [key, other] : weights.others) {
-    refuse("{}: tensor {:.300} has type {:.20}; save the adapter in fp32, fp16 or bf16", what, key,
-           other.type);
+    refuse("{}: tensor {} has type {}; save the adapter in fp32, fp16 or bf16", what, key, other.type);
   }
   return {config, weights.tensors, text_files};
 }

@@ -45,7 +45,7 @@ struct ConfigValue {
   const Json& json;
 
   [[noreturn]] void reject(std::string_view advice) const {
-    refuse("{} has {:.100} = {:.200}: {}", kAdapterConfigFile, field, json.dump(), advice);
+    refuse("{} has {} = {:.200}: {}", kAdapterConfigFile, printable(field), json.dump(), advice);
   }
 
   bool active() const { return !json.empty() && json != false && json != ""; }
@@ -188,6 +188,13 @@ LoraConfig parse_lora_config(std::string_view text) {
     refuse("{} sets both lora_bias and use_dora, which PEFT forbids; correct it", kAdapterConfigFile);
   }
   return config;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown = fmt::format("{:.300}", text);
+  std::ranges::replace_if(
+      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return shown;
 }
 
 }  // namespace troupe

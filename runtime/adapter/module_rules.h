@@ -1,9 +1,9 @@
 #pragma once
 
-#include <memory>
 #include <string_view>
 
 #include "runtime/adapter/lora_config.h"
+#include "runtime/adapter/pattern_matcher.h"
 #include "runtime/model/architecture.h"
 
 namespace troupe {
@@ -12,11 +12,10 @@ namespace troupe {
 bool path_ends_with(std::string_view path, std::string_view name);
 
 // What a config says of each module, by PEFT's rules. A `path` is the module's in the model that was trained.
-// Refuses a regular expression that is malformed, or once all of them together have taken too many steps.
+// Refuses what PatternMatcher does.
 class ModuleRules {
  public:
-  explicit ModuleRules(const LoraConfig& config);
-  ~ModuleRules();
+  explicit ModuleRules(const LoraConfig& config) : config_(config) {}
 
   bool is_target(const Module& module, std::string_view path);
   // Whether modules_to_save names it, or a module that holds it.
@@ -25,14 +24,12 @@ class ModuleRules {
   double scale(std::string_view path);
 
  private:
-  class Matcher;
-
   bool in_chosen_layer(const Module& module, std::string_view path);
   double look_up(std::string_view field, const NumberPatterns& patterns, std::string_view path,
                  double otherwise);
 
   const LoraConfig& config_;
-  std::unique_ptr<Matcher> matcher_;
+  PatternMatcher matcher_;
 };
 
 }  // namespace troupe

@@ -8,7 +8,6 @@
 
 #include "runtime/adapter/changes.h"
 #include "runtime/common/error.h"
-#include "runtime/common/sha256.h"
 
 namespace troupe {
 namespace {
@@ -89,22 +88,22 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
 
 }  // namespace
 
-std::string pack_key(std::string_view content_hash, std::string_view base, int shard, int shards) {
-  return sha256_hex(
-      fmt::format("{} {}/{} {} {}", kernels::kPackLayoutVersion, shard, shards, content_hash, base));
-}
-
 Pack seal_pack(const kernels::PackWriter& writer, std::span<const TokenId> invocation,
-               const HostAllocator& allocate) {
+               const HostAllocator& allocate, const TrailingTiles& trailing) {
   PackHeader header{0, kernels::kPackLayoutVersion, static_cast<uint32_t>(writer.directory().sites.size()),
                     writer.directory().vocab, static_cast<uint32_t>(invocation.size())};
-  const size_t size = tiles_offset(header) + writer.size();
+  const size_t size = tiles_offset(header) + writer.size() + trailing.count * kTileBytes;
   kernels::HostBytes storage = allocate(size);
   const std::span bytes(storage.get(), size);
   std::memset(bytes.data(), 0, tiles_offset(header));
   std::memcpy(bytes.data(), &header, sizeof header);
   std::ranges::copy(std::as_bytes(invocation), &bytes[sizeof header]);
-  writer.copy_to(bytes.subspan(tiles_offset(header)));
+  writer.copy_to(bytes.subspan(tiles_offset(header), writer.size()));
+  if (trailing.count > 0) {
+    const std::span rest = bytes.last(trailing.count * kTileBytes);
+    std::memset(rest.data(), 0, rest.size());
+    trailing.write(rest);
+  }
   header.checksum = checksum_of(bytes);
   std::memcpy(bytes.data(), &header, sizeof header);
   return view_pack(std::move(storage), size, header);

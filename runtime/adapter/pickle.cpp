@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
-#include <unordered_map>
 
 #include "runtime/common/error.h"
 
@@ -11,8 +10,6 @@ namespace troupe {
 namespace {
 
 constexpr size_t kMaxPickleSteps = 1 << 20;  // a tensor takes about 30
-constexpr size_t kMaxPickledName = 512;
-constexpr size_t kMaxDimensions = 8;
 
 const std::map<std::string_view, DType> kStorageTypes = {
     {"FloatStorage", DType::f32}, {"HalfStorage", DType::f16}, {"BFloat16Storage", DType::bf16}};
@@ -146,7 +143,7 @@ class Unpickler {
     for (size_t i = 0; i < root.items.size(); i += 2) {
       const Pickled& key = *root.items[i];
       const Pickled& value = *root.items[i + 1];
-      require(key.kind == Pickled::string);
+      require(key.kind == Pickled::string && key.text != "__metadata__");  // safetensors has no such tensor
       if (value.kind != Pickled::tensor) refuse("{}: {} is not a tensor", what_, key.text);
       // A tensor is (storage, offset, shape, strides, ...), and a storage ("storage", type, name, ...).
       const Pickled& storage = *value.items[0];
@@ -164,7 +161,7 @@ class Unpickler {
     return value.number;
   }
   std::vector<int64_t> counts_of(const Pickled& tuple) const {
-    require(tuple.kind == Pickled::tuple && tuple.items.size() <= kMaxDimensions);
+    require(tuple.kind == Pickled::tuple && tuple.items.size() <= kMaxTensorDimensions);
     std::vector<int64_t> counts(tuple.items.size());
     std::ranges::transform(tuple.items, counts.begin(), [&](const Pickled* item) { return count_of(*item); });
     return counts;
@@ -183,7 +180,7 @@ class Unpickler {
     return number;
   }
   std::string_view take_name(size_t size) {
-    require(size <= kMaxPickledName);
+    require(size <= kMaxTensorNameBytes);
     const std::string_view name = take(size);
     require(std::ranges::all_of(name, [](char c) { return c >= ' ' && c <= '~'; }));
     return name;
@@ -236,7 +233,7 @@ class Unpickler {
   std::deque<Pickled> objects_;
   std::vector<Pickled*> stack_;
   std::vector<size_t> marks_;
-  std::unordered_map<int64_t, Pickled*> memo_;
+  std::map<int64_t, Pickled*> memo_;  // not hashed, since the file chooses the keys
 };
 
 }  // namespace

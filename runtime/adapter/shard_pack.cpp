@@ -1,7 +1,9 @@
 #include "runtime/adapter/shard_pack.h"
 
 #include <map>
+#include <tuple>
 
+#include "runtime/adapter/changes.h"
 #include "runtime/adapter/pack_bytes.h"
 
 namespace troupe {
@@ -26,7 +28,7 @@ class PackCutter {
     if (from.row_count != 0) cut_rows(from, module, slice, to);
     if (slice.zero) return;
 
-    const bool table = module.kind == ModuleKind::embedding || module.kind == ModuleKind::positions;
+    const bool table = is_embedding(module);
     const int vocab = whole_.directory.vocab;
     // A table's outputs are its columns, and its inputs are one for each entry.
     const std::vector<Range> outputs = table                             ? std::vector{slice.columns}
@@ -55,7 +57,8 @@ class PackCutter {
   void cut_rows(const SiteChange& from, const Module& module, const ModuleSlice& slice, SiteChange& to) {
     to.row_count = from.row_count;
     to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
-    TileIndex& rows = cut_rows_[from.rows];
+    TileIndex& rows =
+        cut_rows_[{from.rows, from.row_count, slice.columns.first, slice.columns.count, slice.zero}];
     if (rows == 0) {
       const int width = slice.columns.count;
       rows = slice.zero ? writer_.add_rows(std::vector<kernels::Bf16>(size_t{from.row_count} * width), width)
@@ -95,7 +98,8 @@ class PackCutter {
 
   const Pack& whole_;
   kernels::PackWriter writer_;
-  std::map<TileIndex, TileIndex> cut_rows_;  // tied tables go on sharing theirs
+  // Tables go on sharing their rows if they are cut alike, which GPT-2's positions and tokens are not.
+  std::map<std::tuple<TileIndex, uint32_t, int, int, bool>, TileIndex> cut_rows_;
 };
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+
+#include "kernels/pack_layout.h"
 
 namespace troupe {
 namespace {
@@ -17,47 +20,70 @@ bool same_row(std::span<const Bf16> a, std::span<const Bf16> b) {
 
 }  // namespace
 
-ReplacedRows find_replaced_rows(const ModuleChange& change, const Module& module, const Weights& weights) {
+ReplacedRows::ReplacedRows(const ModuleChange& change, const Module& module, const Weights& weights)
+    : module_(module), weights_(weights) {
   std::map<int, size_t> tokens;  // id → its row of token_rows; of two for one id, the last counts
   for (size_t row = 0; row < change.token_ids.size(); ++row) tokens[change.token_ids[row]] = row;
 
-  const size_t width = module.columns;
-  std::vector<Bf16> row(width);
-  std::vector<Bf16> base(width);
-  ReplacedRows replaced;
+  std::vector<Bf16> row(module.columns);
+  std::vector<Bf16> base(module.columns);
   const auto consider = [&](int id) {
     const auto token = tokens.find(id);
-    if (token != tokens.end()) {
-      change.token_rows->second.read(token->second * width, row);
-    } else {
-      change.weight->second.read(id * width, row);
-    }
+    const Source source = token != tokens.end() ? Source{&change.token_rows->second, token->second}
+                                                : Source{&change.weight->second, static_cast<size_t>(id)};
     if (id < module.rows) {
+      source.tensor->read(source.row * row.size(), row);
       weights.read_rows(module, id, base);
       if (same_row(row, base)) return;
     }
-    replaced.ids.push_back(id);
-    replaced.values.insert(replaced.values.end(), row.begin(), row.end());
+    ids_.push_back(id);
+    sources_.push_back(source);
   };
   if (change.weight) {
     for (int id = 0; id < change.weight->second.shape[0]; ++id) consider(id);
   } else {
     for (const auto& token : tokens) consider(token.first);
   }
-  return replaced;
 }
 
-void read_with_replaced(const Weights& weights, const Module& module, const ReplacedRows& replaced,
-                        int first_row, std::span<Bf16> out) {
-  const size_t width = module.columns;
-  const int end = first_row + static_cast<int>(out.size() / width);
-  const int base_rows = std::min(end, module.rows) - first_row;
-  if (base_rows > 0) weights.read_rows(module, first_row, out.first(base_rows * width));
-  for (auto id = std::ranges::lower_bound(replaced.ids, first_row); id != replaced.ids.end() && *id < end;
-       ++id) {
-    std::copy_n(&replaced.values[(id - replaced.ids.begin()) * width], width,
-                &out[(*id - first_row) * width]);
+bool ReplacedRows::operator==(const ReplacedRows& other) const {
+  if (ids_ != other.ids_) return false;
+  std::vector<Bf16> ours(module_.columns);
+  std::vector<Bf16> theirs(other.module_.columns);
+  for (size_t index = 0; index < ids_.size(); ++index) {
+    read(index, ours);
+    other.read(index, theirs);
+    if (ours != theirs) return false;
   }
+  return true;
+}
+
+void ReplacedRows::read_table(int first_row, std::span<Bf16> out) const {
+  const size_t width = module_.columns;
+  const int end = first_row + static_cast<int>(out.size() / width);
+  const int base_rows = std::min(end, module_.rows) - first_row;
+  if (base_rows > 0) weights_.read_rows(module_, first_row, out.first(base_rows * width));
+  for (auto id = std::ranges::lower_bound(ids_, first_row); id != ids_.end() && *id < end; ++id) {
+    read(id - ids_.begin(), out.subspan((*id - first_row) * width, width));
+  }
+}
+
+size_t ReplacedRows::tile_count() const { return kernels::matrix_tiles(ids_.size(), module_.columns); }
+
+// A table is a whole number of tiles wide, as the hidden size is.
+void ReplacedRows::write_tiles(std::span<std::byte> zeros) const {
+  std::vector<Bf16> row(module_.columns);
+  for (size_t index = 0; index < ids_.size(); ++index) {
+    read(index, row);
+    for (size_t column = 0; column < row.size(); column += kernels::kTileWidth) {
+      std::memcpy(&zeros[kernels::down_index(index, column, row.size()) * sizeof(Bf16)], &row[column],
+                  kernels::kTileWidth * sizeof(Bf16));
+    }
+  }
+}
+
+void ReplacedRows::read(size_t index, std::span<Bf16> out) const {
+  sources_[index].tensor->read(sources_[index].row * out.size(), out);
 }
 
 }  // namespace troupe

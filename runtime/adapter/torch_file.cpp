@@ -1,11 +1,10 @@
 #include "runtime/adapter/torch_file.h"
 
-#include <zip.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "runtime/adapter/pickle.h"
+#include "runtime/adapter/zip_archive.h"
 #include "runtime/common/error.h"
 
 namespace troupe {
@@ -14,42 +13,59 @@ namespace {
 // Tensors may share a storage, as the six copies of a tied table do. Far beyond that lies a zip bomb.
 constexpr size_t kMaxExpansion = 16;
 
-class TorchArchive {
+bool is_row_major(const PickledTensor& view) {
+  int64_t stride = 1;
+  for (size_t axis = view.shape.size(); axis-- > 0; stride *= view.shape[axis]) {
+    if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+std::string gather(const PickledTensor& view, std::string_view storage, size_t count) {
+  const size_t width = dtype_bytes(view.type);
+  std::string bytes(count * width, '\0');
+  for (size_t element = 0; element < count; ++element) {
+    size_t from = view.offset;
+    for (size_t axis = view.shape.size(), rest = element; axis-- > 0; rest /= view.shape[axis]) {
+      from += rest % view.shape[axis] * view.strides[axis];
+    }
+    std::memcpy(&bytes[element * width], &storage[from * width], width);
+  }
+  return bytes;
+}
+
+class TorchReader {
  public:
-  TorchArchive(std::string_view file, std::string_view what)
-      : what_(what), allowance_(std::min(kMaxExpansion * file.size(), 2 * kMaxContentBytes)) {
-    if (file.starts_with("\x80")) {
-      refuse("{} is in the format of PyTorch before 1.6; save the adapter again as safetensors", what);
+  TorchReader(std::string_view file, std::string_view what, size_t max_bytes)
+      : what_(what), limit_(std::min(kMaxExpansion * file.size(), max_bytes)), archive_(file, what) {
+    const std::string first = archive_.first_name();
+    root_ = first.substr(0, first.find('/')) + "/";
+  }
+
+  TorchFile read() && {
+    if (archive_.has(root_ + "byteorder") && entry("byteorder") != "little") {
+      refuse("{} was saved on a big-endian machine; save the adapter as safetensors", what_);
     }
-    zip_source_t* source = zip_source_buffer_create(file.data(), file.size(), 0, nullptr);
-    zip_.reset(source ? zip_open_from_source(source, ZIP_RDONLY, nullptr) : nullptr);
-    if (!zip_) zip_source_free(source);
-    const char* first = zip_ ? zip_get_name(zip_.get(), 0, 0) : nullptr;
-    if (!first) refuse("{} is truncated, or is not a PyTorch file; copy or save it again", what);
-    root_ = std::string(first, std::strcspn(first, "/")) + "/";
-  }
-
-  bool has(const std::string& name) const {
-    return zip_name_locate(zip_.get(), (root_ + name).c_str(), 0) >= 0;
-  }
-
-  const std::string& entry(const std::string& name) {
-    if (const auto found = entries_.find(name); found != entries_.end()) return found->second;
-    zip_stat_t status;
-    if (zip_stat(zip_.get(), (root_ + name).c_str(), 0, &status) != 0) refuse("{} lacks its {}", what_, name);
-    std::string bytes = allocate(status.size);
-    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
-        zip_fopen_index(zip_.get(), status.index, 0), zip_fclose);
-    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
-      refuse("{} is damaged: its {} can't be read; copy or save it again", what_, name);
+    for (const auto& [key, view] : read_pickled_tensors(entry("data.pkl"), what_)) {
+      result_.tensors[key] = {view.type, view.shape, elements_of(key, view)};
     }
-    return entries_[name] = std::move(bytes);
+    return std::move(result_);
   }
 
-  // The view's elements in row-major order.
-  std::string gather(const std::string& key, const PickledTensor& view) {
+ private:
+  std::string_view entry(const std::string& name) {
+    const auto [found, is_new] = entries_.try_emplace(name);
+    if (is_new) {
+      count_unpacked(entry_bytes_, archive_.size_of(root_ + name));
+      found->second = result_.buffers.emplace_back(archive_.read(root_ + name));
+    }
+    return found->second;
+  }
+
+  // In row-major order.
+  std::string_view elements_of(const std::string& key, const PickledTensor& view) {
     if (std::ranges::count(view.shape, 0)) return {};
-    const std::string& storage = entry("data/" + view.storage);
+    const std::string_view storage = entry("data/" + view.storage);
     const size_t width = dtype_bytes(view.type);
     // In floating point, which can't overflow and is exact at any size that passes.
     double count = 1;
@@ -61,46 +77,37 @@ class TorchArchive {
     if (std::max(count, last + 1) * width > storage.size()) {
       refuse("{} is damaged: tensor {} is larger than its storage", what_, key);
     }
-    std::string bytes = allocate(static_cast<size_t>(count) * width);
-    const size_t run = !view.shape.empty() && view.strides.back() == 1 ? view.shape.back() : 1;
-    for (size_t element = 0; element * width < bytes.size(); element += run) {
-      size_t from = view.offset;
-      for (size_t axis = view.shape.size(), rest = element; axis-- > 0; rest /= view.shape[axis]) {
-        from += rest % view.shape[axis] * view.strides[axis];
-      }
-      std::memcpy(&bytes[element * width], &storage[from * width], run * width);
-    }
-    return bytes;
+    const auto elements = static_cast<size_t>(count);
+    count_unpacked(tensor_bytes_, elements * width);
+    if (is_row_major(view)) return storage.substr(view.offset * width, elements * width);
+    return result_.buffers.emplace_back(gather(view, storage, elements));
   }
 
- private:
-  std::string allocate(size_t size) {
-    if (size > allowance_) {
-      refuse("{} unpacks to over {} times its size; save the adapter as safetensors", what_, kMaxExpansion);
+  void count_unpacked(size_t& total, size_t bytes) const {
+    if (bytes > limit_ - total) {
+      refuse("{} unpacks to more than the {} bytes that it may; save the adapter as safetensors", what_,
+             limit_);
     }
-    allowance_ -= size;
-    return std::string(size, '\0');
+    total += bytes;
   }
 
   std::string_view what_;
-  size_t allowance_;
-  std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
+  size_t limit_;  // for the entries, and again for the tensors
+  size_t entry_bytes_ = 0;
+  size_t tensor_bytes_ = 0;
+  ZipArchive archive_;
   std::string root_;
-  std::map<std::string, std::string> entries_;
+  std::map<std::string, std::string_view> entries_;
+  TorchFile result_;
 };
 
 }  // namespace
 
-TorchFile read_torch_file(std::string_view file, std::string_view what) {
-  TorchArchive archive(file, what);
-  if (archive.has("byteorder") && archive.entry("byteorder") != "little") {
-    refuse("{} was saved on a big-endian machine; save the adapter as safetensors", what);
+TorchFile read_torch_file(std::string_view file, std::string_view what, size_t max_bytes) {
+  if (file.starts_with("\x80")) {
+    refuse("{} is in the format of PyTorch before 1.6; save the adapter again as safetensors", what);
   }
-  TorchFile result;
-  for (const auto& [key, view] : read_pickled_tensors(archive.entry("data.pkl"), what)) {
-    result.tensors[key] = {view.type, view.shape, result.buffers.emplace_back(archive.gather(key, view))};
-  }
-  return result;
+  return TorchReader(file, what, max_bytes).read();
 }
 
 }  // namespace troupe

@@ -14,6 +14,7 @@ struct TorchFile {
 };
 
 // Reads what torch.save writes for a dictionary of tensors, and runs no code. Errors begin with `what`.
-TorchFile read_torch_file(std::string_view file, std::string_view what);
+// Refuses a file that unpacks to more than `max_bytes`.
+TorchFile read_torch_file(std::string_view file, std::string_view what, size_t max_bytes = kMaxContentBytes);
 
 }  // namespace troupe

@@ -17,6 +17,7 @@ using kernels::Bf16;
 
 constexpr size_t kLengthBytes = 8;
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr size_t kMaxTypeNameBytes = 20;
 constexpr std::array<std::string_view, 3> kTypeNames = {"F32", "F16", "BF16"};
 
 float half_to_float(uint16_t half) {
@@ -48,18 +49,62 @@ struct HeaderEntry {
   size_t end = 0;
 };
 
+// What passes may be quoted in a message.
+bool is_plain_name(std::string_view name, size_t max_bytes) {
+  return name.size() <= max_bytes && std::ranges::none_of(name, [](unsigned char c) { return c < ' '; });
+}
+
+void check_name(std::string_view name, std::string_view what) {
+  if (is_plain_name(name, kMaxTensorNameBytes)) return;
+  refuse("{}: the name {:?} has a control character or more than {} bytes", what, name.substr(0, 100),
+         kMaxTensorNameBytes);
+}
+
 HeaderEntry read_entry(const SortedJson& entry, std::string_view name, std::string_view what) {
-  const auto counts = [&](const char* key) {
-    return entry.contains(key) && entry[key].is_array() &&
-           std::ranges::all_of(entry[key],
-                               [](const SortedJson& n) { return n.is_number_unsigned() && n < 1LL << 62; });
+  check_name(name, what);
+  const auto is_count = [](const SortedJson& n) {
+    return n.is_number_unsigned() && n.get<uint64_t>() < uint64_t{1} << 62;
   };
-  if (!counts("shape") || !counts("data_offsets") || entry["data_offsets"].size() != 2 ||
-      !entry.contains("dtype") || !entry["dtype"].is_string()) {
+  const auto has_counts = [&](const char* key, size_t least, size_t most) {
+    return entry.contains(key) && entry[key].is_array() && entry[key].size() >= least &&
+           entry[key].size() <= most && std::ranges::all_of(entry[key], is_count);
+  };
+  if (!has_counts("shape", 0, kMaxTensorDimensions) || !has_counts("data_offsets", 2, 2) ||
+      !entry.contains("dtype") || !entry["dtype"].is_string() ||
+      !is_plain_name(entry["dtype"].get<std::string>(), kMaxTypeNameBytes)) {
     refuse("{} is damaged: tensor {} lacks a valid dtype, shape or data_offsets", what, name);
   }
   return {entry["dtype"], entry["shape"], entry["data_offsets"][0], entry["data_offsets"][1]};
 }
+
+std::map<std::string, std::string> take_metadata(SortedJson& header, std::string_view what) {
+  SortedJson entries = std::move(header["__metadata__"]);
+  header.erase("__metadata__");
+  if (!entries.is_null() && !entries.is_object())
+    refuse("{} is damaged: its metadata is not an object", what);
+  std::map<std::string, std::string> metadata;
+  for (auto& [key, value] : entries.items()) {
+    check_name(key, what);
+    if (!value.is_string()) refuse("{} is damaged: metadata {} is not a string", what, key);
+    metadata[key] = std::move(value.get_ref<std::string&>());
+  }
+  return metadata;
+}
+
+// The parts of a file that tensors have. Were they to overlap, a small file could pass for a huge one.
+class ClaimedBytes {
+ public:
+  bool claim(size_t begin, size_t end) {
+    if (begin == end) return true;
+    const auto next = begin_by_end_.upper_bound(begin);
+    if (next != begin_by_end_.end() && next->second < end) return false;
+    begin_by_end_.emplace_hint(next, end, begin);
+    return true;
+  }
+
+ private:
+  std::map<size_t, size_t> begin_by_end_;
+};
 
 bool fills(const TensorView& tensor) {
   size_t bytes = dtype_bytes(tensor.type);
@@ -124,14 +169,8 @@ Safetensors parse_safetensors(std::string_view file, std::string_view what) {
   SortedJson header = parse_sorted_json(text, fmt::format("{}'s header", what));
   if (!header.is_object()) refuse("{} is damaged: its header is not an object", what);
 
-  Safetensors content;
-  for (auto& [key, value] : header["__metadata__"].items()) {
-    if (!value.is_string()) refuse("{} is damaged: metadata {} is not a string", what, key);
-    content.metadata[key] = std::move(value.get_ref<std::string&>());
-  }
-  header.erase("__metadata__");
-
-  size_t claimed = 0;
+  Safetensors content{.metadata = take_metadata(header, what)};
+  ClaimedBytes claimed;
   for (const auto& [name, description] : header.items()) {
     HeaderEntry entry = read_entry(description, name, what);
     if (entry.begin > entry.end) refuse("{} is damaged: tensor {} ends before it begins", what, name);
@@ -139,9 +178,8 @@ Safetensors parse_safetensors(std::string_view file, std::string_view what) {
       refuse("{} is truncated: tensor {} ends {} bytes past the file's end; copy it again", what, name,
              entry.end - data.size());
     }
-    // Else a small file could pass for a huge one.
-    claimed += entry.end - entry.begin;
-    if (claimed > data.size()) refuse("{} is damaged: its tensors overlap, {} among them", what, name);
+    if (!claimed.claim(entry.begin, entry.end))
+      refuse("{} is damaged: tensor {} overlaps another", what, name);
 
     const std::string_view bytes = data.substr(entry.begin, entry.end - entry.begin);
     const auto* type = std::ranges::find(kTypeNames, entry.type);

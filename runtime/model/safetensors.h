@@ -11,6 +11,9 @@
 
 namespace troupe {
 
+inline constexpr size_t kMaxTensorNameBytes = 512;
+inline constexpr size_t kMaxTensorDimensions = 8;
+
 enum class DType { f32, f16, bf16 };
 
 size_t dtype_bytes(DType type);

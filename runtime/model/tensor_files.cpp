@@ -23,7 +23,7 @@ std::set<std::string> weight_files(const fs::path& folder) {
       ConfigFields(read_json_object(index_path), index_path.string()).object("weight_map");
   std::set<std::string> files;
   for (const auto& [tensor, file] : index.json().items()) {
-    if (fs::path(index.text(tensor)).has_parent_path())
+    if (!file.is_string() || fs::path(file.get<std::string>()).has_parent_path())
       index.refuse_field(tensor, "it must name a file beside the index");
     files.insert(file.get<std::string>());
   }

@@ -1,38 +1,21 @@
 #include "runtime/source/blob_cache.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstring>
 
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/common/sha256.h"
 #include "runtime/source/environment.h"
+#include "runtime/source/file_lock.h"
 
 namespace troupe::source {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Opens, or creates, a file and holds its lock.
-class LockedFile {
- public:
-  LockedFile(const fs::path& path, const FetchOptions& options)
-      : file_(std::fopen(path.c_str(), "ae"), std::fclose) {
-    while (!file_ || flock(descriptor(), LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK)
-        fail(ErrorKind::unavailable, "cannot lock {}: {}", path.string(), std::strerror(errno));
-      pause_for(std::chrono::milliseconds(50), options);
-    }
-  }
-  int descriptor() const { return fileno(file_.get()); }
-
- private:
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-};
 
 // One line that is redrawn on a terminal, and a line now and then in a log.
 class ProgressLine {
@@ -81,7 +64,7 @@ HttpResponse download_blob(const Blob& blob, const fs::path& file, const std::st
         http_download(blob.request, partial, blob.size, options, [&](uint64_t done) { progress.show(done); });
     if (!response.ok()) return response;
     if (is_intact(partial, blob)) {
-      fsync(LockedFile(partial, options).descriptor());
+      fsync(FileLock(partial).descriptor());
       fs::rename(partial, file);
       return response;
     }
@@ -95,11 +78,13 @@ HttpResponse download_blob(const Blob& blob, const fs::path& file, const std::st
 HttpResponse BlobCache::place(const Blob& blob, const fs::path& link, const FetchOptions& options) const {
   const fs::path file = folder_ / "blobs" / blob.name;
   for (const fs::path& folder : {locks_, file.parent_path(), link.parent_path()}) create_directories(folder);
-  const LockedFile lock(locks_ / (blob.name + ".lock"), options);
+  FileLock lock(locks_ / (blob.name + ".lock"));
+  lock.take(FileLock::exclusive, options);
   if (!exists(file)) {
     HttpResponse response = download_blob(blob, file, link.filename(), options);
     if (!response.ok()) return response;
   }
+  utimensat(AT_FDCWD, file.c_str(), nullptr, 0);  // its last use, for pruning
   if (!exists(link)) {
     fs::remove(link);  // one whose blob is gone
     create_symlink(file.lexically_relative(link.parent_path()), link);

@@ -23,10 +23,13 @@ class RemoteFolder {
   virtual void finish() {}
 };
 
+enum class Content { model, adapter };
+
 // org/repo[/subfolder][@revision]
 std::unique_ptr<RemoteFolder> open_hub_folder(std::string_view address, const FetchOptions& options);
 // bucket[/prefix]
-std::unique_ptr<RemoteFolder> open_s3_folder(std::string_view address, const FetchOptions& options);
+std::unique_ptr<RemoteFolder> open_s3_folder(std::string_view address, Content content,
+                                             const FetchOptions& options);
 
 // Whether a name from a user or a server stays inside the folder that it is joined to.
 bool is_plain_path(std::string_view path);

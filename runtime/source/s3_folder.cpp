@@ -1,9 +1,11 @@
 #include <charconv>
+#include <optional>
 
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 #include "runtime/source/aws_settings.h"
 #include "runtime/source/blob_cache.h"
+#include "runtime/source/cache_pruning.h"
 #include "runtime/source/environment.h"
 #include "runtime/source/remote_folder.h"
 #include "runtime/text/unicode/unicode.h"
@@ -13,6 +15,8 @@ namespace {
 
 constexpr size_t kMaxObjects = 100'000;
 constexpr int kMaxPages = 1000;
+// The store keeps its own copy of an adapter, whereas a model is read from here at every start.
+constexpr std::chrono::hours kAdapterCacheTime{24};
 
 // S3's answers need no more of XML than this: the content of the next <tag>, after which `xml` then begins.
 std::string_view next_element(std::string_view& xml, const std::string& tag) {
@@ -49,15 +53,17 @@ std::string element_text(std::string_view xml, const std::string& tag) {
 
 class S3Folder : public RemoteFolder {
  public:
-  S3Folder(std::string_view address, const FetchOptions& options)
+  S3Folder(std::string_view address, Content content, const FetchOptions& options)
       : options_(options),
         bucket_(address.substr(0, address.find('/'))),
         prefix_(address.substr(std::min(bucket_.size() + 1, address.size()))),
-        cache_(user_cache_folder() / "troupe" / "s3", bucket_) {
+        root_(user_cache_folder() / "troupe" / (content == Content::model ? "s3" : "s3-adapters")),
+        cache_(root_, bucket_) {
     if (!prefix_.empty() && !prefix_.ends_with('/')) prefix_ += '/';
     if (!is_plain_path(bucket_) || url_escape(bucket_) != bucket_ || !is_plain_path(prefix_ + "file")) {
       refuse("'s3://{}' is not an S3 address: the form is s3://bucket/prefix", address);
     }
+    if (content == Content::adapter) in_use_ = prune_and_hold(root_, kAdapterCacheTime, options);
     std::string token;
     for (int page = 0; page == 0 || !token.empty(); ++page) {
       if (page == kMaxPages || objects_.size() > kMaxObjects) {
@@ -162,14 +168,17 @@ class S3Folder : public RemoteFolder {
   AwsSettings aws_ = read_aws_settings();
   std::string bucket_;
   std::string prefix_;  // empty, or ends with a slash
+  std::filesystem::path root_;
   BlobCache cache_;
+  std::optional<FileLock> in_use_;
   std::map<std::string, Object> objects_;
 };
 
 }  // namespace
 
-std::unique_ptr<RemoteFolder> open_s3_folder(std::string_view address, const FetchOptions& options) {
-  return std::make_unique<S3Folder>(address, options);
+std::unique_ptr<RemoteFolder> open_s3_folder(std::string_view address, Content content,
+                                             const FetchOptions& options) {
+  return std::make_unique<S3Folder>(address, content, options);
 }
 
 }  // namespace troupe::source

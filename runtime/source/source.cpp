@@ -18,14 +18,14 @@ constexpr size_t kMaxPathBytes = 1024;
 // The files to take from one folder of a source, within the limit on their total size.
 class Selection {
  public:
-  Selection(const std::string& address, const FetchOptions& options)
+  Selection(const std::string& address, Content content, const FetchOptions& options)
       : address_(address), room_(options.max_bytes) {
     const size_t scheme_end = address.find("://");
     const std::string scheme = is_remote_source(address) ? address.substr(0, scheme_end) : "hf";
     const std::string rest = is_remote_source(address) ? address.substr(scheme_end + 3) : address;
     if (scheme != "hf" && scheme != "s3")
       refuse("cannot read {}: a source is a folder, hf://... or s3://...", address);
-    remote_ = scheme == "hf" ? open_hub_folder(rest, options) : open_s3_folder(rest, options);
+    remote_ = scheme == "hf" ? open_hub_folder(rest, options) : open_s3_folder(rest, content, options);
   }
 
   std::filesystem::path model(ModelFiles files) {
@@ -45,10 +45,12 @@ class Selection {
 
  private:
   bool has(const std::string& name) const { return remote_->files.contains(subfolder_ + name); }
-  void take(const std::string& name) { room_ -= remote_->fetch(subfolder_ + name, room_); }
+  void take(const std::string& name, uint64_t max_bytes = UINT64_MAX) {
+    room_ -= remote_->fetch(subfolder_ + name, std::min(room_, max_bytes));
+  }
 
-  bool take_if_present(const std::string& name) {
-    if (has(name)) take(name);
+  bool take_if_present(const std::string& name, uint64_t max_bytes = UINT64_MAX) {
+    if (has(name)) take(name, max_bytes);
     return has(name);
   }
 
@@ -64,7 +66,7 @@ class Selection {
 
   void take_shards() {
     const std::string index = "model.safetensors.index.json";
-    if (!take_if_present(index)) require("model.safetensors");
+    if (!take_if_present(index, kMaxConfigBytes)) require("model.safetensors");
     const SortedJson map =
         parse_sorted_json(read_file(remote_->local / index, kMaxConfigBytes), index).at("weight_map");
     for (const std::string& shard : std::set<std::string>(map.begin(), map.end())) {
@@ -91,9 +93,9 @@ class Selection {
   std::filesystem::path finish_with(const std::string& config) {
     for (const std::string_view name : kTextFileNames) {
       const bool superseded = name == "tokenizer.model" && has("tokenizer.json");
-      if (name != config && !superseded) take_if_present(std::string(name));
+      if (name != config && !superseded) take_if_present(std::string(name), kMaxTextFileBytes);
     }
-    take(config);
+    take(config, kMaxConfigBytes);
     remote_->finish();
     return (remote_->local / subfolder_ / config).parent_path();
   }
@@ -140,11 +142,13 @@ std::filesystem::path resolve_model(const std::string& model, ModelFiles files, 
     if (std::filesystem::is_directory(model, unreadable)) return model;
     if (!source::is_plain_path(model)) fail(ErrorKind::not_found, "the model folder {} doesn't exist", model);
   }
-  return source::with_plain_errors(model, [&] { return source::Selection(model, options).model(files); });
+  return source::with_plain_errors(
+      model, [&] { return source::Selection(model, source::Content::model, options).model(files); });
 }
 
 std::filesystem::path fetch_adapter(const std::string& source, const FetchOptions& options) {
-  return source::with_plain_errors(source, [&] { return source::Selection(source, options).adapter(); });
+  return source::with_plain_errors(
+      source, [&] { return source::Selection(source, source::Content::adapter, options).adapter(); });
 }
 
 }  // namespace troupe

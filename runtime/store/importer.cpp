@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/host_limits.h"
 #include "runtime/adapter/check.h"
 #include "runtime/adapter/content.h"
 #include "runtime/common/error.h"
@@ -14,70 +15,41 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxSourceBytes = 4096;
-constexpr int kMaxSearchDepth = 1;  // as deep as import_adapter looks for a checkpoint
 
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
 }
 
-// Every link that import_adapter might follow must lead to a place within adapter_dirs.
-class Confinement {
- public:
-  explicit Confinement(const ImporterOptions& options) : options_(options) {}
+bool lies_within(const fs::path& path, const std::vector<fs::path>& dirs) {
+  std::error_code unresolved;
+  // Twice, since ".." behind a missing folder is removed by its spelling and may uncover a link.
+  const fs::path real = fs::weakly_canonical(fs::weakly_canonical(path, unresolved), unresolved);
+  return !real.empty() && std::ranges::any_of(dirs, [&](const fs::path& dir) {
+    const fs::path root = fs::canonical(dir, unresolved);
+    return !unresolved && std::ranges::mismatch(root, real).in1 == root.end();
+  });
+}
 
-  // The real folder. A relative path starts at the working folder, or else at one of adapter_dirs.
-  fs::path admit(const fs::path& given) const {
-    fs::path folder = fs::absolute(given);
-    for (const fs::path& dir : options_.adapter_dirs) {
-      if (!(is_folder(folder) && allows(folder)) && is_folder(dir / given)) folder = dir / given;
-    }
-    check(folder, given);
-    folder = fs::weakly_canonical(folder);
-    check_contents(folder, kMaxSearchDepth);
-    return folder;
+// The real folder. A relative path starts at the working folder, or else at one of adapter_dirs.
+fs::path confine(const fs::path& given, const ImporterOptions& options) {
+  const std::vector<fs::path>& dirs = options.adapter_dirs;
+  fs::path folder = fs::absolute(given);
+  for (const fs::path& dir : dirs) {
+    if (!(is_folder(folder) && lies_within(folder, dirs)) && is_folder(dir / given)) folder = dir / given;
   }
-
- private:
-  bool allows(const fs::path& path) const {
-    std::error_code unresolved;
-    // Twice, since ".." behind a missing folder is removed by its spelling and may uncover a link.
-    const fs::path real = fs::weakly_canonical(fs::weakly_canonical(path, unresolved), unresolved);
-    return !real.empty() && std::ranges::any_of(options_.adapter_dirs, [&](const fs::path& dir) {
-      const fs::path root = fs::canonical(dir, unresolved);
-      return !unresolved && std::ranges::mismatch(root, real).in1 == root.end();
-    });
-  }
-
-  void check(const fs::path& path, const fs::path& shown) const {
-    if (allows(path)) return;
+  if (!lies_within(folder, dirs)) {
     fail(ErrorKind::forbidden, "{} lies outside the folders that adapters may be loaded from; see {}",
-         shown.string(), options_.adapter_dirs_setting);
+         given.string(), options.adapter_dirs_setting);
   }
-
-  void check_contents(const fs::path& folder, int depth) const {
-    for (const auto names : {std::span(&kAdapterConfigFile, 1).subspan(0), adapter_weight_file_names(),
-                             adapter_text_file_names()}) {
-      for (const std::string_view name : names) check(folder / name, folder / name);
-    }
-    std::error_code ignored;
-    if (depth == 0 || fs::exists(folder / kAdapterConfigFile, ignored)) return;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-      if (is_folder(entry)) check_contents(entry, depth - 1);
-    }
-  }
-
-  const ImporterOptions& options_;
-};
-
-Imported checked_import(const fs::path& folder, const std::string& source, const Architecture& base,
-                        const std::string& model) {
-  const AdapterContent content = import_adapter(folder);
-  std::vector<std::string> warnings = check_adapter(content, base, model).warnings;
-  return {std::string(content.bytes()), source, std::move(warnings)};
+  return fs::weakly_canonical(folder);
 }
 
 }  // namespace
+
+size_t largest_importable_bytes() {
+  return std::min(kMaxContentBytes, kernels::cpu::usable_memory().total_bytes / 4);
+}
 
 Importer::Importer(Architecture base, ImporterOptions options)
     : base_(std::move(base)), options_(std::move(options)) {}
@@ -87,12 +59,11 @@ Imported Importer::import_source(const std::string& source, PathAccess access) c
     refuse("an adapter's source must be a path or a URL of 1 to {} bytes", kMaxSourceBytes);
   }
   if (is_remote_source(source)) {
-    const FetchOptions fetch{.progress = false, .max_bytes = kMaxContentBytes};
-    return checked_import(fetch_adapter(source, fetch), source, base_, options_.model);
+    const FetchOptions fetch{.progress = false, .max_bytes = options_.max_bytes};
+    return import_folder(fetch_adapter(source, fetch), source);
   }
-  const fs::path folder =
-      access == PathAccess::anywhere ? fs::absolute(source) : Confinement(options_).admit(source);
-  return checked_import(folder, folder.string(), base_, options_.model);
+  const fs::path folder = access == PathAccess::anywhere ? fs::absolute(source) : confine(source, options_);
+  return import_folder(folder, folder.string());
 }
 
 Imported Importer::import_files(const std::map<std::string, std::string>& files) const {
@@ -104,7 +75,7 @@ Imported Importer::import_files(const std::map<std::string, std::string>& files)
     }
     write_durably(folder.path() / name, bytes);
   }
-  return checked_import(folder.path(), "upload", base_, options_.model);
+  return import_folder(folder.path(), "upload");
 }
 
 std::optional<std::string> Importer::find_by_name(const std::string& name) const {
@@ -118,6 +89,20 @@ std::optional<std::string> Importer::find_by_name(const std::string& name) const
     if (is_folder(dir / relative)) return (dir / relative).string();
   }
   return std::nullopt;
+}
+
+void Importer::check_blend_size(size_t bytes_of_parts) const {
+  // A blend is in fp32, whatever its parts are in.
+  if (bytes_of_parts > options_.max_bytes / 2) {
+    refuse("the parts of the blend have {} bytes together; the limit is {}", bytes_of_parts,
+           options_.max_bytes / 2);
+  }
+}
+
+Imported Importer::import_folder(const fs::path& folder, const std::string& source) const {
+  const AdapterContent content = import_adapter(folder, options_.max_bytes);
+  std::vector<std::string> warnings = check_adapter(content, base_, options_.model).warnings;
+  return {std::string(content.bytes()), source, std::move(warnings)};
 }
 
 }  // namespace troupe

@@ -18,11 +18,15 @@ enum class PathAccess {
   adapter_dirs,  // HTTP
 };
 
+// A quarter of the memory that this process may use, and at most kMaxContentBytes.
+size_t largest_importable_bytes();
+
 struct ImporterOptions {
   std::vector<std::filesystem::path> adapter_dirs;
   std::filesystem::path scratch;                      // for uploads
   std::string adapter_dirs_setting = "adapter_dirs";  // what a refusal tells the user to set
   std::string model;  // the base's hub id or folder, for a warning if an adapter names another
+  size_t max_bytes = largest_importable_bytes();
 };
 
 struct Imported {
@@ -46,7 +50,12 @@ class Importer {
   // one of adapter_dirs.
   std::optional<std::string> find_by_name(const std::string& name) const;
 
+  // Refuses a blend that would be larger than an import may be. Call it before the parts are read.
+  void check_blend_size(size_t bytes_of_parts) const;
+
  private:
+  Imported import_folder(const std::filesystem::path& folder, const std::string& source) const;
+
   Architecture base_;
   ImporterOptions options_;
 };

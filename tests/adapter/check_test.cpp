@@ -124,6 +124,7 @@ TEST_CASE("a config that can't be honoured is refused by field and value") {
       {R"({"use_rslora": "false"})", "true or false"},
       {R"({"rank_pattern": {"(": 1}})", "rank_pattern has the regular expression ("},
       {R"({"alpha_pattern": {"(.*)*(.*)*(.*)*\\d\\d": 1}})", "alpha_pattern takes too long"},
+      {R"({"alpha_pattern": {"\u001b(": 1}})", "regular expression ?("},
       {R"({"use_dora": true})", "use_dora is true"},
       {R"({"lora_bias": true})", "lora_bias is true"},
       {R"({"target_modules": ["q_proj"]})", "v_proj.lora_A.weight is for a module"},
@@ -138,6 +139,23 @@ TEST_CASE("a config that can't be honoured is refused by field and value") {
   EditedAdapter adapter("llama", "r1");
   adapter.config.update(Json::parse(change));
   CHECK_THAT(refusal_of([&] { adapter.check(); }), Contains(words));
+}
+
+TEST_CASE("regular expressions are limited in length and memory") {
+  EditedAdapter adapter("llama", "r1");
+  const auto refusal = [&] { return refusal_of([&] { adapter.check(); }); };
+  SECTION("one long one") {
+    adapter.config["exclude_modules"] = std::string(8193, 'a');
+    CHECK_THAT(refusal(), Contains("exclude_modules") && Contains("more than 8192 bytes"));
+  }
+  SECTION("short ones that compile to much") {
+    for (int i = 0; i < 1000; ++i) adapter.config["alpha_pattern"][fmt::format("(?:ab){{1500}}{}", i)] = 1;
+    CHECK_THAT(refusal(), Contains("over 16 MiB"));
+  }
+  SECTION("one that keeps much to go back to") {
+    adapter.config["exclude_modules"] = replaced(std::string(1000, 'x'), "x", "(|)");
+    CHECK_THAT(refusal(), Contains("exclude_modules takes too long"));
+  }
 }
 
 TEST_CASE("a tensor that can't be used is refused by key") {

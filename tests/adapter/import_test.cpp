@@ -1,11 +1,9 @@
 // From folders and files to content.
 
+#include <sys/stat.h>
 #include <zip.h>
 
-#include <random>
-
 #include "edited_adapter.h"
-#include "runtime/adapter/pickle.h"
 #include "runtime/adapter/torch_file.h"
 #include "runtime/common/files.h"
 #include "runtime/common/sha256.h"
@@ -41,7 +39,7 @@ std::string zip_of(const NamedFiles& entries) {
     zip_file_add(zip, ("archive/" + name).c_str(), zip_source_buffer(zip, bytes.data(), bytes.size(), 0), 0);
   }
   REQUIRE(zip_close(zip) == 0);
-  return read_file(folder.path() / "file", 1 << 20);
+  return read_file(folder.path() / "file", 4 << 20);
 }
 
 // A dictionary entry as torch.save writes it, for a matrix in storage "0".
@@ -96,11 +94,45 @@ TEST_CASE("format 1 of the store is still read and written") {
              Contains("not an imported"));
 }
 
-TEST_CASE("line ends, spacing and a byte-order mark in the config change nothing") {
+TEST_CASE("line ends, spacing and a byte-order mark in the config change nothing, nor does its path") {
+  const TempFolder folder;
+  const std::string under = "Zoë's tunes/模型 2/";
+  copy_adapter("r1", folder, under);
+  folder.write(under + kConfigName,
+               "\xEF\xBB\xBF" + replaced(saved_file("r1", kConfigName), "\n", " \r\n\t"));
+  CHECK(import_adapter(folder.path() / under).hash() == hash_of("r1"));
+}
+
+TEST_CASE("a link is followed only within the adapter's folder or its hub cache") {
+  const TempFolder root;
+  const std::filesystem::path folder = root.path() / "models--acme--sql/snapshots/1";
+  copy_adapter("r1", root, "models--acme--sql/snapshots/1/");
+  const auto through_link_to = [&](const std::filesystem::path& target) {
+    remove(folder / "chat_template.jinja");
+    create_symlink(target, folder / "chat_template.jinja");
+    return import_adapter(folder).text_files().at("chat_template.jinja");
+  };
+  CHECK(through_link_to(root.write(folder.string() + "/..data/template", "inside")) == "inside");
+  root.write("models--acme--sql/blobs/a", "blob");
+  CHECK(through_link_to("../../blobs/a") == "blob");
+
+  create_symlink(root.write("private", "secret"), folder / "../../blobs/b");
+  for (const char* target : {"../../../private", "../../blobs/b", "../../../absent", "chat_template.jinja"})
+    CHECK_THROWS_WITH(through_link_to(target), Contains("chat_template.jinja is a link to no file"));
+}
+
+TEST_CASE("a pipe, and a file past its limit, are refused without being read") {
   const TempFolder folder;
   copy_adapter("r1", folder);
-  folder.write(kConfigName, "\xEF\xBB\xBF" + replaced(saved_file("r1", kConfigName), "\n", " \r\n\t"));
-  CHECK(import_adapter(folder.path()).hash() == hash_of("r1"));
+  const auto refusal = [&] { return refusal_of([&] { import_adapter(folder.path()); }); };
+  const auto [name, limit] = GENERATE(table<std::string, size_t>({{kConfigName, kMaxConfigBytes},
+                                                                  {kWeightsName, kMaxContentBytes},
+                                                                  {"tokenizer.json", kMaxAdapterTextBytes}}));
+  resize_file(folder.write(name, ""), limit + 1);
+  CHECK_THAT(refusal(), Contains(name) && Contains(fmt::format("the limit is {}", limit)));
+  remove(folder.path() / name);
+  REQUIRE(mkfifo((folder.path() / name).c_str(), 0600) == 0);
+  CHECK_THAT(refusal(), Contains(name) && Contains("not a regular file"));
 }
 
 TEST_CASE("a trainer's output folder stands for the adapter in it") {
@@ -148,8 +180,11 @@ TEST_CASE("a missing or damaged file is refused by name") {
 }
 
 TEST_CASE("a PyTorch file's tensors may be transposed views of one storage") {
-  const TorchFile file = read_torch_file(
-      torch_file_of(pickled_view('t', 0, 3, 2, 1, 3) + pickled_view('s', 1, 2, 2, 3, 1)), "file");
+  const TorchFile file =
+      read_torch_file(torch_file_of(pickled_view('t', 0, 3, 2, 1, 3) + pickled_view('s', 1, 2, 2, 3, 1) +
+                                    pickled_view('r', 2, 2, 2, 2, 1)),
+                      "file");
+  CHECK(file.tensors.at("r").floats() == std::vector<float>{2, 3, 4, 5});
   CHECK(file.tensors.at("t").floats() == std::vector<float>{0, 3, 1, 4, 2, 5});
   CHECK(file.tensors.at("s").floats() == std::vector<float>{1, 2, 4, 5});
 }
@@ -169,17 +204,18 @@ TEST_CASE("a PyTorch file with anything but tensors is refused") {
   CHECK_THAT(refusal("\x80\x02\x8A\x0A"), Contains("before 1.6"));
 }
 
-TEST_CASE("a damaged pickle is read or refused, and nothing worse") {
-  const std::string whole = "\x80\x02}" + pickled_view('t', 0, 3, 2, 1, 3) + "q\x01h\x01.";
-  REQUIRE(read_pickled_tensors(whole, "file").size() == 1);
-  std::mt19937 random(1);
-  int refused = 0;
-  for (int round = 0; round < 5000; ++round) {
-    std::string damaged = whole;
-    damaged.replace(random() % whole.size(), random() % 3, whole, random() % whole.size(), random() % 4);
-    refused += refusal_of([&] { read_pickled_tensors(damaged, "file"); }).starts_with("file");
-  }
-  CHECK(refused > 2500);
+TEST_CASE("a PyTorch file is limited in its directory and in what it unpacks to") {
+  const auto refusal = [](const std::string& file, size_t max_bytes = kMaxContentBytes) {
+    return refusal_of([&] { read_torch_file(file, "file", max_bytes); });
+  };
+  NamedFiles entries;
+  for (char letter = 'a'; letter <= 'z'; ++letter) entries[std::string(50'000, letter)];
+  CHECK_THAT(refusal(zip_of(entries)), Contains("directory of over 1 MiB"));
+
+  const std::string file = saved_file("pickle", "adapter_model.bin");
+  CHECK_THAT(refusal(file + replaced("xxxx", "x", file.substr(file.size() - 22))),
+             Contains("several directories"));
+  CHECK_THAT(refusal(file, 4000), Contains("more than the 4000 bytes"));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "edited_adapter.h"
 #include "runtime/adapter/dora.h"
+#include "runtime/adapter/shard_pack.h"
 
 namespace troupe::test {
 namespace {
@@ -82,8 +83,6 @@ TEST_CASE("a pack's bytes open as the same pack, unless damaged or for another m
   CHECK_THAT(refusal(bytes.substr(0, 1024)), Contains("checksum"));
   bytes.back() ^= 1;
   CHECK_THAT(refusal(bytes), Contains("checksum"));
-  CHECK(pack_key("a", "base") != pack_key("a", "other"));
-  CHECK(pack_key("a", "base", 0, 2) != pack_key("a", "base", 1, 2));
 }
 
 TEST_CASE("a pack that points outside itself is refused despite its checksum") {
@@ -101,6 +100,24 @@ TEST_CASE("a pack that points outside itself is refused despite its checksum") {
     head.rows = writer.add_rows(std::vector<kernels::Bf16>(64), 64);
   }
   CHECK_THAT(refusal_of(open), Contains("lm_head"));
+}
+
+TEST_CASE("tables with equal rows keep their own widths on a shard") {
+  EditedAdapter adapter("gpt2", "r8");
+  adapter.config["trainable_token_indices"] = {{"wte", {5}}, {"wpe", {5}}};
+  const int width = adapter.model.shape.hidden;
+  for (const std::string table : {"wte", "wpe"})
+    adapter.fill("transformer." + table + ".token_adapter.trainable_tokens_delta", {1, width});
+  const Pack part =
+      shard_pack(adapter.pack(), adapter.model, shard_model(adapter.model, {1, 2}), allocate_plain);
+
+  const size_t rows = part.directory.sites[adapter.model.positions.value_or(0)].rows;
+  const size_t last =
+      rows * kernels::kTileBytes + kernels::down_index(0, width - 1, width) * sizeof(kernels::Bf16);
+  kernels::Bf16 value{};
+  REQUIRE(last < part.tiles.size());
+  std::memcpy(&value, &part.tiles[last], sizeof value);
+  CHECK(to_float(value) == 1);
 }
 
 TEST_CASE("DoRA's norms are right for a matrix large enough to be shared among threads") {

@@ -1,6 +1,7 @@
 """s3:// sources, against SeaweedFS, which checks signatures as Amazon does, and against a mock for faults."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -175,3 +176,53 @@ def test_throttling_another_region_and_a_session_token(tmp_path):
         fetch = Fetcher(tmp_path, AWS_ENDPOINT_URL=url, AWS_SESSION_TOKEN="session", **KEYS)
         assert fetch.files("adapter", "s3://tunes/a") == ADAPTER
     assert len(throttled) == 3
+
+
+@pytest.fixture
+def objects(tmp_path):
+    """What a mock bucket holds, and a Fetcher for it. It lists every key, whatever the prefix."""
+    held = {}
+
+    def answer(exchange):
+        if "list-type" not in exchange.path:
+            return exchange.reply(200, held[exchange.path.removeprefix("/tunes/")])
+        entries = [f"<Key>{key}</Key><ETag>1</ETag><Size>{len(body)}</Size>" for key, body in held.items()]
+        exchange.reply(200, "".join(f"<Contents>{entry}</Contents>" for entry in entries).encode())
+
+    with serving(answer) as url:
+        yield held, Fetcher(tmp_path, AWS_ENDPOINT_URL=url)
+
+
+def test_a_listing_can_not_lead_out_of_the_cache(objects):
+    held, fetch = objects
+    held |= {f"a/checkpoint-1/../../{name}": body for name, body in ADAPTER.items()}
+    held |= {"a/config.json": b"{}", "a/model.safetensors.index.json": b'{"weight_map": {"w": "../b/w"}}'}
+    assert fetch.error("adapter", "s3://tunes/a").endswith("has no adapter_config.json")
+    assert "outside its folder" in fetch.error("model", "s3://tunes/a")
+
+
+def test_a_config_past_its_limit_is_not_downloaded(objects):
+    held, fetch = objects
+    held |= {"a/adapter_model.bin": b"x", "a/adapter_config.json": bytes((16 << 20) + 1)}
+    assert "adapter_config.json has 16777217 bytes" in fetch.error("adapter", "s3://tunes/a")
+
+
+def test_adapters_unused_for_a_day_leave_the_cache_and_models_stay(objects):
+    held, fetch = objects
+    held |= {f"{folder}/{name}": body for folder in ("old", "used", "new") for name, body in ADAPTER.items()}
+    held |= {"model/config.json": b"{}", "model/model.safetensors": b"x"}
+    old, used = (fetch.folder("adapter", f"s3://tunes/{name}") for name in ("old", "used"))
+    model = fetch.folder("model", "s3://tunes/model")
+
+    def pass_hours(hours):
+        for path in fetch.home.rglob("*"):
+            if not path.is_symlink():
+                os.utime(path, (0, path.stat().st_mtime - hours * 3600))
+
+    pass_hours(20)
+    fetch.folder("adapter", "s3://tunes/used")
+    pass_hours(20)
+    assert fetch.files("adapter", "s3://tunes/new") == ADAPTER
+    assert not old.exists()
+    assert len(list(used.parents[1].glob("blobs/*"))) == 4
+    assert (used / "adapter_config.json").exists() and (model / "model.safetensors").exists()

@@ -1,1 +1,1 @@
-troupe_test(store troupe_store)
+troupe_test(store troupe_store troupe_adapter)

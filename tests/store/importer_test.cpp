@@ -25,9 +25,9 @@ struct Folders {
   }
 
   test::TempFolder root;
-  path allowed = root.path() / "adapters";
+  path allowed = root.path() / "my tünes";
   path inside = allowed / "acme/sql";
-  path outside = root.path() / "adapters-private/sql";
+  path outside = root.path() / "my tünes-private/sql";
   Importer importer{read_architecture(test::source_path("tests/data/models/llama")),
                     {{allowed}, root.path() / "scratch", "--adapter-dir"}};
 };
@@ -55,12 +55,13 @@ TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
     create_symlink(entry, allowed / "files" / entry.path().filename());
   }
   for (const path& source :
-       {outside, root.path() / "missing", allowed / "../adapters-private/sql", allowed / "link",
-        allowed / "missing/../link", allowed / "link/..", allowed / "run", allowed / "files",
-        path("../adapters-private/sql"), path("link")}) {
+       {outside, root.path() / "missing", allowed / "../my tünes-private/sql", allowed / "link",
+        allowed / "missing/../link", allowed / "link/..", path("../my tünes-private/sql"), path("link")}) {
     CAPTURE(source);
     CHECK_THROWS_WITH(over_http(source), Contains("lies outside") && Contains("--adapter-dir"));
   }
+  CHECK_THROWS_WITH(over_http(allowed / "run"), Contains("has no adapter_config.json"));
+  CHECK_THROWS_WITH(over_http(allowed / "files"), Contains("link to no file in the adapter's folder"));
 
   create_directory_symlink(inside, allowed / "latest");
   CHECK(over_http(allowed / "latest").source == canonical(inside));
@@ -69,10 +70,17 @@ TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
 
 TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
   CHECK(importer.find_by_name("acme/sql") == inside.string());
-  for (const std::string& name : {outside.string(), std::string("../adapters-private/sql"), std::string("."),
+  for (const std::string& name : {outside.string(), std::string("../my tünes-private/sql"), std::string("."),
                                   std::string("sql"), std::string(), std::string(5000, 'a')}) {
     CHECK_FALSE(importer.find_by_name(name));
   }
+}
+
+TEST_CASE_METHOD(Folders, "an adapter or a blend too large for the head's memory is refused") {
+  const Importer small{read_architecture(test::source_path("tests/data/models/llama")), {.max_bytes = 5000}};
+  CHECK_THROWS_WITH(small.import_source(inside, PathAccess::anywhere), Contains("the limit is 5000"));
+  CHECK_NOTHROW(small.check_blend_size(2500));
+  CHECK_THROWS_WITH(small.check_blend_size(2501), Contains("the limit is 2500"));
 }
 
 TEST_CASE_METHOD(Folders, "an adapter of another model is refused at import") {
