@@ -9,11 +9,11 @@ include(cmake/Toolchain.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Targets.cmake)
 
-troupe_add_folders(kernels runtime schema actors cluster examples bench)
+troupe_add_folders(kernels runtime schema actors cluster examples bench packaging)
 
-# What users run, without the tests and the benchmarks.
+# What `cmake --install` needs, without the tests and the benchmarks.
 add_custom_target(product)
-foreach(target cluster troupe_cuda)
+foreach(target cluster troupe_client_shared troupe_cuda)
   if(TARGET ${target})
     add_dependencies(product ${target})
   endif()

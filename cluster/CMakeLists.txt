@@ -2,4 +2,4 @@ troupe_add_folders(http)
 
 # No request passes through the rest, and unoptimised it builds in half the time.
 add_compile_options(-O0)
-troupe_add_folders(config keys host node launch arguments command)
+troupe_add_folders(config keys host node launch doctor arguments command)

@@ -17,6 +17,26 @@ void normalise_flags(std::vector<std::string>& words) {
   }
 }
 
+// Subcommands, or after a dash flags. With neither, the shell offers files.
+void print_completions(const CLI::App* command, const std::vector<std::string>& words) {
+  const std::string begun = words.empty() ? "" : words.back();
+  const auto offer = [&](const std::string& word) {
+    if (word.starts_with(begun)) fmt::print("{}\n", word);
+  };
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    const auto named =
+        command->get_subcommands([&](const CLI::App* child) { return child->check_name(words[i]); });
+    if (!named.empty()) command = named[0];
+  }
+  for (const CLI::App* child : command->get_subcommands({})) {
+    if (!child->get_group().empty()) offer(child->get_name());
+  }
+  if (!begun.starts_with('-')) return;
+  for (const CLI::Option* option : command->get_options()) {
+    for (const std::string& name : option->get_lnames()) offer("--" + name);
+  }
+}
+
 }  // namespace
 
 Option Option::required() const { return Option(option_->required()); }
@@ -77,6 +97,10 @@ int Command::execute(std::vector<std::string> words) const {
     fmt::print(stderr, "{}: {}\n", app_->get_name(), message);
     return status;
   };
+  if (!words.empty() && words[0] == "__complete") {
+    print_completions(app_.get(), {words.begin() + 1, words.end()});
+    return 0;
+  }
   try {
     normalise_flags(words);
     std::ranges::reverse(words);

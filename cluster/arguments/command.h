@@ -65,6 +65,7 @@ class Command {
   }
 
   // Parses the command line and runs the chosen command. Returns the exit status.
+  // If the first word is __complete, it lists what the last may become, for packaging/completion.
   int execute(std::vector<std::string> words) const;
 
  private:

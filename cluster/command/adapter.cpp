@@ -23,12 +23,16 @@ struct AdapterArguments {
   bool json = false;
 };
 
+void print_version(const client::Adapter& adapter) {
+  fmt::print("{} is at version {} ({})\n", adapter.name, adapter.version, adapter.fingerprint.substr(0, 12));
+}
+
 void register_adapter(const AdapterArguments& arguments, client::NewAdapter adapter) {
   adapter.name = arguments.name;
   adapter.replace = arguments.replace;
   const client::Adapter added = connect_to_cluster(arguments.file).add_adapter(std::move(adapter));
   for (const std::string& warning : added.warnings) spdlog::warn("{}", warning);
-  fmt::print("{} is at version {} ({})\n", added.name, added.version, added.fingerprint.substr(0, 12));
+  print_version(added);
 }
 
 void run_add(const AdapterArguments& arguments) {
@@ -47,9 +51,7 @@ void run_remove(const AdapterArguments& arguments) {
 }
 
 void run_rollback(const AdapterArguments& arguments) {
-  const client::Adapter now =
-      connect_to_cluster(arguments.file).roll_back_adapter(arguments.name, arguments.version);
-  fmt::print("{} is at version {} ({})\n", now.name, now.version, now.fingerprint.substr(0, 12));
+  print_version(connect_to_cluster(arguments.file).roll_back_adapter(arguments.name, arguments.version));
 }
 
 // `current` is the version to mark; 0: they all are, and none is marked.
@@ -73,7 +75,7 @@ void print_adapters(const std::vector<client::Adapter>& adapters, bool json, int
                       fmt::format("{:%F %R}", fmt::localtime(adapter.created)), adapter.source});
     }
   }
-  if (json) return fmt::print("{}\n", list.dump(2, ' ', false, Json::error_handler_t::replace));
+  if (json) return print_json(list);
   print_table(rows);
 }
 

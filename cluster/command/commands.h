@@ -5,6 +5,7 @@
 
 #include "cluster/arguments/command.h"
 #include "cluster/config/values.h"
+#include "runtime/common/json.h"
 #include "troupe/client.h"
 
 namespace troupe {
@@ -17,6 +18,7 @@ void add_status_command(const Command& program);
 void add_generate_command(const Command& program);
 void add_adapter_commands(const Command& program);
 void add_bench_command(const Command& program);
+void add_doctor_command(const Command& program);
 
 // The argument that names a cluster.
 void take_cluster(const Command& command, std::string& file);
@@ -33,6 +35,7 @@ Command::Take number_into(Number& field, double min, double max) {
   };
 }
 
+void print_json(const Json& json);
 // In columns as wide as their cells.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

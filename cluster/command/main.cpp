@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cluster/command/commands.h"
+#include "cluster/doctor/trials.h"
 #include "cluster/host/logs.h"
 #include "cluster/host/operations.h"
 #include "cluster/host/process.h"
@@ -13,17 +14,18 @@ namespace {
 
 struct InternalArguments {
   std::string role;
-  std::string folder;
+  std::string subject;  // a state folder, a model's folder, or a kind of trial
   std::string name;
 };
 
-// The processes that `cluster up` starts are this program too.
+// The processes that `up` and `doctor` start are this program too.
 void run_internal(const InternalArguments& arguments) {
-  const StateDir state(arguments.folder);
+  const StateDir state(arguments.subject);
   if (arguments.role == "supervise") return supervise(state);
   if (arguments.role == "host") return answer_host_request(state);
   if (arguments.role == "node") std::exit(run_node(state, arguments.name));
-  if (arguments.role == "gpu") return print_gpu_memory(arguments.folder, arguments.name);
+  if (arguments.role == "gpu") return print_gpu_memory(arguments.subject, arguments.name);
+  if (arguments.role == "trial") std::exit(doctor::perform_trial(arguments.subject, arguments.name));
   throw UsageError("unknown role " + arguments.role);
 }
 
@@ -31,7 +33,7 @@ void add_internal_command(const Command& program) {
   const Command command = program.subcommand("internal", "");
   auto& arguments = command.runs(run_internal);
   command.option("role", "", arguments.role).required();
-  command.option("folder", "", arguments.folder).required();
+  command.option("subject", "", arguments.subject).required();
   command.option("name", "", arguments.name);
 }
 
@@ -51,6 +53,7 @@ int main(int count, char** words) {
   add_generate_command(program);
   add_adapter_commands(program);
   add_bench_command(program);
+  add_doctor_command(program);
   add_internal_command(program);
   return program.execute({words + 1, words + count});
 }

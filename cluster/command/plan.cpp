@@ -26,7 +26,7 @@ void print_plans_as_json(const std::vector<DevicePlan>& devices) {
                             {"adapters", plan->adapters()},
                             {"max_context", plan->max_context}});
   }
-  fmt::print("{}\n", Json{{"devices", list}}.dump(2));
+  print_json({{"devices", list}});
 }
 
 void print_plans(const std::vector<DevicePlan>& devices) {

@@ -169,7 +169,7 @@ void run_status(const StatusArguments& arguments) {
   const Overview overview(connect_to_cluster(arguments.file).status(),
                           record.value_or(ClusterRecord{}).members);
   if (arguments.json) {
-    fmt::print("{}\n", json_of(overview).dump(2, ' ', false, Json::error_handler_t::replace));
+    print_json(json_of(overview));
   } else {
     print_overview(overview);
   }

@@ -1,2 +1,3 @@
 find_package(yaml-cpp REQUIRED)
-troupe_library(config PUBLIC troupe_common troupe_http troupe_source PRIVATE troupe_store yaml-cpp)
+troupe_library(config PUBLIC troupe_common troupe_http troupe_source PRIVATE troupe_store troupe_unicode
+                     spdlog::spdlog yaml-cpp)

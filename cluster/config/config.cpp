@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "cluster/config/setting.h"
 #include "runtime/source/source.h"
@@ -42,8 +43,6 @@ Setting::Reader duration_into(double& seconds, double least = 0) {
     if (seconds < least) value.reject(fmt::format("must be at least {} s", least));
   };
 }
-
-bool is_json_format(const std::string& text) { return parse_choice(text, {"text", "json"}) == "json"; }
 
 std::string from_environment(Value value) {
   const char* found = std::getenv(value.text().c_str());
@@ -86,15 +85,16 @@ std::vector<NodeConfig> read_nodes(Value list) {
   if (entries.empty() || entries.size() > kMaxNodes)
     list.reject(fmt::format("list 1 to {} nodes", kMaxNodes));
   std::vector<NodeConfig> nodes;
+  std::set<std::string> names;
+  std::map<std::string, NodeConfig> first_on_host;
   for (Value entry : entries) {
     const NodeConfig node = read_node(entry);
     if (nodes.empty() && node.standby) entry.reject("the first node is the head, and can't be on standby");
-    for (const NodeConfig& other : nodes) {
-      if (other.name == node.name) entry.reject(fmt::format("two nodes are named '{}'", node.name));
-      if (other.host == node.host && (other.ssh != node.ssh || other.state_dir != node.state_dir)) {
-        entry.reject(fmt::format("'{}' and '{}' share a host, so their ssh and state_dir must be the same",
-                                 other.name, node.name));
-      }
+    if (!names.insert(node.name).second) entry.reject(fmt::format("two nodes are named '{}'", node.name));
+    const NodeConfig& first = first_on_host.emplace(node.host, node).first->second;
+    if (first.ssh != node.ssh || first.state_dir != node.state_dir) {
+      entry.reject(fmt::format("'{}' and '{}' share a host, so their ssh and state_dir must be the same",
+                               first.name, node.name));
     }
     nodes.push_back(node);
   }
@@ -176,7 +176,7 @@ ClusterConfig read_config(const fs::path& file) {
   ClusterConfig config{.folder = folder_of(file), .nodes = {{.name = "head"}}};
   config.state_dir = config.folder / kDefaultStateDir;
   SharedConfig& shared = config.shared;
-  std::optional<Address> http = Address{"127.0.0.1", 8000};
+  std::optional<Address> http = kDefaultHttp;
   const auto path_into = [&](fs::path& path) {
     return [&](Value value) { path = absolute_from(config.folder, value.text()); };
   };
@@ -199,7 +199,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"grace", duration_into(shared.grace_seconds)},
       {"peer_timeout", duration_into(shared.peer_timeout_seconds, 0.1)},
       {"step_timeout", duration_into(shared.step_timeout_seconds, 1)},
-      {"log_format", [&](Value v) { shared.json_logs = v.parsed(is_json_format); }},
+      {"log_format", [&](Value v) { shared.json_logs = v.parsed(is_json_log_format); }},
       {"log_level", [&](Value v) { shared.log_level = v.parsed(parse_log_level); }},
       {"adapters", [&](Value v) { read_adapters(v, config); }},
       {"adapter_dirs",
@@ -240,7 +240,7 @@ ClusterConfig read_config(const fs::path& file) {
 fs::path read_state_dir(const fs::path& file) {
   if (fs::is_directory(file)) return absolute_from({}, file);
   for (Value entry : Setting::load(file).entries()) {
-    if (entry.key() == "state_dir" && !entry.is_null()) return absolute_from(folder_of(file), entry.text());
+    if (entry.has_key("state_dir") && !entry.is_null()) return absolute_from(folder_of(file), entry.text());
   }
   return folder_of(file) / kDefaultStateDir;
 }

@@ -15,6 +15,8 @@
 
 namespace troupe {
 
+inline const Address kDefaultHttp{"127.0.0.1", 8000};
+
 struct NodeConfig {
   std::string name;
   std::string host = "127.0.0.1";

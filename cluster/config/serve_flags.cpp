@@ -1,6 +1,7 @@
 #include "cluster/config/serve_flags.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cluster/config/groups.h"
 #include "cluster/config/triton.h"
@@ -169,9 +170,7 @@ std::vector<ServeFlag> own_flags() {
       {{"--log-format"},
        Takes::value,
        "text (the default) or json",
-       [](Setup s, Given f) {
-         s.config.shared.json_logs = parse_choice(f.value, {"text", "json"}) == "json";
-       }},
+       [](Setup s, Given f) { s.config.shared.json_logs = is_json_log_format(f.value); }},
       {{"--log-level", "--uvicorn-log-level"},
        Takes::value,
        "debug, info (the default), warning or error",
@@ -255,7 +254,7 @@ void apply_flag(Setup setup, Given given) {
 ServeSetup apply_flags(const std::vector<GivenFlag>& flags) {
   ServeSetup setup{{.folder = std::filesystem::current_path(),
                     .adapter_dirs_setting = "--adapter-dir",
-                    .nodes = {{.name = "head", .http = Address{"127.0.0.1", 8000}}}}};
+                    .nodes = {{.name = "head", .http = kDefaultHttp}}}};
   for (Given flag : flags) apply_flag(setup, flag);
   return setup;
 }
@@ -273,10 +272,10 @@ void fill_in_defaults(Setup setup) {
   }
   if (!config.adapter_dirs.empty()) return;
   config.adapter_dirs = {config.folder};
+  std::set<std::filesystem::path> listed = {config.folder};
   for (const auto& [name, source] : config.adapters) {
     const std::filesystem::path parent = std::filesystem::path(source).parent_path();
-    if (!is_remote_source(source) && !std::ranges::count(config.adapter_dirs, parent))
-      config.adapter_dirs.push_back(parent);
+    if (!is_remote_source(source) && listed.insert(parent).second) config.adapter_dirs.push_back(parent);
   }
 }
 

@@ -1,18 +1,20 @@
 #include "cluster/config/setting.h"
 
-#include <yaml-cpp/depthguard.h>
-
 #include <algorithm>
 #include <numeric>
 #include <set>
 
 #include "cluster/config/values.h"
-#include "runtime/common/files.h"
+#include "cluster/config/yaml_file.h"
 
 namespace troupe {
 namespace {
 
-constexpr size_t kMaxFileBytes = 4 << 20;
+std::string plain_key(const std::string& given) {
+  std::string key = lower_case(given);
+  std::ranges::replace(key, '-', '_');
+  return key;
+}
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -30,26 +32,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 Setting Setting::load(const std::filesystem::path& file) {
-  std::string text = read_file(file, kMaxFileBytes);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  try {
-    std::vector<YAML::Node> documents;
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
-      if (!document.IsNull()) documents.push_back(document);
-    }
-    if (documents.size() > 1) {
-      refuse("{}:{}: a second YAML document begins", file.string(), documents[1].Mark().line + 1);
-    }
-    return {documents.empty() ? YAML::Node() : documents[0], file.string(), 1, ""};
-  } catch (const YAML::DeepRecursion& error) {
-    refuse("{}:{}: nested too deeply", file.string(), error.mark.line + 1);
-  } catch (const YAML::Exception& error) {
-    const bool odd_spaces =
-        text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos;
-    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg,
-           odd_spaces ? "; the file has tabs or no-break spaces, and YAML needs plain spaces" : "");
-  }
+  return {read_yaml_file(file), file.string(), 1, ""};
 }
+
+bool Setting::has_key(std::string_view known) const { return plain_key(key_) == known; }
 
 std::string Setting::text() const {
   if (!node_.IsScalar() || node_.Scalar().empty()) reject("expected one value");
@@ -88,25 +74,40 @@ std::vector<Setting> Setting::entries() const {
   if (is_null()) return {};
   if (!node_.IsMap()) reject("expected lines of the form 'key: value'");
   std::vector<Setting> entries;
+  std::vector<Setting> merged;
   std::set<std::string> seen;
-  for (const auto& entry : node_) {
-    entries.push_back({entry.second, file_, entry.first.Mark().line + 1, entry.first.Scalar()});
-    if (entries.back().key_.empty()) entries.back().reject("a key must be plain text");
-    if (!seen.insert(entries.back().key_).second) entries.back().reject("given twice");
+  for (const auto& pair : node_) {
+    const Setting entry(pair.second, file_, pair.first.Mark().line + 1, pair.first.Scalar());
+    if (entry.key_.empty()) entry.reject("a key must be plain text");
+    if (!seen.insert(entry.key_).second) entry.reject("given twice");
+    if (entry.key_ != "<<") {
+      entries.push_back(entry);
+      continue;
+    }
+    for (const Setting& source : entry.node_.IsSequence() ? entry.items() : std::vector{entry}) {
+      for (const Setting& inherited : source.entries()) merged.push_back(inherited);
+    }
+  }
+  for (const Setting& inherited : merged) {
+    if (seen.insert(inherited.key_).second) entries.push_back(inherited);
   }
   return entries;
 }
 
 void Setting::read(const std::vector<std::pair<std::string, Reader>>& readers) const {
+  std::set<std::string> seen;
   for (const Setting& entry : entries()) {
-    const std::string key = lower_case(entry.key_.substr(0, 64));
-    const auto& [nearest, reader] = *std::ranges::min_element(
-        readers, {}, [&](const auto& known) { return edit_distance(key, known.first); });
-    if (nearest != entry.key_) {
+    const std::string key = plain_key(entry.key_);
+    const auto known = std::ranges::find(readers, key, &std::pair<std::string, Reader>::first);
+    if (known == readers.end()) {
+      const auto distance = [&](const auto& reader) {
+        return edit_distance(key.substr(0, 64), reader.first);
+      };
       refuse("{}:{}: unknown key '{}'; the nearest known key is '{}'", file_, entry.line_, entry.key_,
-             nearest);
+             std::ranges::min_element(readers, {}, distance)->first);
     }
-    if (!entry.is_null()) reader(entry);
+    if (!seen.insert(key).second) entry.reject("given twice");
+    if (!entry.is_null()) known->second(entry);
   }
 }
 

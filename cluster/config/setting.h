@@ -21,6 +21,8 @@ class Setting {
   static Setting load(const std::filesystem::path& file);
 
   const std::string& key() const { return key_; }
+  // In any letter case, and with '-' for '_'.
+  bool has_key(std::string_view known) const;
   bool is_null() const { return node_.IsNull(); }
 
   std::string text() const;
@@ -30,7 +32,7 @@ class Setting {
   // A list of texts, or one text.
   std::vector<std::string> texts() const;
   std::vector<Setting> items() const;
-  // Of a mapping. Refuses a repeated key.
+  // Of a mapping, with those that it merges through `<<`. Refuses a repeated key.
   std::vector<Setting> entries() const;
   // Hands each entry that has a value to its key's reader. Refuses other keys, and suggests the nearest.
   void read(const std::vector<std::pair<std::string, Reader>>& readers) const;

@@ -53,12 +53,13 @@ std::vector<GivenFlag> read_triton_repository(const fs::path& folder) {
   const Json arguments = read_json_object(version / "model.json");
   for (const auto& [key, value] : arguments.items()) {
     if (value.is_null()) continue;
-    GivenFlag flag{"--" + key, value.is_string() ? value.get<std::string>() : value.dump()};
+    GivenFlag flag{"--" + lower_case(key), value.is_string() ? value.get<std::string>() : value.dump()};
     std::ranges::replace(flag.name, '_', '-');
-    if (key == "model") flag.value = beside(version, flag.value);
+    if (flag.name == "--model") flag.value = beside(version, flag.value);
     flags.push_back(flag);
   }
-  if (!arguments.contains("model")) refuse("{} has no \"model\"", (version / "model.json").string());
+  if (!std::ranges::count(flags, "--model", &GivenFlag::name))
+    refuse("{} has no \"model\"", (version / "model.json").string());
   flags.push_back({"--served-model-name", version.parent_path().filename()});
 
   const fs::path adapters_file = version / "multi_lora.json";

@@ -1,6 +1,7 @@
 #include "cluster/config/values.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <charconv>
@@ -15,13 +16,16 @@
 namespace troupe {
 namespace {
 
+constexpr size_t kMaxDevices = 256;  // of one node
+constexpr const char* kDecimalUnits[] = {"kb", "mb", "gb", "tb"};
+
 // A number that is not negative, times the unit that follows it.
 std::optional<double> parse_quantity(std::string_view text, const std::map<std::string, double>& units) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
   std::string name = lower_case({end, text.end()});
-  std::erase(name, ' ');
+  std::erase_if(name, [](char c) { return std::string_view(" \t\u00a0").find(c) != std::string_view::npos; });
   const auto unit = units.find(name);
   if (unit == units.end()) return std::nullopt;
   return number * unit->second;
@@ -71,6 +75,8 @@ std::string parse_log_level(std::string_view text) {
   return parse_choice(text, {"debug", "info", "warning", "error"});
 }
 
+bool is_json_log_format(std::string_view text) { return parse_choice(text, {"text", "json"}) == "json"; }
+
 std::string Address::text() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
@@ -97,7 +103,12 @@ uint64_t parse_size(std::string_view text) {
       {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10},  {"m", 0x1p20},  {"g", 0x1p30},   {"t", 0x1p40}};
   const auto bytes = parse_quantity(text, units);
   if (!bytes || *bytes < 1 || *bytes > 0x1p60) refuse("'{}' is not a size such as 512MiB or 60GiB", text);
-  return static_cast<uint64_t>(*bytes);
+  const auto whole = static_cast<uint64_t>(*bytes);
+  if (const std::string lower = lower_case(text);
+      std::ranges::any_of(kDecimalUnits, [&](const char* unit) { return lower.ends_with(unit); })) {
+    spdlog::info("{} is taken as {} bytes; for multiples of 1,024, write KiB, MiB, GiB or TiB", text, whole);
+  }
+  return whole;
 }
 
 double parse_duration(std::string_view text) {
@@ -121,6 +132,7 @@ std::string parse_quantization(std::string_view text) { return std::string(name_
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
   const std::vector<std::string> items = split_list(fmt::to_string(fmt::join(devices, ",")));
+  if (items.size() > kMaxDevices) refuse("a node may have up to {} devices", kMaxDevices);
   for (const std::string& given : items) {
     std::string device = lower_case(given);
     if (device == "cuda") device = "cuda:0";

@@ -28,8 +28,10 @@ double parse_number(std::string_view text, double min, double max);
 // These take any letter case, and return lower case.
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices);
 std::string parse_log_level(std::string_view text);
+// "json" or "text".
+bool is_json_log_format(std::string_view text);
 
-// Such as "64GiB", "1.5 GB" or "4096".
+// Such as "64GiB", "1.5 GB" or "4096". GB and its like count in thousands, which the log points out.
 uint64_t parse_size(std::string_view text);
 
 // Seconds, from such as "30", "500ms", "30s", "5m" or "1h".

@@ -54,6 +54,8 @@ bool is_loopback(const std::string& host) {
   return numeric.starts_with("127.") || numeric == "::1";
 }
 
+bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
 Descriptor listen_on(const Address& address) {
   return open_socket(address, "listen on", [](int socket, const addrinfo& where) {
     const int on = 1;

@@ -10,6 +10,7 @@ namespace troupe {
 // Whether `host` is one of this machine's addresses.
 bool is_this_machine(const std::string& host);
 bool is_loopback(const std::string& host);
+bool is_wildcard(const std::string& host);
 
 // These throw an Error that names the address and the cause.
 Descriptor listen_on(const Address& address);

@@ -1,13 +1,12 @@
 #include "cluster/host/planning.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <set>
 
 #include "cluster/host/network.h"
 #include "cluster/host/process.h"
+#include "kernels/cpu/host_limits.h"
+#include "runtime/common/error.h"
 #include "runtime/engine/devices.h"
 
 namespace troupe {
@@ -80,6 +79,26 @@ std::vector<std::string> auto_devices(int group_size) {
 
 bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
 
+void check_reachable(const std::vector<NodeConfig>& nodes) {
+  const auto hidden =
+      std::ranges::find_if(nodes, [](const NodeConfig& node) { return is_loopback(node.host); });
+  const auto afar =
+      std::ranges::find_if(nodes, [](const NodeConfig& node) { return !is_this_machine(node.host); });
+  if (hidden != nodes.end() && afar != nodes.end()) {
+    refuse("node {} on {} can't reach node {} at {}; give that one a host that is not loopback", afar->name,
+           afar->host, hidden->name, hidden->host);
+  }
+  for (const NodeConfig& node : nodes) {
+    if (is_wildcard(node.host)) {
+      refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
+    }
+    if (!node.state_dir.empty() && runs_here(node)) {
+      refuse("node {} runs on this machine, so it uses the cluster's state_dir and can't have its own",
+             node.name);
+    }
+  }
+}
+
 bool compete(const NodeConfig& a, const NodeConfig& b) {
   const auto is_gpu_of_b = [&](const std::string& device) {
     return device != "cpu" && std::ranges::count(b.devices, device) > 0;
@@ -88,18 +107,13 @@ bool compete(const NodeConfig& a, const NodeConfig& b) {
   return std::ranges::any_of(a.devices, is_gpu_of_b) || std::ranges::any_of(ports_of(a), is_port_of_b);
 }
 
-Machine Machine::here() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return {cores, static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE)};
-}
+Machine Machine::here() { return {kernels::cpu::usable_cores(), kernels::cpu::usable_memory().total_bytes}; }
 
 NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbours, const Machine& machine) {
   const NodeConfig& node = spec.node;
   NodeShare share{.host_cache_bytes = node.host_cache_bytes};
-  if (!share.host_cache_bytes && neighbours.size() > 1) {
-    share.host_cache_bytes = machine.memory_bytes / 4 / neighbours.size();
-  }
+  if (!share.host_cache_bytes)
+    share.host_cache_bytes = machine.memory_bytes / 4 / std::max<size_t>(neighbours.size(), 1);
   for (const std::string& device : node.devices) {
     int users = 0;
     for (const NodeConfig& neighbour : neighbours) users += std::ranges::count(neighbour.devices, device);

@@ -18,9 +18,13 @@ std::vector<std::string> auto_devices(int group_size);
 // Or else it is started over ssh.
 bool runs_here(const NodeConfig& node);
 
+// Refuses hosts at which the nodes could not reach each other.
+void check_reachable(const std::vector<NodeConfig>& nodes);
+
 // Whether two nodes of one machine need the same GPU or port.
 bool compete(const NodeConfig& a, const NodeConfig& b);
 
+// What the process may use, which in a container is less than the machine has.
 struct Machine {
   int cores = 1;
   uint64_t memory_bytes = 0;

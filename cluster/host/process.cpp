@@ -95,6 +95,11 @@ int spawn_daemon(const std::vector<std::string>& command, const std::filesystem:
   return spawn(command, {memory_file({}).get(), output.get(), output.get()}, POSIX_SPAWN_SETSID);
 }
 
+std::string CommandResult::last_line() const {
+  const std::string lines = output.substr(0, output.size() - output.ends_with('\n'));
+  return lines.substr(lines.rfind('\n') + 1);
+}
+
 CommandResult run_command(const std::vector<std::string>& command, std::string_view input,
                           Deadline deadline) {
   const Descriptor output = memory_file({});

@@ -35,6 +35,9 @@ int spawn_daemon(const std::vector<std::string>& command, const std::filesystem:
 struct CommandResult {
   std::string failure;  // how it ended; empty if with status 0
   std::string output;
+
+  // A login or a library may have printed others before it.
+  std::string last_line() const;
 };
 
 // Runs a command to its end. Its stderr is this process's. Throws if a stop is requested meanwhile.

@@ -2,13 +2,24 @@
 
 #include <spdlog/spdlog.h>
 
-#include "cluster/host/process.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/common/sha256.h"
 #include "runtime/engine/memory_plan.h"
 
 namespace troupe {
+namespace {
+
+// A build folder, an installation or a bundle.
+std::filesystem::path program_root() { return this_program().parent_path().parent_path(); }
+
+void pack_with(const std::vector<std::string>& command) {
+  if (const std::string failure = run_command(command).failure; !failure.empty()) {
+    fail(ErrorKind::unavailable, "cannot pack the program: {} {}", command[0], failure);
+  }
+}
+
+}  // namespace
 
 std::vector<std::string> ssh_command(const std::vector<std::string>& options,
                                      const std::string& destination) {
@@ -20,19 +31,23 @@ std::vector<std::string> ssh_command(const std::vector<std::string>& options,
   return command;
 }
 
+std::vector<std::string> ssh_command(const std::vector<std::string>& options, const NodeConfig& node) {
+  return ssh_command(options, node.ssh.empty() ? node.host : node.ssh);
+}
+
 std::string shell_quoted(const std::string& text) {
   std::string quoted = "'";
   for (const char c : text) quoted += c == '\'' ? "'\\''" : std::string(1, c);
   return quoted + "'";
 }
 
-std::string run_remotely(std::vector<std::string> ssh, const std::string& script, std::string_view input) {
+std::string run_remotely(std::vector<std::string> ssh, const std::string& script, std::string_view input,
+                         Deadline deadline) {
   const std::string destination = ssh.back();
   ssh.push_back("sh -c " + shell_quoted(script));
-  auto [failure, output] = run_command(ssh, input);
-  if (!failure.empty()) fail(ErrorKind::unavailable, "ssh to {} {}", destination, failure);
-  if (output.ends_with('\n')) output.pop_back();
-  return output.substr(output.rfind('\n') + 1);
+  const CommandResult result = run_command(ssh, input, deadline);
+  if (!result.failure.empty()) fail(ErrorKind::unavailable, "ssh to {} {}", destination, result.failure);
+  return result.last_line();
 }
 
 HostAccess Installer::prepare(const std::vector<std::string>& ssh, const std::string& state_dir) {
@@ -57,9 +72,12 @@ HostAccess Installer::prepare(const std::vector<std::string>& ssh, const std::st
 
 const std::string& Installer::folder_name() {
   const std::lock_guard lock(mutex_);
-  if (folder_name_.empty())
-    folder_name_ = "program-" + sha256_hex(MappedFile(this_program()).bytes()).substr(0, 12);
-  return folder_name_;
+  if (!folder_name_.empty()) return folder_name_;
+  std::string hashes;
+  for (const auto& file : {this_program(), program_root() / "lib/libtroupe_cuda.so"}) {
+    if (std::filesystem::exists(file)) hashes += sha256_hex(MappedFile(file).bytes());
+  }
+  return folder_name_ = "program-" + sha256_hex(hashes).substr(0, 12);
 }
 
 const std::string& Installer::archive() {
@@ -67,20 +85,12 @@ const std::string& Installer::archive() {
   if (!archive_.empty()) return archive_;
   const ScratchFolder scratch(scratch_);
   const std::filesystem::path file = scratch.path() / "troupe.tar";
-  const std::filesystem::path root = this_program().parent_path().parent_path();
-  const std::filesystem::path script = root.parent_path() / "scripts/bundle";
-
-  std::vector<std::string> command;
-  if (std::filesystem::exists(root / "lib/BUNDLE")) {
-    command = {"tar", "-cf", file, "-C", root, "./bin", "./lib"};
-  } else if (std::filesystem::exists(script)) {
-    command = {script, "--from", root, file};
-  } else {
-    refuse("to start other machines, run the `cluster` of a checkout's build folder or of a bundle");
+  std::filesystem::path bundle = program_root();
+  if (!std::filesystem::exists(bundle / "lib/BUNDLE")) {
+    bundle = scratch.path() / "troupe";
+    pack_with({program_root() / "share/troupe/make-portable", program_root(), bundle});
   }
-  if (const std::string failure = run_command(command).failure; !failure.empty()) {
-    fail(ErrorKind::unavailable, "cannot pack the program: {} {}", command[0], failure);
-  }
+  pack_with({"tar", "-cf", file, "-C", bundle, "./bin", "./lib"});
   archive_ = read_file(file, SIZE_MAX);
   return archive_;
 }

@@ -51,7 +51,8 @@ std::vector<DevicePlan> plan_devices(const ClusterConfig& config, const std::fil
 
   std::map<std::string, std::vector<NodeConfig>> machines;  // this one is ""
   for (const NodeConfig& node : nodes) machines[runs_here(node) ? "" : node.host].push_back(node);
-  std::map<std::string, uint64_t> memory_here = {{"cpu", Machine::here().memory_bytes}};
+  const Machine machine = Machine::here();
+  std::map<std::string, uint64_t> memory_here = {{"cpu", machine.memory_bytes}};
   const auto memory_of = [&](const std::string& device, bool here) -> uint64_t {
     if (gpu_memory && device != "cpu") return gpu_memory;
     if (here && !memory_here.contains(device)) memory_here[device] = ask_gpu_memory(model_folder, device);
@@ -62,7 +63,7 @@ std::vector<DevicePlan> plan_devices(const ClusterConfig& config, const std::fil
   for (const NodeConfig& node : nodes) {
     const bool here = runs_here(node);
     const NodeSpec spec{.node = node, .shared = config.shared};
-    for (EngineOptions& options : share_of(spec, machines[here ? "" : node.host], Machine::here()).workers) {
+    for (EngineOptions& options : share_of(spec, machines[here ? "" : node.host], machine).workers) {
       options.shard = {static_cast<int>(plans.size() % size), size};
       try {
         DevicePlan planned{node.name, options.device, options.shard.index, memory_of(options.device, here)};

@@ -13,31 +13,6 @@
 #include "runtime/common/sha256.h"
 
 namespace troupe {
-namespace {
-
-bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
-
-void check_reachable(const std::vector<NodeConfig>& nodes) {
-  const auto hidden =
-      std::ranges::find_if(nodes, [](const NodeConfig& node) { return is_loopback(node.host); });
-  const auto afar =
-      std::ranges::find_if(nodes, [](const NodeConfig& node) { return !is_this_machine(node.host); });
-  if (hidden != nodes.end() && afar != nodes.end()) {
-    refuse("node {} on {} can't reach node {} at {}; give that one a host that is not loopback", afar->name,
-           afar->host, hidden->name, hidden->host);
-  }
-  for (const NodeConfig& node : nodes) {
-    if (is_wildcard(node.host)) {
-      refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
-    }
-    if (!node.state_dir.empty() && runs_here(node)) {
-      refuse("node {} runs on this machine, so it uses the cluster's state_dir and can't have its own",
-             node.name);
-    }
-  }
-}
-
-}  // namespace
 
 ClusterLayout::ClusterLayout(const ClusterConfig& config, const std::filesystem::path& model_folder,
                              const std::vector<Member>& earlier)
@@ -98,12 +73,11 @@ void ClusterLayout::find_sites(const std::vector<Member>& earlier) {
   for_all_at_once(groups, [&](Group& group) {
     auto& [site, nodes] = group;
     const NodeConfig& any = nodes[0];
-    site.access =
-        runs_here(any)
-            ? HostAccess{.state_dir = state_.root(), .program = this_program()}
-            : installer.prepare(
-                  ssh_command(config_.ssh_options, any.ssh.empty() ? any.host : any.ssh),
-                  any.state_dir.empty() ? fmt::format(".troupe/{}-{}", cluster_id, any.host) : any.state_dir);
+    site.access = runs_here(any) ? HostAccess{.state_dir = state_.root(), .program = this_program()}
+                                 : installer.prepare(ssh_command(config_.ssh_options, any),
+                                                     any.state_dir.empty()
+                                                         ? fmt::format(".troupe/{}-{}", cluster_id, any.host)
+                                                         : any.state_dir);
     for (const NodeConfig& node : nodes) site.nodes.push_back({spec_of(node, site.access)});
   });
 

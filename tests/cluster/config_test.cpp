@@ -77,10 +77,36 @@ TEST_CASE_METHOD(ConfigFile, "a full file is read the same however it was saved"
   CHECK(node.standby);
 }
 
+TEST_CASE_METHOD(ConfigFile, "keys may have any letter case, and nodes may share settings") {
+  const ClusterConfig config = read(
+      "Model: m\rSTATE-DIR: état 1\rnodes:\r"
+      "  - &first {name: a, Pool: 2\u00a0GiB, threads: 3}\r"
+      "  - {threads: 5, <<: *first, name: b}\r");
+  CHECK(config.state_dir == folder.path() / "état 1");
+  CHECK(read_state_dir(folder.path() / "nodes.yaml") == config.state_dir);
+  const NodeConfig& node = config.nodes.at(1);
+  CHECK(node.name == "b");
+  CHECK(node.pool_bytes == uint64_t{2} << 30);
+  CHECK(node.threads == 5);
+}
+
+// Each line is a list of `copies` of the one before.
+std::string repeated_by_aliases(int copies, int lines) {
+  std::string text = "k0: &a0 x\n";
+  for (int line = 1; line <= lines; ++line) {
+    text += "k" + std::to_string(line) + ": &a" + std::to_string(line) + " [";
+    for (int copy = 0; copy < copies; ++copy) text += "*a" + std::to_string(line - 1) + ",";
+    text += "]\n";
+  }
+  return text;
+}
+
 TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause") {
   const auto [text, message] = GENERATE(table<std::string, std::string>({
       {"adaptors: {}", ":2: unknown key 'adaptors'; the nearest known key is 'adapters'"},
-      {"nodes:\n  - name: a\n    Pool: 1GiB", ":4: unknown key 'Pool'; the nearest known key is 'pool'"},
+      {"nodes:\n  - name: a\n    Pol: 1GiB", ":4: unknown key 'Pol'; the nearest known key is 'pool'"},
+      {"Model: other", ":2: Model: given twice"},
+      {"name: caf\xE9", ":2: this is not UTF-8"},
       {"model: other", ":2: model: given twice"},
       {"nodes:\n  - name: a\n    pool: 1,5GiB", ":4: pool: '1,5GiB' is not a size"},
       {"nodes:\n  - name: a\n  - name: a", ":4: nodes: two nodes are named 'a'"},
@@ -99,7 +125,14 @@ TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause")
       {"adapters:\n\ta: b\n\tc: d", "tabs or no-break spaces"},
       {"name: [a", "not valid YAML"},
       {"---\nmodel: n", "a second YAML document"},
-      {"name: " + std::string(100'000, '['), "nested too deeply"},
+      {"name: " + std::string(100'000, '['), "nested deeper than 16"},
+      {"nodes: &loop [*loop]", ":2: an alias stands within its own value"},
+      {repeated_by_aliases(10, 9), "more than 500000 values"},
+      {repeated_by_aliases(1, 20), "nested deeper than 16"},
+      {"name: &a " + std::string(1 << 20, 'x') +
+           "\nssh_options: [*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a,*a]",
+       "16 MiB of text"},
+      {"...\n,", "a stray ','"},
   }));
   CHECK_THROWS_WITH(read("model: m\n" + text), Contains("nodes.yaml") && Contains(message));
 }

@@ -41,8 +41,9 @@ TEST_CASE("a Triton repository gives the flags that the command line doesn't") {
   repository.write("vllm_model/2/model.json", R"({"model": "acme/old"})");
   repository.write(
       "vllm_model/10/model.json",
-      R"({"model": "acme/tiny", "enable_lora": "true", "max_model_len": 64, "max_num_seqs": 4})");
-  repository.write("vllm_model/10/multi_lora.json", R"({"doll": "/weights/doll", "sheep": "sheep"})");
+      R"({"Model": "acme/tiny", "enable_lora": "true", "max_model_len": 64, "max_num_seqs": 4})");
+  repository.write("vllm_model/10/multi_lora.json",
+                   "\xEF\xBB\xBF{\r\n\t\"doll\" : \"/weights/doll\",\r\n\t\"sheep\" : \"sheep\"\r\n}\r\n");
   const auto sheep = repository.write("vllm_model/10/sheep/adapter_config.json", "{}").parent_path();
 
   const ClusterConfig config =

@@ -1,0 +1,126 @@
+#include "cluster/config/yaml_file.h"
+
+#include <yaml-cpp/eventhandler.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "runtime/common/error.h"
+#include "runtime/common/files.h"
+#include "runtime/text/unicode/unicode.h"
+
+namespace troupe {
+namespace {
+
+constexpr size_t kMaxFileBytes = 4 << 20;
+constexpr size_t kMaxValues = 500'000;
+constexpr size_t kMaxTextBytes = 16 << 20;
+constexpr size_t kMaxDepth = 16;
+
+// Follows the parser before any document is built.
+class YamlLimits : public YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Anchor = YAML::anchor_t;
+
+ public:
+  explicit YamlLimits(std::string file) : file_(std::move(file)) {}
+
+  void OnDocumentStart(Mark mark) override {
+    // On a stray comma yaml-cpp finds empty documents for ever.
+    if (std::exchange(document_start_, mark.pos) == mark.pos) reject(mark, "not valid YAML: a stray ','");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark mark, Anchor anchor) override { add(mark, anchored_[anchor] = {1, 0, 0}); }
+  void OnScalar(Mark mark, Text, Anchor anchor, Text value) override {
+    if (!unicode::is_valid(value)) reject(mark, "this is not UTF-8; save the file as UTF-8");
+    begin_value(mark);
+    add(mark, anchored_[anchor] = {1, value.size(), 0});
+  }
+  void OnAlias(Mark mark, Anchor anchor) override {
+    if (!anchored_.contains(anchor)) reject(mark, "an alias stands within its own value");
+    add(mark, anchored_[anchor]);
+  }
+  void OnSequenceStart(Mark mark, Text, Anchor anchor, YAML::EmitterStyle::value) override {
+    open(mark, anchor);
+  }
+  void OnMapStart(Mark mark, Text, Anchor anchor, YAML::EmitterStyle::value) override { open(mark, anchor); }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override { close(); }
+
+ private:
+  struct Size {
+    size_t values = 0;
+    size_t bytes = 0;
+    size_t depth = 0;
+  };
+  struct Collection {
+    Anchor anchor = 0;
+    Size total_before;
+    size_t deepest_item = 0;
+  };
+
+  [[noreturn]] void reject(Mark mark, std::string_view cause) const {
+    refuse("{}:{}: {}", file_, mark.line + 1, cause);
+  }
+
+  void begin_value(Mark mark) {
+    if (open_.empty() && std::exchange(has_content_, true)) reject(mark, "a second YAML document begins");
+  }
+
+  void add(Mark mark, Size size) {
+    if (open_.size() + size.depth > kMaxDepth)
+      reject(mark, fmt::format("nested deeper than {} levels", kMaxDepth));
+    if (!open_.empty()) open_.back().deepest_item = std::max(open_.back().deepest_item, size.depth);
+    if ((total_.values += size.values) > kMaxValues || (total_.bytes += size.bytes) > kMaxTextBytes) {
+      reject(mark, fmt::format("more than {} values or {} MiB of text, counting what aliases repeat",
+                               kMaxValues, kMaxTextBytes >> 20));
+    }
+  }
+
+  void open(Mark mark, Anchor anchor) {
+    begin_value(mark);
+    const Size before = total_;
+    add(mark, {1, 0, 1});
+    open_.push_back({anchor, before});
+  }
+
+  void close() {
+    const auto [anchor, before, deepest_item] = open_.back();
+    open_.pop_back();
+    anchored_[anchor] = {total_.values - before.values, total_.bytes - before.bytes, deepest_item + 1};
+    if (!open_.empty()) open_.back().deepest_item = std::max(open_.back().deepest_item, deepest_item + 1);
+  }
+
+  std::string file_;
+  int document_start_ = -1;
+  bool has_content_ = false;
+  Size total_;
+  std::vector<Collection> open_;
+  std::map<Anchor, Size> anchored_;  // values with no anchor have the number 0, which no alias has
+};
+
+}  // namespace
+
+YAML::Node read_yaml_file(const std::filesystem::path& file) {
+  std::string text = read_file(file, kMaxFileBytes);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  try {
+    std::istringstream stream(text);
+    YamlLimits limits(file);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(limits);) {
+    }
+    for (const YAML::Node& document : YAML::LoadAll(text)) {
+      if (!document.IsNull()) return document;
+    }
+    return {};
+  } catch (const YAML::Exception& error) {
+    const bool odd_spaces =
+        text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos;
+    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg,
+           odd_spaces ? "; the file has tabs or no-break spaces, and YAML needs plain spaces" : "");
+  }
+}
+
+}  // namespace troupe

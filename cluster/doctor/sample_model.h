@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/adapter/content.h"
+#include "runtime/engine/engine.h"
+
+namespace troupe::doctor {
+
+// A tiny Llama of random weights, with a few adapters. It needs no download.
+class SampleModel {
+ public:
+  // Eight deviations, if each of about 64 roundings to bf16 adds its error to logits near 1.
+  static constexpr double kTolerance = 8 * 0x1p-9 * 8;
+
+  struct Answer {
+    std::string adapter;
+    std::vector<TokenId> tokens;  // the prompt and what followed
+    std::vector<float> logprobs;  // of each but the first
+  };
+
+  explicit SampleModel(kernels::Packing packing);
+
+  kernels::Packing packing() const { return architecture_.packing; }
+  std::shared_ptr<ModelShard> load(const std::string& device, kernels::Shard shard = {},
+                                   const BackendFactory& make_backend = {}) const;
+
+  // The base and each adapter continue a prompt, in one batch.
+  std::vector<Answer> answer(Engine& engine) const;
+  // The largest of any log-probability, when the CPU's plainest kernels score the same tokens.
+  double difference_from_cpu(const std::vector<Answer>& answers) const;
+
+ private:
+  std::vector<Answer> run(Engine& engine, std::vector<Answer> prompts, int new_tokens) const;
+
+  Architecture architecture_;
+  std::unique_ptr<Weights> weights_;
+  std::map<std::string, AdapterContent> adapters_;
+};
+
+}  // namespace troupe::doctor

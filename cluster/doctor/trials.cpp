@@ -1,0 +1,131 @@
+#include "cluster/doctor/trials.h"
+
+#include <fmt/format.h>
+
+#include <future>
+#include <numeric>
+
+#include "cluster/config/values.h"
+#include "cluster/doctor/sample_model.h"
+#include "cluster/host/process.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda_module.h"
+#include "runtime/common/error.h"
+#include "runtime/engine/devices.h"
+#include "runtime/transfer/transfers.h"
+#include "runtime/transfer/ucx_link.h"
+
+namespace troupe::doctor {
+namespace {
+
+using kernels::Packing;
+
+// A GPU newer than the build's compiles the kernels first.
+constexpr auto kTimeForTrial = std::chrono::minutes(5);
+
+std::string try_counting_gpus() {
+  const auto count =
+      reinterpret_cast<decltype(&troupe_cuda_device_count)>(cuda_symbol("troupe_cuda_device_count"));
+  return std::to_string(count());
+}
+
+// Returns the difference, in words.
+std::string require_agreement(const SampleModel& model, Engine& engine) {
+  const double difference = model.difference_from_cpu(model.answer(engine));
+  const std::string weights(model.packing() == Packing::none ? "bf16" : name_of(model.packing()));
+  if (!(difference <= SampleModel::kTolerance)) {
+    refuse(
+        "wrong answers: in {}, a log-probability differs from the CPU's by {:.3f}; rounding explains {:.3f}",
+        weights, difference, SampleModel::kTolerance);
+  }
+  return fmt::format("{:.3f} in {}", difference, weights);
+}
+
+std::string try_kernels(const std::string& device) {
+  std::vector<std::string> differences;
+  for (const Packing packing : {Packing::none, Packing::nf4, Packing::fp8}) {
+    const SampleModel model(packing);
+    Engine engine(model.load(device), {});
+    differences.push_back(require_agreement(model, engine));
+  }
+  return fmt::format("{}equals plain CPU code to within {}",
+                     device == "cpu" ? kernels::cpu_instruction_sets().front() + " " : "",
+                     fmt::join(differences, ", "));
+}
+
+std::string try_shards(const std::vector<std::string>& devices) {
+  const SampleModel model(Packing::none);
+  const int count = static_cast<int>(devices.size());
+  std::vector<std::shared_ptr<ModelShard>> shards;
+  shards.reserve(count);
+  for (int index = 0; index < count; ++index) shards.push_back(model.load(devices[index], {index, count}));
+
+  const LeaderLink steps = listen_for_followers({}, count);
+  const LeaderLink packs = listen_for_followers({}, count);
+  std::vector<std::future<void>> followers;  // they end with the engine
+  for (int index = 1; index < count; ++index) {
+    const GroupLinks links{connect_to_leader({}, steps.invitation, index),
+                           connect_to_leader({}, packs.invitation, index)};
+    followers.push_back(
+        std::async(std::launch::async, [shard = shards[index], links] { follow(*shard, links); }));
+  }
+  Engine engine(shards[0], {steps.link, packs.link});
+  return "equal one CPU to within " + require_agreement(model, engine);
+}
+
+std::string try_nccl(const std::string& device) {
+  struct Alone : kernels::Peers {
+    void all_reduce(std::span<float>) override {}
+    void broadcast(std::span<std::byte>) override {}
+  };
+  SampleModel(Packing::none).load(device)->backend().join_group(std::make_shared<Alone>());
+  return "forms a group of one";
+}
+
+std::string try_ucx(const std::string& host) {
+  std::vector<uint32_t> sent(1 << 20);
+  std::iota(sent.begin(), sent.end(), 0);
+  std::vector<uint32_t> received(sent.size());
+  Transfers sender({.host = host});
+  Transfers receiver({.host = host});
+  const std::string transports = receiver.fetch(sender.offer({std::as_bytes(std::span(sent))}),
+                                                std::as_writable_bytes(std::span(received)));
+  if (received != sent) refuse("the bytes that arrived are not those that were sent");
+  return fmt::format("UCX {} moves data over {}; adapters for a GPU land {}", Transfers::ucx_version(),
+                     transports, receiver.reaches_gpu_memory() ? "directly in its pages" : "in RAM first");
+}
+
+std::string try_kind(const std::string& kind, const std::string& subject) {
+  if (kind == "gpus") return try_counting_gpus();
+  if (kind == "kernels") return try_kernels(subject);
+  if (kind == "shards") return try_shards(split_list(subject));
+  if (kind == "nccl") return try_nccl(subject);
+  if (kind == "ucx") return try_ucx(subject);
+  refuse("unknown trial {}", kind);
+}
+
+}  // namespace
+
+Outcome run_trial(const std::string& kind, const std::string& subject) {
+  std::vector<std::string> command = {this_program(), "internal", "trial", kind};
+  if (!subject.empty()) command.push_back(subject);
+  const CommandResult result = run_command(command, {}, from_now(kTimeForTrial));
+  const std::string text = result.last_line();
+  if (result.failure.empty()) return {true, text};
+  return {false, text.empty() ? "the process that tried it " + result.failure : text};
+}
+
+// On a new line, since NCCL may have printed too.
+int perform_trial(const std::string& kind, const std::string& subject) {
+  try {
+    fmt::print("\n{}\n", try_kind(kind, subject));
+    return 0;
+  } catch (const std::exception& error) {
+    std::string cause = error.what();
+    std::ranges::replace(cause, '\n', ' ');
+    fmt::print("\n{}\n", cause);
+    return 1;
+  }
+}
+
+}  // namespace troupe::doctor
