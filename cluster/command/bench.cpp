@@ -103,12 +103,12 @@ void add_bench_command(const Command& program) {
                  number_into(arguments.random_adapters, 1, 1e6));
   command.option("--ranks", "Theirs in turn, such as 8,16,64; default: 16", [&](Text text) {
     arguments.ranks.clear();
-    for (Text rank : split_list(text)) arguments.ranks.push_back(parse_integer(rank, 1, 4096));
+    for (Text rank : split_list(text)) arguments.ranks.push_back(parse_integer(rank, 1, 1024));
     if (arguments.ranks.empty()) refuse("give at least one");
   });
   command.option("--modules", "Theirs, such as q_proj,v_proj; default: every linear layer",
                  [&](Text text) { arguments.modules = split_list(text); });
-  command.option("--requests,-n", "Default: 200", number_into(options.requests, 1, 1e8));
+  command.option("--requests,-n", "Default: 200", number_into(options.requests, 1, 1e7));
   command.option("--rate", "Poisson arrivals a second", number_into(options.rate, 0, 1e6));
   command.option("--concurrency,-c", "Default: 16, or with --rate 4096",
                  number_into(options.concurrency, 1, 1e6));
