@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 #include <sstream>

@@ -58,3 +58,16 @@ def test_the_head_starts_a_standby_node_on_another_host(three_hosts):
     check_answer(cluster.url, "r5")
     cluster.down()
     assert cluster.processes() == []
+
+
+def test_the_doctor_reaches_each_host_and_its_ports(three_hosts):
+    first, second, _ = three_hosts.settings["nodes"]
+    three_hosts.edit(
+        nodes=[first, second | {"port": 22}, worker("b", host="10.77.0.3", ssh="ssh://10.77.0.3:2222")]
+    )
+    lines = [line.split(maxsplit=2) for line in three_hosts.run("doctor", status=1).stdout.splitlines()]
+    assert [line[0] for line in lines if line[1] == "ssh"] == ["ok", "ok", "failed"]
+    assert [line for line in lines if line[1] == "ports"] == [
+        ["ok", "ports", "http of node head: 10.77.0.1:8000 answers, and is free"],
+        ["failed", "ports", "port of node a: 10.77.0.2:22 is in use"],
+    ]
