@@ -24,6 +24,13 @@ bool switched_off(const char* variable) {
   return value != nullptr && std::string_view(value) == "0";
 }
 
+// What decides, beside the plan, which graph a step records or replays. NCCL needs all shards to do so alike,
+// whatever their GPUs, so a group takes its leader's.
+struct GraphSettings {
+  int multiprocessors;  // over which keys are split
+  int enabled;
+};
+
 // What a step in flight has to itself.
 struct Flight {
   Staging staging;
@@ -102,6 +109,9 @@ class CudaBackend final : public Backend {
   void join_group(std::shared_ptr<Peers> peers) override {
     select_device();
     drop_steps();
+    // Tables that grow void the graphs, and those of a restarted shard would do so before a survivor's.
+    buffers_ = {};
+    peers->broadcast(std::as_writable_bytes(std::span(&graph_settings_, 1)));
     const auto group = std::make_shared<Group>();
     set_group(group);
     group->connect(peers, shard_, device_);
@@ -134,7 +144,7 @@ class CudaBackend final : public Backend {
     if (group_) group_->require_intact();
     select_device();
     Flight& flight = flights_[submitted_ % flights_.size()];
-    const StepTables tables(plan, capacity_, multiprocessors_);
+    const StepTables tables(plan, capacity_, graph_settings_.multiprocessors);
     if (trace_) trace_->begin(plan, stream());
     const StepArrays arrays = buffers_.upload(plan, tables, flight.staging, stream());
     if (arrays.moved) graphs_.clear();
@@ -151,7 +161,7 @@ class CudaBackend final : public Backend {
       projections_.finish(step);
       step_ = nullptr;
     };
-    if (use_graphs_ && tables.shape.recordable()) {
+    if (graph_settings_.enabled && tables.shape.recordable()) {
       graphs_.run(tables.shape, stream(), launch_all);
     } else {
       launch_all();
@@ -292,7 +302,7 @@ class CudaBackend final : public Backend {
   Shard shard_;
   Packing packing_;
   int multiprocessors_ = device_attribute(cudaDevAttrMultiProcessorCount);
-  bool use_graphs_ = !switched_off("TROUPE_CUDA_GRAPHS");
+  GraphSettings graph_settings_{multiprocessors_, !switched_off("TROUPE_CUDA_GRAPHS")};
   Capacity capacity_;
   Stream stream_ = make_stream();
   std::shared_ptr<HostArena> arena_;

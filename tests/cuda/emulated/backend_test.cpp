@@ -36,8 +36,8 @@ class ScopedVariable {
 };
 
 // Steps of three tokens, each for other adapters than the last.
-std::vector<float> decode_in_turns(const PlainModel& model, const std::vector<Sequence>& sequences) {
-  Rig rig(kEmulated, model, 4 << 20);
+std::vector<float> decode_in_turns(Rig& rig, const std::vector<Sequence>& sequences) {
+  for (const Sequence& sequence : sequences) rig.rewind(sequence);
   std::vector<float> logprobs;
   for (size_t step = 0; step < 6; ++step) {
     for (size_t i = 0; i < 3; ++i) {
@@ -52,6 +52,17 @@ std::vector<float> decode_in_turns(const PlainModel& model, const std::vector<Se
   }
   return logprobs;
 }
+
+// The first shard to broadcast leads.
+struct PeersInTurn : Peers {
+  void all_reduce(std::span<float>) override {}
+  void broadcast(std::span<std::byte> bytes) override {
+    if (leaders.empty()) leaders.assign(bytes.begin(), bytes.end());
+    std::ranges::copy(leaders, bytes.begin());
+  }
+
+  std::vector<std::byte> leaders;
+};
 
 }  // namespace
 
@@ -70,13 +81,34 @@ TEST_CASE("One graph serves other adapters and ranks, and gives the bits of dire
     sequences[i] = {random_tokens(6, model.spec.vocab, i), &adapters[i]};
 
   const int before = emulator::graph_launches();
-  const std::vector<float> replayed = decode_in_turns(model, sequences);
+  Rig recording(kEmulated, model, 4 << 20);
+  const std::vector<float> replayed = decode_in_turns(recording, sequences);
   CHECK(emulator::graph_launches() == before + 4);  // all but the first step and the one that moved a buffer
 
   const ScopedVariable no_graphs("TROUPE_CUDA_GRAPHS", "0");
   const ScopedVariable one_stream("TROUPE_CUDA_OVERLAP", "0");
-  CHECK(decode_in_turns(model, sequences) == replayed);
+  Rig direct(kEmulated, model, 4 << 20);
+  CHECK(decode_in_turns(direct, sequences) == replayed);
   CHECK(emulator::graph_launches() == before + 4);
+}
+
+TEST_CASE("A restarted shard replays graphs when its leader does") {
+  const PlainModel model({.bare = true});
+  std::vector<Sequence> sequences(3, {random_tokens(6, model.spec.vocab, 1)});
+  const auto replays = [&](Rig& shard) {
+    const int before = emulator::graph_launches();
+    decode_in_turns(shard, sequences);
+    return emulator::graph_launches() - before;
+  };
+  Rig leader(kEmulated, model, 1 << 20);
+  replays(leader);  // which grows its tables
+  const ScopedVariable no_graphs("TROUPE_CUDA_GRAPHS", "0");
+  Rig restarted(kEmulated, model, 1 << 20);
+
+  const auto peers = std::make_shared<PeersInTurn>();
+  for (Rig* shard : {&leader, &restarted}) shard->backend().join_group(peers);
+  CHECK(replays(leader) == 4);
+  CHECK(replays(restarted) == 4);
 }
 
 TEST_CASE("Split keys fit a recorded grid and the buffer of partial results") {
