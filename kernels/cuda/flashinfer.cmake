@@ -1,4 +1,4 @@
-# Unpacks FlashInfer's headers from its wheel into the build folder, and lists them in FLASHINFER_INCLUDES.
+# Unpacks FlashInfer's headers and licence from its wheel into the build folder, and lists the headers in FLASHINFER_INCLUDES.
 # The wheel also holds the CCCL that they need, which is newer than the toolkit's.
 
 set(FLASHINFER_REQUIREMENT ${CMAKE_CURRENT_LIST_DIR}/requirements.txt)
@@ -8,7 +8,8 @@ set(folder ${PROJECT_BINARY_DIR}/flashinfer)
 set(headers include cccl/libcudacxx/include cccl/cub cccl/thrust)
 list(TRANSFORM headers PREPEND flashinfer/data/)
 
-if(NOT EXISTS ${folder}/${pin})
+file(GLOB licence ${folder}/*.dist-info/licenses/LICENSE)
+if(NOT EXISTS ${folder}/${pin} OR NOT licence)
   message(STATUS "Fetching FlashInfer's headers")
   file(REMOVE_RECURSE ${folder})
   # Debian's Python has pip only inside a virtual environment.
@@ -25,7 +26,7 @@ if(NOT EXISTS ${folder}/${pin})
   endif()
   file(GLOB wheel ${folder}/*.whl)
   list(TRANSFORM headers APPEND "/*" OUTPUT_VARIABLE patterns)
-  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${folder} PATTERNS ${patterns})
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${folder} PATTERNS ${patterns} "*.dist-info/licenses/*")
   file(REMOVE_RECURSE ${wheel} ${folder}/venv)
   file(TOUCH ${folder}/${pin})
 endif()
