@@ -24,7 +24,7 @@ struct Scenario {
   uint64_t seed = 1;
   int workers = 1000;
   int adapters = 1'000'000;  // asked for by Zipf's law
-  double seconds = 120;      // the first half only warms the caches
+  double seconds = 24;       // the first half only warms the caches
   // The share of the full cluster's capacity that is asked for at each time.
   std::function<double(double)> demand = [](double) { return 0.7; };
   double seconds_between_kills = 10;  // on average; 0: none
