@@ -1,10 +1,15 @@
-"""Targets, Markdown tables and bar charts."""
+"""Progress, targets, Markdown tables and bar charts."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
 OURS = "Troupe"
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.common.report import OURS
+from bench.common.report import OURS, progress
 from bench.common.servers import CLUSTER, ROOT, BenchError, troupe_cluster
 from bench.cpu.peers import PEERS, openai_client
 from bench.cpu.results import Results
-from bench.cpu.workload import DECODING, DORA, OWN_HEADS, PACKINGS, PLAIN, Generate, Workload, progress
+from bench.cpu.workload import DECODING, DORA, OWN_HEADS, PACKINGS, PLAIN, Generate, Workload
 
 
 def parse_arguments() -> argparse.Namespace:

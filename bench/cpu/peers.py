@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from bench.common.report import progress
 from bench.common.servers import PRIVATE, BenchError, free_port, post, run_logged, serving
 from bench.cpu import gguf_files
 from bench.cpu.workload import (
@@ -22,7 +23,6 @@ from bench.cpu.workload import (
     Request,
     Workload,
     concurrently,
-    progress,
 )
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "bench"

@@ -1,6 +1,5 @@
 """What every system is asked to do, and how it is timed and checked."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,10 +54,6 @@ def concurrently(complete: Callable[[Request], list[int]]) -> Generate:
             return list(clients.map(complete, requests))
 
     return generate
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 class Workload:

@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from bench.common.report import progress
 from bench.common.servers import CLUSTER, PRIVATE, ROOT, BenchError
 from bench.common.synthetic import write_description
 from bench.gpu import served, vllm_files
@@ -80,12 +81,12 @@ def measure(arguments: argparse.Namespace, folder: Path) -> int:
     failures: dict[str, str] = {}
     seconds = {}
     for name in arguments.parts:
-        served.progress(f"measuring {name}")
+        progress(f"measuring {name}")
         began = time.monotonic()
         try:
             parts[name] = others[name]() if name in others else measure_steps(name, scale, device, model)
         except (BenchError, OSError) as error:
-            served.progress(f"{name} failed: {error}")
+            progress(f"{name} failed: {error}")
             failures[name] = str(error)
         seconds[name] = round(time.monotonic() - began, 1)
         failures |= dict.fromkeys(results.wrong_answers(), "its answers are wrong")

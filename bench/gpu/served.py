@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +14,10 @@ from pathlib import Path
 from typing import Any
 from urllib.request import Request
 
+from bench.common.report import progress
 from bench.common.servers import CLUSTER, DIRECT, BenchError, Cluster, post, troupe_cluster
 from bench.common.synthetic import ATTENTION, write_adapter
 from bench.gpu.scale import Scale
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager

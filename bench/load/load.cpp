@@ -23,6 +23,8 @@ constexpr size_t kDefaultConcurrencyWithRate = 4096;
 constexpr double kLongestWaitSeconds = 0.1;
 constexpr size_t kMaxModelListBytes = 256 << 20;
 
+bool cancelled(const Options& options) { return options.cancel != nullptr && *options.cancel; }
+
 // One HTTP request. With a body, it is a POST.
 class Call {
  public:
@@ -75,6 +77,12 @@ std::vector<std::string> list_models(const Options& options) {
   const Call call(options, "models", "", [&](std::string_view bytes) {
     if (body.size() < kMaxModelListBytes) body += bytes;
   });
+  const curl_xferinfo_callback give_up = [](void* state, auto...) -> int {
+    return cancelled(*static_cast<const Options*>(state));
+  };
+  curl_easy_setopt(call.handle(), CURLOPT_XFERINFOFUNCTION, give_up);
+  curl_easy_setopt(call.handle(), CURLOPT_XFERINFODATA, &options);
+  curl_easy_setopt(call.handle(), CURLOPT_NOPROGRESS, 0L);
   const CURLcode code = curl_easy_perform(call.handle());
   if (code != CURLE_OK || call.status() != 200) {
     fail(ErrorKind::unavailable, "cannot list the models of {}: {}", options.url,
@@ -98,7 +106,7 @@ class Runner {
   }
 
   Report run() {
-    while (finished_.size() < plan_.size() && !(options_.cancel && *options_.cancel)) {
+    while (finished_.size() < plan_.size() && !cancelled(options_)) {
       while (seconds_to_next() <= 0) send(plan_[sent_++]);
       const double wait = std::clamp(seconds_to_next(), 0.0, kLongestWaitSeconds);
       curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(std::ceil(1e3 * wait)), nullptr);

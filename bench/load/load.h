@@ -33,11 +33,9 @@ struct Options {
   bool text_prompts = false;  // one short word for each token, for a server that takes no token ids
   uint64_t seed = 0;
 
-  std::string extra_body;  // a JSON object, merged into each request; a null removes a field
-  // For a server that selects adapters otherwise than by `model`: more to merge, by model.
-  std::map<std::string, std::string> extra_body_by_model;
-  std::chrono::seconds timeout{600};          // of one request
-  bool progress = true;                       // on stderr
+  std::string extra_body;             // a JSON object, merged into each request; a null removes a field
+  std::chrono::seconds timeout{600};  // of one request
+  bool progress = true;               // on stderr
   const std::atomic<bool>* cancel = nullptr;  // once true, the run ends and reports what has finished
 };
 

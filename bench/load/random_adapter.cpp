@@ -72,19 +72,4 @@ void write_random_adapter(const std::filesystem::path& folder, const Architectur
   write_whole(folder / "adapter_config.json", config.dump(2));
 }
 
-std::vector<std::string> write_random_adapters(const std::filesystem::path& folder,
-                                               const Architecture& architecture, int count,
-                                               std::span<const int> ranks,
-                                               std::span<const std::string> targets, uint64_t seed) {
-  if (ranks.empty()) refuse("name at least one rank");
-  std::vector<std::string> names;
-  std::mt19937_64 seeds(seed);
-  for (int i = 0; i < count; ++i) {
-    const int rank = ranks[i % ranks.size()];
-    names.push_back(fmt::format("bench-{}-r{}", i, rank));
-    write_random_adapter(folder / names.back(), architecture, rank, targets, seeds());
-  }
-  return names;
-}
-
 }  // namespace troupe::load

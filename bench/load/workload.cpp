@@ -89,8 +89,7 @@ std::string request_body(const Options& options, const PlannedRequest& request) 
       ids.push_back(draws.within(options.token_ids));
     }
   }
-  const std::string& model = options.models[request.model];
-  Json body = {{"model", model},
+  Json body = {{"model", options.models[request.model]},
                {"prompt", options.text_prompts ? Json(text) : Json(ids)},
                {"max_tokens", request.output_tokens},
                {"temperature", 0},
@@ -98,8 +97,6 @@ std::string request_body(const Options& options, const PlannedRequest& request) 
                {"stream", true},
                {"stream_options", {{"include_usage", true}}}};
   body.merge_patch(parse_extra_body(options.extra_body));
-  if (options.extra_body_by_model.contains(model))
-    body.merge_patch(parse_extra_body(options.extra_body_by_model.at(model)));
   return body.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -111,6 +111,12 @@ TEST_CASE("Arrivals don't wait for answers") {
   CHECK(report.time_to_first_token.max >= plan_requests(options).back().arrival);
 }
 
+TEST_CASE("A cancelled run doesn't wait for the list of models") {
+  const BatchingServer server(2);  // which holds back its reply to a call without the key
+  const std::atomic<bool> cancel = true;
+  CHECK_THROWS_WITH(run({.url = server.url, .cancel = &cancel}), Catch::Contains("aborted"));
+}
+
 TEST_CASE("The plan has Poisson arrivals, Zipf models and uniform lengths, fixed by the seed") {
   Options options{.models = {"a", "b", "c"}, .requests = 20'000, .rate = 50};
   const std::vector<PlannedRequest> plan = plan_requests(options);
@@ -132,9 +138,7 @@ TEST_CASE("The plan has Poisson arrivals, Zipf models and uniform lengths, fixed
 }
 
 TEST_CASE("Extra fields are merged into a request") {
-  const Options options{.models = {"a"},
-                        .extra_body = R"({"ignore_eos": null})",
-                        .extra_body_by_model = {{"a", R"({"lora": 3})"}}};
+  const Options options{.models = {"a"}, .extra_body = R"({"ignore_eos": null, "lora": 3})"};
   const Json body = parse_json(request_body(options, {.input_tokens = 4}), "the body");
   CHECK_FALSE(body.contains("ignore_eos"));
   CHECK(body["lora"] == 3);
@@ -173,14 +177,16 @@ TEST_CASE("Bad options are refused") {
                     Catch::Contains("input length"));
 }
 
-TEST_CASE("Random adapters of mixed ranks differ, and can be served") {
+TEST_CASE("Random adapters differ by seed, and can be served") {
   const test::TempFolder folder;
   const Architecture architecture = read_architecture(test::source_path("tests/data/models/llama"));
-  const std::vector<std::string> names =
-      write_random_adapters(folder.path(), architecture, 3, std::vector{2, 8});
-  REQUIRE(names == std::vector<std::string>{"bench-0-r2", "bench-1-r8", "bench-2-r2"});
-  const AdapterContent first = import_adapter(folder.path() / names[0]);
-  CHECK(first.hash() != import_adapter(folder.path() / names[2]).hash());
+  const auto random_adapter = [&](uint64_t seed) {
+    const std::filesystem::path path = folder.path() / std::to_string(seed);
+    write_random_adapter(path, architecture, 2, {}, seed);
+    return import_adapter(path);
+  };
+  const AdapterContent first = random_adapter(0);
+  CHECK(first.hash() != random_adapter(1).hash());
   CHECK_NOTHROW(check_adapter(first, architecture, "llama"));
 }
 
