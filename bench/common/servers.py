@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,16 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 class BenchError(Exception):
     """A system could not be installed, started or measured."""
+
+
+def run_benchmark(name: str, main: Callable[[], int]) -> None:
+    # Dying at once would leave a detached cluster behind, with its device's memory.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(main())
+    except BenchError as failure:
+        sys.exit(f"{name}: {failure}")
 
 
 def free_port() -> int:

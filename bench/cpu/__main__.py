@@ -6,14 +6,13 @@ import os
 import platform
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from bench.common.report import OURS, progress
-from bench.common.servers import CLUSTER, ROOT, BenchError, troupe_cluster
+from bench.common.servers import CLUSTER, ROOT, BenchError, run_benchmark, troupe_cluster
 from bench.cpu.peers import PEERS, openai_client
 from bench.cpu.results import Results
 from bench.cpu.workload import DECODING, DORA, OWN_HEADS, PACKINGS, PLAIN, Generate, Workload
@@ -131,7 +130,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except BenchError as failure:
-        sys.exit(f"bench/cpu/run: {failure}")
+    run_benchmark("bench/cpu/run", main)

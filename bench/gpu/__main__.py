@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.report import progress
-from bench.common.servers import CLUSTER, PRIVATE, ROOT, BenchError
+from bench.common.servers import CLUSTER, PRIVATE, ROOT, BenchError, run_benchmark
 from bench.common.synthetic import write_description
 from bench.gpu import served, vllm_files
 from bench.gpu.results import Results
@@ -117,7 +116,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except BenchError as failure:
-        sys.exit(f"bench/gpu/run: {failure}")
+    run_benchmark("bench/gpu/run", main)
