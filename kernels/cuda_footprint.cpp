@@ -25,6 +25,8 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   sums_per_rank = kMaxParts * ceil_div(most_inputs, kShrinkInputs);
   scratch_floats =
       static_cast<int>(std::clamp<int64_t>(kRankOfOneWave * rows * sums_per_rank, 1 << 16, 1 << 25));
+  constexpr int kRankOfOneToken = 16384;  // however small the steps
+  scratch_floats = std::max(scratch_floats, kRankOfOneToken * sums_per_rank);
 
   const size_t largest_matrix = size_t{2} * model.intermediate * model.hidden;
   widened_elements = options.packing == Packing::none ? 0

@@ -130,6 +130,14 @@ TEST_CASE("Split keys fit a recorded grid and the buffer of partial results") {
   }
 }
 
+TEST_CASE("The highest rank fits a large model with the smallest steps") {
+  const cuda::Capacity capacity({.shape = {1, 8192, 28672, 64, 8, 128, 64, 1}, .limits = {1, 1, 1}});
+  const PackDirectory adapter{{{.rank = 16384}}, 64};
+  const StepPlan plan{
+      .tokens = {0}, .slices = {{0, 1, 0, 0, 1}}, .segments = {{0, 1, 1, 1, &adapter}}, .pages = {0, 1}};
+  CHECK(cuda::StepTables(plan, capacity, 132).shape.waves == 1);
+}
+
 TEST_CASE("The footprint is what the back end allocates") {
   const BackendOptions options{.shape = {2, 128, 192, 4, 2, GENERATE(64, 96), 1001, 8},
                                .limits = {50, 11, 20},
