@@ -105,6 +105,8 @@ class ChangeResolver {
           any->first, kAdapterConfigFile);
     }
     change.rank = rules_.rank(change.path);
+    if (change.rank > kMaxAdapterRank)
+      refuse("{} has rank {}; the limit is {}", change.path, change.rank, kMaxAdapterRank);
     change.scale = rules_.scale(change.path);
     match_flag("lora_bias", config_.lora_bias && !is_embedding(model_.modules[site]), change.up_bias, change);
     if (config_.dora || !change.magnitude) {

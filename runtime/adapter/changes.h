@@ -12,6 +12,9 @@
 
 namespace troupe {
 
+// A GPU's step has room for this rank's partial sums. A higher one would fail everybody's step.
+inline constexpr int kMaxAdapterRank = 16384;
+
 // A tensor of the content with its key, or null.
 using KeyedTensor = const NamedTensors::value_type*;
 

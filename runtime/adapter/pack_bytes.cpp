@@ -63,8 +63,8 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
   };
   if (entry.rank != 0 &&
       !(module.kind != ModuleKind::norm && entry.rank % kernels::kTileRanks == 0 &&
-        std::cmp_equal(entry.inputs, size.inputs) && std::cmp_equal(entry.outputs, size.outputs) &&
-        holds_matrix(entry.down, entry.rank, size.inputs) &&
+        entry.rank <= kMaxAdapterRank && std::cmp_equal(entry.inputs, size.inputs) &&
+        std::cmp_equal(entry.outputs, size.outputs) && holds_matrix(entry.down, entry.rank, size.inputs) &&
         holds_matrix(entry.up, entry.rank, size.outputs))) {
     return false;
   }

@@ -118,6 +118,7 @@ TEST_CASE("a config that can't be honoured is refused by field and value") {
       {R"({"arrow_config": {"top_k": 3}})", "arrow_config"},
       {R"({"use_future": true})", "use_future = true"},
       {R"({"r": 0})", "r = 0"},
+      {R"({"r": 16385})", "the limit is 16384"},
       {R"({"r": "1"})", "must be a number"},
       {R"({"r": 2})", "has shape [1, 64]"},
       {R"({"lora_alpha": 1e300})", "lora_alpha"},

@@ -5,6 +5,7 @@
 
 #include "runtime/adapter/check.h"
 #include "runtime/adapter/lora_config.h"
+#include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 #include "runtime/store/layout.h"
 #include "tests/support/files.h"
