@@ -1,5 +1,6 @@
 #include "cluster/http/call.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <random>
@@ -10,7 +11,8 @@ namespace troupe::http {
 namespace {
 
 constexpr size_t kMaxJsonOnLoop = 32 << 10;  // a few milliseconds' work
-constexpr int kClientLeftStatus = 499;       // as nginx logs it
+constexpr size_t kHugeJson = 1 << 20;
+constexpr int kClientLeftStatus = 499;  // as nginx logs it
 constexpr auto kKeepAlivePeriod = std::chrono::seconds(5);
 
 // The caller's own, so that a request can be followed across services, if it is safe to repeat.
@@ -120,7 +122,7 @@ void Call::run_sized(size_t bytes, Task work) {
   if (bytes <= kMaxJsonOnLoop || off_loop_) return work();
   off_loop_ = true;
   inbox()->pause();
-  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work)]() mutable {
+  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work), bytes]() mutable {
     try {
       std::exchange(work, nullptr)();  // what it holds is freed here too
     } catch (const std::exception&) {
@@ -128,6 +130,8 @@ void Call::run_sized(size_t bytes, Task work) {
     }
     const auto loop = self->exchange_->loop();
     loop->post([self = std::move(self)] { self->return_to_loop(); });
+    // A Json is many small blocks, which malloc would otherwise keep for this thread for good.
+    if (bytes > kHugeJson) malloc_trim(0);
   });
 }
 

@@ -38,6 +38,7 @@ def request(body, header=""):
         ("/v1/completions", lambda: {"prompt": "The", "logit_bias": {"0" * MIB: 101}}, "from -100 to 100"),
         ("/v1/completions", lambda: {"prompt": "The", "stop": "x" * 1025}, "at most 1024 bytes"),
         ("/v1/completions", lambda: {"prompt": " " * MIB, "echo": True, "n": 65}, "echo would repeat"),
+        ("/v1/completions", lambda: {"prompt": ["a"] * 1024, "stop": ["x" * 1000] * 9}, "8192 bytes in all"),
         ("/v1/chat/completions", lambda: {"messages": CHAT["messages"] * 16385}, "at most 16384 items"),
         ("/v2/models/base/generate", lambda: {"text_input": " " * MIB, "n": 65}, "n would repeat"),
         ("/v2/models/base/generate", lambda: {"text_input": "The", "parameters": MANY_KEYS}, "1024 keys"),

@@ -6,6 +6,8 @@ namespace troupe::http {
 namespace {
 
 constexpr size_t kMaxAnswers = 1024;  // prompts times n
+// Each answer builds its own tables to search for the stop strings.
+constexpr size_t kMaxStopBytesOfAllAnswers = 8 << 20;
 
 // A string, a list of token ids, or a list of either.
 std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::Request& shared) {
@@ -16,6 +18,12 @@ std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::R
   if (count * shared.n > kMaxAnswers) {
     fields.refuse("prompt",
                   fmt::format("asks for {} answers; the limit is {}", count * shared.n, kMaxAnswers));
+  }
+  size_t stop_bytes = 0;
+  for (const std::string& stop : shared.stop) stop_bytes += stop.size();
+  if (const size_t answers = count * shared.n; stop_bytes > kMaxStopBytesOfAllAnswers / answers) {
+    fields.refuse("stop", fmt::format("may have {} bytes in all for {} answers",
+                                      kMaxStopBytesOfAllAnswers / answers, answers));
   }
   std::vector<client::Request> requests(count, shared);
   for (size_t i = 0; i < count; ++i) {
