@@ -11,7 +11,7 @@ namespace troupe::http {
 namespace {
 
 constexpr size_t kMaxJsonOnLoop = 32 << 10;  // a few milliseconds' work
-constexpr size_t kHugeJson = 1 << 20;
+constexpr size_t kHugeCallBytes = 4 << 20;
 constexpr int kClientLeftStatus = 499;  // as nginx logs it
 constexpr auto kKeepAlivePeriod = std::chrono::seconds(5);
 
@@ -48,6 +48,9 @@ Call::~Call() {
   if (services)
     services->metrics.count_reply(log.value("route", "unknown"), status, tenant ? tenant->name : "");
   write_log(status);
+  if (held() < kHugeCallBytes) return;
+  // Or malloc would keep it all for good. By the loop's next turn this call's members are freed.
+  exchange_->loop()->post([loop = exchange_->loop()] { loop->offload([] { malloc_trim(0); }); });
 }
 
 void Call::require_use(std::string_view model, const std::string& field) const {
@@ -122,7 +125,7 @@ void Call::run_sized(size_t bytes, Task work) {
   if (bytes <= kMaxJsonOnLoop || off_loop_) return work();
   off_loop_ = true;
   inbox()->pause();
-  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work), bytes]() mutable {
+  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work)]() mutable {
     try {
       std::exchange(work, nullptr)();  // what it holds is freed here too
     } catch (const std::exception&) {
@@ -130,8 +133,6 @@ void Call::run_sized(size_t bytes, Task work) {
     }
     const auto loop = self->exchange_->loop();
     loop->post([self = std::move(self)] { self->return_to_loop(); });
-    // A Json is many small blocks, which malloc would otherwise keep for this thread for good.
-    if (bytes > kHugeJson) malloc_trim(0);
   });
 }
 
