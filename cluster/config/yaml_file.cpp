@@ -101,6 +101,14 @@ class YamlLimits : public YAML::EventHandler {
   std::map<Anchor, Size> anchored_;  // values with no anchor have the number 0, which no alias has
 };
 
+// Of a syntax error, in text that was pasted from elsewhere.
+std::string_view likely_cause(const std::string& text) {
+  if (text.starts_with("```")) return "; remove the Markdown fence, ```";
+  if (text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos)
+    return "; the file has tabs or no-break spaces, and YAML needs plain spaces";
+  return "";
+}
+
 }  // namespace
 
 YAML::Node read_yaml_file(const std::filesystem::path& file) {
@@ -116,10 +124,7 @@ YAML::Node read_yaml_file(const std::filesystem::path& file) {
     }
     return {};
   } catch (const YAML::Exception& error) {
-    const bool odd_spaces =
-        text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos;
-    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg,
-           odd_spaces ? "; the file has tabs or no-break spaces, and YAML needs plain spaces" : "");
+    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg, likely_cause(text));
   }
 }
 
