@@ -1,5 +1,6 @@
 // up, down, drain, token, join and backup.
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cluster/command/commands.h"
@@ -29,8 +30,18 @@ Command::Take seconds_into(std::optional<double>& seconds) {
   return [&seconds](const std::string& text) { seconds = parse_duration(text); };
 }
 
+// Root could change a service's cluster, but would leave files that the service can't read.
+void require_owner(const StateDir& state) {
+  struct stat record {};
+  if (stat(state.record().c_str(), &record) == 0 && record.st_uid != geteuid()) {
+    fail(ErrorKind::forbidden, "another user started this cluster; run the command as the owner of {}",
+         state.record().string());
+  }
+}
+
 void run_up(const ClusterArguments& arguments) {
   const ClusterConfig config = read_config(arguments.file);
+  require_owner(StateDir(config.state_dir));
   start_logging("cluster", config.shared);
   bring_up(config, arguments.detach);
 }
@@ -41,6 +52,7 @@ void run_down(const ClusterArguments& arguments) {
 }
 
 void run_drain(const ClusterArguments& arguments) {
+  require_owner(arguments.state());
   drain_node(connect_to_cluster(arguments.file), arguments.state(), arguments.subject);
   fmt::print("drained {}\n", arguments.subject);
 }

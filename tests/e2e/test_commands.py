@@ -1,6 +1,7 @@
 """The commands that use a running cluster, and `adapter check`."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -104,3 +105,14 @@ def test_check_needs_no_cluster(tmp_path):
     assert (
         weights.name in run("adapter", "check", weights.parent, "--model", MODELS / "llama", status=1).stderr
     )
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_root_leaves_another_users_cluster_alone(cluster):
+    record = cluster.state_dir / "cluster.json"
+    os.chown(record, 1, -1)
+    try:
+        assert "another user" in cluster.run("up", "--detach", status=1).stderr
+        assert "another user" in cluster.run("drain", "a", status=1).stderr
+    finally:
+        os.chown(record, 0, -1)
