@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cluster/host/installer.h"
 #include "cluster/host/network.h"
 #include "cluster/host/operations.h"
 #include "cluster/host/planning.h"

@@ -7,6 +7,7 @@
 #include "cluster/host/operations.h"
 #include "cluster/host/process.h"
 #include "cluster/keys/join_token.h"
+#include "runtime/common/error.h"
 
 namespace troupe {
 namespace {
@@ -17,19 +18,20 @@ void fill_in(std::string& word, std::string_view placeholder, const std::string&
   }
 }
 
-// A machine that fails costs a line in the log, and nothing more.
+// A machine that fails costs a line in the log, and nothing more. Returns whether it went well.
 template <class Work>
 bool attempt(Work work) {
   try {
-    return work();
+    work();
+    return true;
   } catch (const std::exception& error) {
     spdlog::error("autoscaling: {}", error.what());
     return false;
   }
 }
 
-bool stop_member(const Member& member) {
-  return attempt([&] { return perform(member.access, {HostOperation::stop, {member.name}}).empty(); });
+bool perform_on(const Member& member, HostOperation operation) {
+  return attempt([&] { perform(member.access, {operation, {member.name}}); });
 }
 
 }  // namespace
@@ -49,20 +51,22 @@ Autoscaling Autoscaler::hooks() {
                    .down_after = Seconds(config_.down_after_seconds),
                    .start_timeout = Seconds(config_.start_timeout_seconds)};
   hooks.start_node = [this] {
-    return attempt([this] {
-      return std::ranges::any_of(standby_nodes(),
-                                 [this](const Member& member) { return start_standby(member); }) ||
-             rent();
+    bool started = false;
+    attempt([&] {
+      started = std::ranges::any_of(standby_nodes(),
+                                    [this](const Member& member) { return start_standby(member); }) ||
+                rent();
     });
+    return started;
   };
-  hooks.stop_node = [this](const std::string& name) { attempt([&] { return stop(name), true; }); };
+  hooks.stop_node = [this](const std::string& name) { attempt([&] { stop(name); }); };
   return hooks;
 }
 
 void Autoscaler::release_all() const {
   std::error_code none;
   for (const auto& entry : std::filesystem::directory_iterator(state_.rented_nodes(), none)) {
-    attempt([&] { return stop(entry.path().filename()), true; });
+    attempt([&] { stop(entry.path().filename()); });
   }
 }
 
@@ -73,16 +77,16 @@ std::vector<Member> Autoscaler::standby_nodes() const {
 }
 
 bool Autoscaler::start_standby(const Member& member) const {
-  const bool idle = attempt([&] {
-    return std::ranges::any_of(perform(member.access, {HostOperation::plan}), [&](const PlannedNode& node) {
+  bool idle = false;
+  attempt([&] {
+    idle = std::ranges::any_of(perform(member.access, {HostOperation::plan}), [&](const PlannedNode& node) {
       return node.spec.node.name == member.name && !node.running;
     });
   });
   if (!idle) return false;
   spdlog::info("autoscaling: starting {}", member.name);
-  if (attempt([&] { return perform(member.access, {HostOperation::start, {member.name}}).empty(); }))
-    return true;
-  stop_member(member);
+  if (perform_on(member, HostOperation::start)) return true;
+  perform_on(member, HostOperation::stop);
   return false;
 }
 
@@ -101,7 +105,7 @@ bool Autoscaler::rent() const {
 void Autoscaler::stop(const std::string& name) const {
   spdlog::info("autoscaling: stopping {}", name);
   for (const Member& member : standby_nodes()) {
-    if (member.name == name) stop_member(member);
+    if (member.name == name) perform_on(member, HostOperation::stop);
   }
   const std::filesystem::path rented = state_.rented_nodes() / name;
   if (std::filesystem::exists(rented) && !config_.stop.empty() && run(config_.stop, name, "")) {
@@ -118,8 +122,7 @@ bool Autoscaler::run(std::vector<std::string> command, const std::string& name,
   return attempt([&] {
     const std::string failure =
         run_command(command, {}, from_now(in_milliseconds(config_.start_timeout_seconds))).failure;
-    if (!failure.empty()) spdlog::error("autoscaling: {} {}", command[0], failure);
-    return failure.empty();
+    if (!failure.empty()) fail(ErrorKind::unavailable, "{} {}", command[0], failure);
   });
 }
 
