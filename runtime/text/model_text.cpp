@@ -1,66 +1,20 @@
 #include "runtime/text/model_text.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
-#include "runtime/common/sha256.h"
 #include "runtime/text/chat_template.h"
 #include "runtime/text/detokenizer.h"
+#include "runtime/text/pipeline_cache.h"
 #include "runtime/text/text_config.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/text/unicode/unicode.h"
 
 namespace troupe {
-namespace {
 
 using tokenizer::Pipeline;
 using tokenizer::Tokenizer;
-
-// In order of preference.
-constexpr std::string_view kVocabularyFiles[] = {"tokenizer.json", "tokenizer.model", "qwen.tiktoken"};
-
-const TextFiles::value_type* find_vocabulary_file(const TextFiles& files) {
-  for (const std::string_view name : kVocabularyFiles) {
-    if (const auto file = files.find(std::string(name)); file != files.end()) return &*file;
-  }
-  return nullptr;
-}
-
-}  // namespace
-
-// Trainers save the tokenizer again with each adapter, so many adapters bring the same large file.
-class PipelineCache {
- public:
-  std::shared_ptr<const Pipeline> get(const std::string& name, const std::string& bytes, bool legacy) {
-    if (bytes.size() > kMaxTextFileBytes) refuse("{} is longer than {} bytes", name, kMaxTextFileBytes);
-    const Key key{sha256(bytes), name == "tokenizer.model" && legacy};
-    if (auto known = find(key)) return known;
-
-    auto pipeline = std::make_shared<Pipeline>();
-    reading_file(name, [&] {
-      *pipeline = name == "tokenizer.json"    ? tokenizer::read_tokenizer_json(bytes)
-                  : name == "tokenizer.model" ? tokenizer::read_sentencepiece(bytes, legacy)
-                                              : tokenizer::read_qwen_tiktoken(bytes);
-    });
-    const std::lock_guard lock(mutex_);
-    std::erase_if(pipelines_, [](const auto& entry) { return entry.second.expired(); });
-    pipelines_[key] = pipeline;
-    return pipeline;
-  }
-
- private:
-  using Key = std::pair<Sha256, bool>;
-
-  std::shared_ptr<const Pipeline> find(const Key& key) {
-    const std::lock_guard lock(mutex_);
-    return pipelines_[key].lock();
-  }
-
-  std::mutex mutex_;
-  std::map<Key, std::weak_ptr<const Pipeline>> pipelines_;
-};
 
 struct ModelText::Parts {
   TextConfig config;
@@ -74,6 +28,7 @@ struct ModelText::Parts {
   std::optional<ChatTemplate> chat;
   std::string chat_error;  // a base whose template can't be read still serves plain prompts
   std::vector<int32_t> eos_tokens;
+  size_t own_memory_bytes = 0;
 
   void load_pipeline(const TextFiles::value_type& file) {
     pipeline = cache->get(file.first, file.second, config.legacy.value_or(true));
@@ -101,9 +56,10 @@ struct ModelText::Parts {
   // Trainers often bring a template whose turns end with a token that no config calls EOS.
   void stop_at_end_of_turn() {
     const std::string ending = chat->text_after_answer();
-    std::vector<int32_t> tokens;
-    tokenizer->encode(unicode::trim_start(ending, unicode::is_space), tokens);
-    if (!tokens.empty() && tokenizer->is_special(tokens[0])) config.eos_tokens.insert(tokens[0]);
+    std::string start(unicode::trim_start(ending, unicode::is_space).substr(0, tokenizer::kMaxTokenBytes));
+    const auto tokens = tokenizer->encode(unicode::take_finished(start), tokenizer::kMaxTextTokens);
+    if (tokens && !tokens->empty() && tokenizer->is_special(tokens->front()))
+      config.eos_tokens.insert(tokens->front());
   }
 };
 
@@ -159,15 +115,24 @@ ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   parts->chat_error = base.chat_error;
   if (own_template) parts->stop_at_end_of_turn();
   parts->set_special_tokens();
+  parts->own_memory_bytes = config.memory_bytes() + (same_tokenizer ? 0 : parts->tokenizer->memory_bytes()) +
+                            (same_pipeline ? 0 : parts->pipeline->memory_bytes());
   return ModelText(std::move(parts));
 }
 
 std::vector<int32_t> ModelText::encode(std::string_view text, bool add_special_tokens) const {
-  std::vector<int32_t> tokens;
-  parts_->tokenizer->encode(text, tokens);
-  if (add_special_tokens) {
-    tokens.insert(tokens.begin(), parts_->prefix.begin(), parts_->prefix.end());
-    tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
+  auto tokens = encode_at_most(tokenizer::kMaxTextTokens, text, add_special_tokens);
+  if (!tokens) refuse("the text has over {} tokens", tokenizer::kMaxTextTokens);
+  return std::move(*tokens);
+}
+
+std::optional<std::vector<int32_t>> ModelText::encode_at_most(size_t max_tokens, std::string_view text,
+                                                              bool add_special_tokens) const {
+  auto tokens = parts_->tokenizer->encode(text, max_tokens);
+  if (tokens && add_special_tokens) {
+    tokens->insert(tokens->begin(), parts_->prefix.begin(), parts_->prefix.end());
+    tokens->insert(tokens->end(), parts_->suffix.begin(), parts_->suffix.end());
+    if (tokens->size() > max_tokens) tokens.reset();
   }
   return tokens;
 }
@@ -207,5 +172,7 @@ std::string ModelText::render_chat(const Chat& chat) const {
 const std::vector<int32_t>& ModelText::eos_tokens() const { return parts_->eos_tokens; }
 
 const SamplingDefaults& ModelText::sampling_defaults() const { return parts_->config.sampling; }
+
+size_t ModelText::own_memory_bytes() const { return parts_->own_memory_bytes; }
 
 }  // namespace troupe

@@ -53,6 +53,9 @@ class ModelText {
   ModelText overlaid_with(TextFiles adapter_files) const;
 
   std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
+  // Nothing if there are more than `max_tokens`, which it finds out without encoding the rest.
+  std::optional<std::vector<int32_t>> encode_at_most(size_t max_tokens, std::string_view text,
+                                                     bool add_special_tokens = true) const;
   // Always valid UTF-8. Ids that the tokenizer lacks decode to nothing.
   std::string decode(std::span<const int32_t> tokens, bool skip_special_tokens = false) const;
   // What the token adds in the middle of a text. May be part of a character.
@@ -62,13 +65,14 @@ class ModelText {
   int32_t vocabulary_size() const;
 
   bool has_chat_template() const;
+  // The result has the special tokens that it needs: encode it without adding any.
   std::string render_chat(const Chat& chat) const;
-  // Adds no special tokens beyond those that the template wrote.
-  std::vector<int32_t> encode_chat(const Chat& chat) const { return encode(render_chat(chat), false); }
 
   // Every id that ends an answer, in ascending order.
   const std::vector<int32_t>& eos_tokens() const;
   const SamplingDefaults& sampling_defaults() const;
+  // Roughly what an adapter's text holds beyond its base's.
+  size_t own_memory_bytes() const;
 
  private:
   friend class Detokenizer;

@@ -1,28 +1,41 @@
 #include "runtime/text/text_config.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/common/error.h"
+#include "runtime/common/files.h"
 #include "runtime/text/tokenizer/added_token_json.h"
-#include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/vocabulary.h"
+#include "runtime/text/unicode/unicode.h"
 
 namespace troupe {
 namespace {
 
 using tokenizer::AddedToken;
 
+constexpr size_t kMaxNamedTokens = 256;
+constexpr size_t kMaxEosTokens = 1024;
+
 // Qwen 1 builds this prompt in Python, and names it only by its chat_format.
 constexpr std::string_view kQwenChatTemplate =
-    "{% if messages[0].role != 'system' %}{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' "
-    "}}"
+    "{% if messages[0].role != 'system' %}"
+    "{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' }}"
     "{% endif %}{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
 
+const SortedJson& member_or_null(const SortedJson& object, const char* key) {
+  static const SortedJson null;
+  return object.contains(key) ? object.at(key) : null;
+}
+
 template <class Setting>
 void read_setting(const SortedJson& object, const char* key, std::optional<Setting>& setting) {
-  if (!object.contains(key) || object.at(key).is_null()) return;
-  reading_file(key, [&] { setting = object.at(key).get<Setting>(); });
+  const SortedJson& value = member_or_null(object, key);
+  if (value.is_null()) return;
+  if (value.is_number() && std::abs(value.get<double>()) > INT32_MAX) refuse("{} is out of range", key);
+  reading_file(key, [&] { setting = value.get<Setting>(); });
 }
 
 template <class Setting>
@@ -41,7 +54,9 @@ AddedToken read_special_token(const SortedJson& entry) {
 void read_special_tokens(const SortedJson& object, TextConfig& config) {
   const auto add = [&](const std::string& name, const SortedJson& entry) {
     config.added_tokens.push_back(read_special_token(entry));
+    tokenizer::check_added_token_count(config.added_tokens.size());
     if (name.ends_with("_token")) config.named_tokens[name] = config.added_tokens.back().content;
+    if (config.named_tokens.size() > kMaxNamedTokens) refuse("over {} tokens have a name", kMaxNamedTokens);
   };
   // New ids are given out in this order.
   for (const std::string name :
@@ -55,7 +70,7 @@ void read_special_tokens(const SortedJson& object, TextConfig& config) {
 }
 
 void read_chat_templates(const SortedJson& object, TextConfig& config) {
-  const SortedJson templates = object.value("chat_template", SortedJson());
+  const SortedJson& templates = member_or_null(object, "chat_template");
   if (templates.is_string()) {
     config.chat_templates = {{"default", templates}};
   } else {
@@ -67,10 +82,12 @@ void read_chat_templates(const SortedJson& object, TextConfig& config) {
 }
 
 void read_tokenizer_config(const SortedJson& object, TextConfig& config) {
-  const SortedJson by_id = object.value("added_tokens_decoder", SortedJson());
+  const SortedJson& by_id = member_or_null(object, "added_tokens_decoder");
+  tokenizer::check_added_token_count(by_id.size());
   for (const auto& [id, entry] : by_id.items()) {
     config.added_tokens.push_back(tokenizer::read_added_token(entry));
-    config.added_tokens.back().id = parse_sorted_json(id, "an id in added_tokens_decoder");
+    config.added_tokens.back().id =
+        tokenizer::read_token_id(parse_sorted_json(id, "an id in added_tokens_decoder"));
   }
   read_special_tokens(object, config);
   read_setting(object, "add_bos_token", config.add_bos);
@@ -81,10 +98,12 @@ void read_tokenizer_config(const SortedJson& object, TextConfig& config) {
 
 // added_tokens.json has only names and ids. What the configs call special is special.
 void read_token_ids(const SortedJson& object, TextConfig& config) {
+  tokenizer::check_added_token_count(object.size());
   std::set<std::string> special;
   for (const AddedToken& token : config.added_tokens) special.insert(token.content);
   for (const auto& [content, id] : object.items()) {
-    config.added_tokens.push_back({.content = content, .id = id, .special = special.contains(content)});
+    config.added_tokens.push_back(
+        {.content = content, .id = tokenizer::read_token_id(id), .special = special.contains(content)});
   }
 }
 
@@ -95,6 +114,7 @@ void read_eos_tokens(const SortedJson& object, TextConfig& config) {
   for (const SortedJson& id : object.at("eos_token_id")) {
     if (!id.is_number_integer() || id > tokenizer::kMaxTokenId) refuse("eos_token_id must hold token ids");
     if (id >= 0) config.eos_tokens.insert(id.get<int32_t>());
+    if (config.eos_tokens.size() > kMaxEosTokens) refuse("eos_token_id has over {} ids", kMaxEosTokens);
   }
 }
 
@@ -106,7 +126,7 @@ void read_generation_config(const SortedJson& object, TextConfig& config) {
   read_setting(object, "min_p", config.sampling.min_p);
   read_setting(object, "repetition_penalty", config.sampling.repetition_penalty);
   read_setting(object, "max_new_tokens", config.sampling.max_new_tokens);
-  if (config.chat_templates.empty() && object.value("chat_format", SortedJson()) == "chatml") {
+  if (config.chat_templates.empty() && member_or_null(object, "chat_format") == "chatml") {
     config.chat_templates["default"] = kQwenChatTemplate;
     config.named_tokens["eos_token"] = "<|im_end|>";
   }
@@ -144,9 +164,20 @@ TextConfig::TextConfig(const TextFiles& files) {
     if (!files.contains("tokenizer.json")) read("added_tokens.json", read_token_ids);
   }
   std::stable_partition(added_tokens.begin(), added_tokens.end(), has_id);
-  if (files.contains("chat_template.jinja")) chat_templates = {{"default", files.at("chat_template.jinja")}};
+  if (const auto file = files.find("chat_template.jinja"); file != files.end()) {
+    refuse_lfs_pointer(file->second, file->first);
+    chat_templates = {{"default", std::string(unicode::without_byte_order_mark(file->second))}};
+  }
   read("config.json", read_eos_tokens);
   read("generation_config.json", read_generation_config);
+}
+
+size_t TextConfig::memory_bytes() const {
+  constexpr size_t kParsedBytesPerTemplateByte = 200;
+  size_t bytes = tokenizer::memory_bytes_of(added_tokens);
+  for (const auto& [name, token] : named_tokens) bytes += 2 * (name.size() + token.size());
+  for (const auto& [name, source] : chat_templates) bytes += kParsedBytesPerTemplateByte * source.size();
+  return bytes;
 }
 
 void TextConfig::inherit(const TextConfig& base) {

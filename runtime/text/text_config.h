@@ -26,6 +26,8 @@ struct TextConfig {
 
   // Fills in what an adapter's files lack, but for tokens by id, which depend on the vocabulary.
   void inherit(const TextConfig& base);
+  // With its templates parsed.
+  size_t memory_bytes() const;
 };
 
 // Runs `read`, and puts the file's name before the message of whatever it throws.

@@ -166,17 +166,17 @@ def save_tokenizer_json(name, tokenizer):
     save(name, {"tokenizer.json": content, "tokenizer_config.json": config}, cases)
 
 
-def train_sentencepiece(dummy_prefix):
+def train_sentencepiece(dummy_prefix, lossless=True):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
         model_writer=model,
         model_type="bpe",
-        vocab_size=450,
-        byte_fallback=True,
+        vocab_size=450 if lossless else 200,
+        byte_fallback=lossless,
         add_dummy_prefix=dummy_prefix,
         normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
+        remove_extra_whitespaces=not lossless,
         user_defined_symbols=["[UNUSED_TOKEN_0]"],
         minloglevel=2,
     )
@@ -209,6 +209,15 @@ def save_sentencepiece(name, add_bos, dummy_prefix):
     turn = [450, *processor.encode("user\nthe fox"), 3, *processor.encode("\n"), 2]
     cases.append({"text": "<|im_start|>user\nthe fox<|im_end|>\n</s>", "plain_tokens": turn})
     save(name, {"tokenizer.model": model, "tokenizer_config.json": config}, cases)
+
+
+def save_collapsing():
+    """SentencePiece's defaults: runs of spaces collapse, and runs of unknown characters become one token."""
+    model = train_sentencepiece(True, lossless=False)
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    texts = [*TEXTS[:-4], "the[UNUSED_TOKEN_0]the [UNUSED_TOKEN_0] <0x41>"]
+    cases = [{"text": text, "plain_tokens": processor.encode(text)} for text in texts]
+    save("collapsing_model", {"tokenizer.model": model}, cases)
 
 
 def save_without_legacy():
@@ -251,6 +260,7 @@ def main():
     save_sentencepiece("yi_model", add_bos=False, dummy_prefix=False)
     save_sentencepiece("internlm2_model", add_bos=True, dummy_prefix=False)
     save_sentencepiece("llama2_model", add_bos=True, dummy_prefix=True)
+    save_collapsing()
     save_without_legacy()
     save_tiktoken()
 

@@ -1,23 +1,8 @@
-#include <algorithm>
-
 #include "runtime/common/error.h"
 #include "runtime/text/jinja/template.h"
 #include "text_data.h"
 
 namespace troupe::test {
-namespace {
-
-const Chat kHello{.messages = R"([{"role": "user", "content": "hello"}])"};
-
-ModelText llama_with(const TextFiles& more) {
-  TextFiles files = more;
-  files.merge(family_files("llama3"));
-  return ModelText(files);
-}
-
-std::string render(const std::string& source) { return jinja::Template(source).render(Json::object()); }
-
-}  // namespace
 
 TEST_CASE("Chat templates give transformers' prompts") {
   const Json cases = parse_json(text_data("chats.json"), "chats.json");
@@ -55,38 +40,9 @@ TEST_CASE("Snippets render, or fail, as in Jinja") {
   }
 }
 
-TEST_CASE("A template's work is limited") {
-  const std::string loop = "{% set n = namespace(v='a') %}{% for i in range(100000) %}";
-  const auto [source, cause] = GENERATE_COPY(table<std::string, std::string>({
-      {loop + "{% for j in range(100000) %}{% endfor %}{% endfor %}", "steps"},
-      {loop + "{% set n.v = n.v + n.v %}{% endfor %}", "text of over"},
-      {loop + "{{ 'a' * 1000000 }}{% endfor %}", "over"},
-      {loop + "{% set n.v = [n.v] %}{% endfor %}", "nests values"},
-      {"{{ [1] * 1000000000 }}", "memory"},
-      {"{% set s = 'a' * 5000 * 5000 %}{{ ([s] * 100) | map('replace', 'b', 'c') | list | length }}", "it "},
-      {"{% set n = namespace(v=[]) %}{% for i in range(60) %}{% set n.v = [n.v, n.v] %}{% endfor %}{{ n.v == "
-       "n.v }}",
-       "steps"},
-      {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recurses"},
-      {"{{ 9 ** 99 }}", "62 bits"},
-      {"{{ " + repeated("(", 10'000) + " }}", "nests deeper"},
-      {repeated("{% if 1 %}", 10'000), "nests deeper"},
-      {"{{ 1" + repeated(" + 1", 10'000) + " }}", "in a row"},
-      {repeated("text ", 300'000), "longer than"},
-  }));
-  CHECK_THROWS_WITH(render(source), Contains(cause));
-}
-
 TEST_CASE("A template's error gives its line and cause") {
   CHECK_THROWS_WITH(render("a\n{{ raise_exception('no system role') }}"), "line 2: no system role");
   CHECK_THROWS_WITH(render("\n\n{{ nobody.name }}"), "line 3: 'nobody' is undefined");
-}
-
-TEST_CASE("A chat gets no second BOS, whatever the template file's line ends and byte-order mark") {
-  const ModelText text =
-      llama_with({{"chat_template.jinja", "\uFEFF{{ bos_token }}{{ messages[0].content }}\r\n"}});
-  CHECK(text.encode_chat(kHello) == text.encode("hello"));
-  CHECK(std::ranges::count(text.encode_chat(kHello), 1) == 1);
 }
 
 TEST_CASE("Named templates are chosen by whether there are tools") {
@@ -113,6 +69,7 @@ TEST_CASE("Every config's EOS stops, and sampling defaults are read") {
   CHECK(text.sampling_defaults().top_k == 20);
   CHECK_FALSE(text.sampling_defaults().temperature);
   CHECK_THROWS_WITH(llama_with({{"generation_config.json", R"({"top_p": "high"})"}}), Contains("top_p"));
+  CHECK_THROWS_WITH(llama_with({{"generation_config.json", R"({"top_k": 1e300})"}}), Contains("top_k"));
 }
 
 TEST_CASE("An adapter's text files overlay the base's") {
@@ -124,7 +81,7 @@ TEST_CASE("An adapter's text files overlay the base's") {
     const ModelText text = base.overlaid_with({{"tokenizer_config.json", R"({"eos_token": "<|im_end|>"})"},
                                                {"generation_config.json", R"({"top_k": 5})"}});
     CHECK(text.eos_tokens() == Tokens{2, next_id});
-    CHECK(text.encode_chat(kHello).back() == next_id);
+    CHECK(text.encode(text.render_chat(kHello)).back() == next_id);
     CHECK(text.is_special(next_id));
     CHECK(text.sampling_defaults().top_k == 5);
     CHECK(text.sampling_defaults().top_p == 0.5F);

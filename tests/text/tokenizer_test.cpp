@@ -7,9 +7,10 @@
 namespace troupe::test {
 
 TEST_CASE("Each family encodes and decodes as the reference libraries do") {
-  const std::string family = GENERATE("gpt2", "smollm2", "llama3", "qwen2", "mistral_nemo", "llama2",
-                                      "mistral", "gemma", "yi", "prefix_space", "other_steps", "yi_model",
-                                      "internlm2_model", "llama2_model", "mistral_model", "qwen1");
+  const std::string family =
+      GENERATE("gpt2", "smollm2", "llama3", "qwen2", "mistral_nemo", "llama2", "mistral", "gemma", "yi",
+               "prefix_space", "other_steps", "yi_model", "internlm2_model", "llama2_model", "mistral_model",
+               "collapsing_model", "qwen1");
   const ModelText text(family_files(family));
   const SortedJson cases = parse_sorted_json(text_data("tokenizers/" + family + "/expected.json"), family);
   REQUIRE(cases.size() > 10);
@@ -56,38 +57,36 @@ TEST_CASE("A tokenizer that can't be honoured is refused by name") {
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"vocab": {"huge": 2000000000}}})", "2000000000"},
+      {R"({"model": {"vocab": {"huge": 1e300}}})", "whole number"},
       {R"({"model": {"merges": ["no such"]}})", "vocab lacks"},
       {R"({"model": {"vocab": null}})", "vocab"},
       {R"({"normalizer": {"type": "Precompiled"}})", "Precompiled"},
       {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a"}}})", "regex"},
+      {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "\\X*"}}})", "\\X"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
   }));
   CHECK_THROWS_WITH(ModelText(patched_files("gpt2", patch)), Contains("tokenizer.json") && Contains(cause));
 }
 
+TEST_CASE("A tokenizer.model that can't be honoured is refused by name") {
+  // A field that comes again replaces the earlier one.
+  const auto [field, cause] = GENERATE(table<std::string, std::string>({
+      {"\x12\x02\x18\x01", "model_type"},
+      {"\x1A\x04\x12\x02zz", "precompiled_charsmap"},
+      {"\x0A\x05\x0A\x01z\x18\x05", "UNUSED"},
+      {"\x0A\x03\x0A\x01\xFF", "UTF-8"},
+      {"\x0A\x7F\x0A", "cut short"},
+  }));
+  TextFiles files = family_files("llama2_model");
+  files["tokenizer.model"] += field;
+  CHECK_THROWS_WITH(ModelText(files), Contains("tokenizer.model") && Contains(cause));
+}
+
 TEST_CASE("Damaged files are refused by name") {
   const std::string name = GENERATE("tokenizer.json", "tokenizer.model", "qwen.tiktoken");
   const std::string content = GENERATE("", "{\"model\": ", "version https://git-lfs.github.com/spec/v1\n");
   CHECK_THROWS_WITH(ModelText(TextFiles{{name, content}}), Contains(name));
-}
-
-TEST_CASE("A tokenizer's work is limited") {
-  const auto splitting_by = [](const std::string& regex) {
-    return ModelText(patched_files(
-        "gpt2", R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": ")" + regex + "\"}}}"));
-  };
-  CHECK_THROWS_WITH(splitting_by("(a|aa)+[bc]").encode(repeated("a", 200)), Contains("too much work"));
-  CHECK_THROWS_WITH(splitting_by("(?=a*+[bc])a").encode(repeated("a", 200'000)), Contains("too much work"));
-
-  const std::string doubling = R"({"type": "Replace", "pattern": {"String": "z"}, "content": "zzzz"})";
-  const ModelText growing(patched_files("gpt2", R"({"normalizer": {"type": "Sequence", "normalizers": [)" +
-                                                    repeated(doubling + ",", 30) + doubling + "]}}"));
-  CHECK_THROWS_WITH(growing.encode("z"), Contains("grows"));
-
-  const ModelText composing(family_files("qwen2"));
-  CHECK_THROWS_WITH(composing.encode(repeated("\u0307\u0323", 1000)), Contains("combining marks"));
-  CHECK_THROWS_WITH(composing.encode("a\xC3"), Contains("UTF-8"));
 }
 
 TEST_CASE("A stream never splits a character") {

@@ -1,1 +1,1 @@
-troupe_library(jinja PUBLIC troupe_unicode)
+troupe_library(jinja PUBLIC troupe_unicode troupe_deadline)

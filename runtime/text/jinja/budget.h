@@ -2,9 +2,12 @@
 
 #include <cstddef>
 
+#include "runtime/text/deadline/deadline.h"
+
 namespace troupe::jinja {
 
-inline constexpr size_t kMaxSteps = 20'000'000;
+// For the operations whose steps are dearer than they are counted.
+inline constexpr std::chrono::seconds kMaxRenderingTime{5};
 inline constexpr size_t kMaxLiveBytes = 256 << 20;
 inline constexpr size_t kMaxStringBytes = 32 << 20;
 inline constexpr int kMaxValueDepth = 100;
@@ -13,7 +16,7 @@ inline constexpr int kMaxValueDepth = 100;
 // no operation can forget to ask. It must outlive the values that are made under it.
 class Budget {
  public:
-  Budget();
+  explicit Budget(size_t max_steps);
   ~Budget();
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
@@ -30,17 +33,22 @@ class Budget {
   // Memory that counts for as long as this object lives.
   class Holding {
    public:
-    explicit Holding(size_t bytes);
+    explicit Holding(size_t bytes = 0);
     ~Holding();
     Holding(const Holding&) = delete;
     Holding& operator=(const Holding&) = delete;
 
+    void add(size_t bytes);
+    size_t bytes() const { return bytes_; }
+
    private:
     Budget* budget_;
-    size_t bytes_;
+    size_t bytes_ = 0;
   };
 
  private:
+  size_t max_steps_;
+  CpuDeadline deadline_{kMaxRenderingTime};
   size_t steps_ = 0;
   size_t live_bytes_ = 0;
 };

@@ -14,6 +14,7 @@ Value make_range(const Arguments& arguments) {
   const bool has_start = arguments.positional.size() > 1;
   const int64_t stop = arguments.get(has_start, "").integer();
   const int64_t step = arguments.get(2, "", 1).integer();
+  if (step == 0) refuse("a range's step can't be zero");
   Items numbers;
   for (int64_t number = has_start ? arguments.positional[0].integer() : 0;
        step > 0 ? number < stop : number > stop;) {

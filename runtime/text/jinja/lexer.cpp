@@ -18,7 +18,6 @@ bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
 // Jinja reads every line end as \n and drops the last one.
 std::string with_plain_line_ends(std::string_view source) {
-  if (source.starts_with("\uFEFF")) source.remove_prefix(3);
   std::string text;
   for (size_t i = 0; i < source.size(); ++i) {
     if (source.substr(i, 2) != "\r\n") text += source[i] == '\r' ? '\n' : source[i];

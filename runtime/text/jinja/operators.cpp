@@ -26,7 +26,9 @@ Value repeat(const Value& sequence, int64_t times) {
   if (sequence.is(Type::string)) {
     Budget::check_string(size * times);
     std::string text;
-    while (times-- > 0) append_text(text, sequence);
+    Budget::spend_on_characters(times);
+    text.reserve(size * times);
+    while (times-- > 0) text += sequence.string();
     return text;
   }
   Budget::check_room(size * times * sizeof(Value));
@@ -88,7 +90,7 @@ std::vector<uint32_t> character_offsets(std::string_view text) {
   Budget::spend(1 + text.size() / 16);
   std::vector<uint32_t> offsets;
   for (uint32_t i = 0; i <= text.size(); ++i) {
-    if (i == text.size() || (text[i] & 0xC0) != 0x80) offsets.push_back(i);
+    if (i == text.size() || !unicode::is_continuation(text[i])) offsets.push_back(i);
   }
   return offsets;
 }

@@ -1,7 +1,6 @@
 #include "runtime/text/jinja/renderer.h"
 
 #include <deque>
-#include <optional>
 #include <unordered_map>
 
 #include "runtime/common/error.h"
@@ -11,26 +10,32 @@
 namespace troupe::jinja {
 namespace {
 
-constexpr int kMaxRecursion = 500;  // statements and expressions in progress, macros included
+constexpr int kMaxRecursion = 500;        // statements and expressions in progress, macros included
+constexpr size_t kNamedValueBytes = 128;  // a variable, an argument or a namespace's entry
 
 // Each pass of a loop and each call of a macro has a scope, and `set` writes to the innermost.
 struct Scope {
   std::shared_ptr<Scope> outer;
   std::unordered_map<std::string_view, Value> variables;
+  Budget::Holding holding;
+
+  void set(std::string_view name, const Value& value) {
+    if (variables.insert_or_assign(name, value).second) holding.add(kNamedValueBytes);
+  }
 };
 using ScopePointer = std::shared_ptr<Scope>;
 
 ScopePointer inside(const ScopePointer& outer) {
   Budget::spend(2);
-  return std::make_shared<Scope>(Scope{outer});
+  auto scope = std::make_shared<Scope>();
+  scope->outer = outer;
+  return scope;
 }
 
 // A namespace lasts as long as the rendering. Its entries are charged one by one, as they come.
 struct Namespace {
   Entries entries;
-  std::vector<std::unique_ptr<Budget::Holding>> holdings;
-
-  void charge(size_t count) { holdings.push_back(std::make_unique<Budget::Holding>(128 * count)); }
+  Budget::Holding holding;
 };
 
 enum class Flow { next, skip, leave };
@@ -40,8 +45,9 @@ class Renderer {
   std::string render(const Body& body, const Entries& variables) {
     const auto top = std::make_shared<Scope>();
     top->variables["namespace"] = Value::function([this](const Arguments& arguments) {
-      Namespace& made = namespaces_.emplace_back(Namespace{to_entries(arguments)});
-      made.charge(1 + made.entries.size());
+      Namespace& made = namespaces_.emplace_back();
+      made.entries = to_entries(arguments);
+      made.holding.add(kNamedValueBytes * (1 + made.entries.size()));
       return Value::name_space(namespaces_.size() - 1);
     });
     for (const auto& [name, value] : variables) top->variables[name.string()] = value;
@@ -65,12 +71,11 @@ class Renderer {
   // Text that is being written counts too: each level of a recursion may hold some.
   struct Output {
     std::string text;
-    std::optional<Budget::Holding> holding;
-    size_t held = 0;
+    Budget::Holding holding;
 
     void append(const Value& value) {
       append_text(text, value);
-      if (text.size() > held) holding.emplace(held = text.capacity());
+      if (text.size() > holding.bytes()) holding.add(text.capacity() - holding.bytes());
     }
   };
 
@@ -169,12 +174,12 @@ class Renderer {
   void assign(const Expression& target, const Value& value, const ScopePointer& scope) {
     Budget::spend(4);
     if (target.kind == Expression::Kind::variable) {
-      scope->variables[target.value.string()] = value;
+      scope->set(target.value.string(), value);
     } else if (target.kind == Expression::Kind::attribute) {
       const Value owner = evaluate(target.operands[0], scope);
       if (!owner.is(Type::name_space)) owner.mismatch("a namespace");
       Namespace& space = namespaces_[owner.index()];
-      if (!find_entry(space.entries, target.value)) space.charge(1);
+      if (!find_entry(space.entries, target.value)) space.holding.add(kNamedValueBytes);
       set_entry(space.entries, target.value, value);
     } else {
       const Value list = to_list(value);
@@ -208,19 +213,23 @@ class Renderer {
     return values;
   }
 
-  static void add_named(Arguments& arguments, const std::string& name, const Value& value) {
-    if (name != "**") return arguments.named.push_back({name, value});
-    for (const auto& [key, item] : value.entries()) {
-      Budget::spend(4 + key.string().size() / 8);
-      arguments.named.emplace_back(key.string(), item);
-    }
-  }
-
   Value invoke(const Expression& call, const ScopePointer& scope) {
     const Items values = evaluate_all(call.operands, scope);
+    Budget::Holding holding(2 * values.size() * sizeof(Value));
     auto named = values.end() - std::ssize(call.names);
     Arguments arguments{{values.begin() + 1, named}};
-    for (const std::string& name : call.names) add_named(arguments, name, *named++);
+    const auto add_named = [&](const std::string& name, const Value& value) {
+      holding.add(kNamedValueBytes + name.size());
+      arguments.named.emplace_back(name, value);
+    };
+    for (const std::string& name : call.names) {
+      const Value& value = *named++;
+      if (name == "**") {
+        for (const auto& [key, item] : value.entries()) add_named(key.string(), item);
+      } else {
+        add_named(name, value);
+      }
+    }
     if (call.kind == Expression::Kind::call) return values[0].call(arguments);
     if (call.kind == Expression::Kind::test) return apply_test(call.value.string(), values[0], arguments);
     return apply_filter(call.value.string(), values[0], arguments);

@@ -32,12 +32,12 @@ Value from_json(const Json& json) {
 
 Template::Template(std::string_view source) {
   if (source.size() > kMaxTemplateBytes) refuse("it is longer than {} bytes", kMaxTemplateBytes);
-  if (!unicode::is_valid(source)) refuse("it is not valid UTF-8");
+  if (!unicode::is_valid(source)) refuse("it is not valid UTF-8; save it in that encoding");
   body_ = std::make_shared<const Body>(parse_template(source));
 }
 
-std::string Template::render(const Json& variables) const {
-  const Budget budget;
+std::string Template::render(const Json& variables, size_t max_steps) const {
+  Budget budget(max_steps);
   return render_body(*body_, from_json(variables).entries());
 }
 

@@ -9,6 +9,7 @@
 namespace troupe::jinja {
 
 inline constexpr size_t kMaxTemplateBytes = 1 << 20;
+inline constexpr size_t kMaxSteps = 20'000'000;
 
 struct Statement;
 
@@ -19,7 +20,7 @@ class Template {
   explicit Template(std::string_view source);
 
   // `variables` is an object.
-  std::string render(const nlohmann::ordered_json& variables) const;
+  std::string render(const nlohmann::ordered_json& variables, size_t max_steps = kMaxSteps) const;
 
  private:
   std::shared_ptr<const std::vector<Statement>> body_;

@@ -15,12 +15,25 @@ bool touches_word(std::string_view text, size_t begin, size_t end) {
 
 }  // namespace
 
+void check_added_token_count(size_t count) {
+  if (count > kMaxAddedTokens) refuse("there are over {} added tokens", kMaxAddedTokens);
+}
+
+size_t memory_bytes_of(const std::vector<AddedToken>& tokens) {
+  size_t bytes = tokens.capacity() * sizeof(AddedToken);
+  for (const AddedToken& token : tokens) bytes += token.content.size();
+  return bytes;
+}
+
 void AddedTokenMatcher::add(const AddedToken& token) {
+  if (token.content.empty()) return;
+  first_bytes_[static_cast<uint8_t>(token.content[0])] = true;
   uint32_t node = 0;
   for (const char byte : token.content)
     node = edges_.emplace(edge_key(node, byte), edges_.size() + 1).first->second;
   if (edges_.size() > kMaxAddedTokenBytes) refuse("the added tokens exceed {} bytes", kMaxAddedTokenBytes);
-  if (node != 0) ends_[node] = token;
+  ends_[node] = token;
+  check_added_token_count(ends_.size());
 }
 
 const AddedToken* AddedTokenMatcher::longest_at_start(std::string_view text, Allowance& allowance) const {
@@ -44,7 +57,8 @@ void AddedTokenMatcher::split(Piece piece, Allowance& allowance, std::vector<int
     if (!plain.empty()) sink({plain, piece.starts_input && done == 0});
   };
   for (size_t at = 0; at < text.size() && !ends_.empty();) {
-    const AddedToken* token = longest_at_start(text.substr(at), allowance);
+    const bool may_start = first_bytes_[static_cast<uint8_t>(text[at])];
+    const AddedToken* token = may_start ? longest_at_start(text.substr(at), allowance) : nullptr;
     const size_t begin = at;
     at += token ? token->content.size() : 1;
     if (!token || (token->single_word && touches_word(text, begin, at))) continue;
@@ -52,6 +66,7 @@ void AddedTokenMatcher::split(Piece piece, Allowance& allowance, std::vector<int
     const std::string_view before = text.substr(done, begin > done ? begin - done : 0);
     hand_over(token->lstrip ? unicode::trim_end(before, unicode::is_space) : before);
     tokens.push_back(static_cast<int32_t>(token->id));
+    allowance.check_tokens(tokens.size());
     done = token->rstrip ? text.size() - unicode::trim_start(text.substr(at), unicode::is_space).size() : at;
     allowance.spend(done - at);
   }

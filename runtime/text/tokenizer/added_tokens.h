@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <string>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 
 namespace troupe::tokenizer {
 
+inline constexpr size_t kMaxAddedTokens = 1 << 18;
 inline constexpr size_t kMaxAddedTokenBytes = 4 << 20;  // in all
 
 // A token that is cut out of the text before the model sees it.
@@ -22,11 +24,15 @@ struct AddedToken {
   bool rstrip = false;
 };
 
+void check_added_token_count(size_t count);
+size_t memory_bytes_of(const std::vector<AddedToken>& tokens);
+
 class AddedTokenMatcher {
  public:
   void add(const AddedToken& token);
   // Appends the leftmost, longest matches to `tokens`, and hands what lies between them to `sink`, in order.
   void split(Piece piece, Allowance& allowance, std::vector<int32_t>& tokens, const PieceSink& sink) const;
+  size_t memory_bytes() const { return 48 * edges_.size() + 128 * ends_.size(); }
 
  private:
   const AddedToken* longest_at_start(std::string_view text, Allowance& allowance) const;
@@ -34,6 +40,7 @@ class AddedTokenMatcher {
   // A trie whose root is node 0.
   std::unordered_map<uint64_t, uint32_t> edges_;  // (node, byte) → node
   std::unordered_map<uint32_t, AddedToken> ends_;
+  std::bitset<256> first_bytes_;
 };
 
 }  // namespace troupe::tokenizer

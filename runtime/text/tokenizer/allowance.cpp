@@ -1,41 +1,31 @@
 #include "runtime/text/tokenizer/allowance.h"
 
-#include <ctime>
+#include <algorithm>
 
 #include "runtime/common/error.h"
 
 namespace troupe::tokenizer {
 namespace {
 
-constexpr std::chrono::seconds kBaseTime{1};
+constexpr std::chrono::microseconds kBaseTime = std::chrono::seconds(1);
 constexpr std::chrono::microseconds kTimePerByte{5};
+constexpr std::chrono::microseconds kMaxTime = std::chrono::seconds(10);
 constexpr size_t kBaseSize = 4096;
 constexpr size_t kMaxGrowth = 16;
 
-std::chrono::nanoseconds thread_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 }  // namespace
 
-Allowance::Allowance(size_t text_bytes)
-    : max_size_(kBaseSize + kMaxGrowth * text_bytes),
-      deadline_(thread_time() + kBaseTime + kTimePerByte * static_cast<int64_t>(text_bytes)) {}
-
-bool Allowance::has_time() {
-  if (thread_time() > deadline_) return false;
-  unchecked_work_ = 0;
-  return true;
-}
+Allowance::Allowance(size_t input_bytes, size_t max_tokens)
+    : max_size_(std::min(kBaseSize + kMaxGrowth * input_bytes, kMaxTextBytes)),
+      max_tokens_(max_tokens),
+      deadline_(std::min(kBaseTime + kTimePerByte * static_cast<int64_t>(input_bytes), kMaxTime)) {}
 
 void Allowance::spend(size_t work) {
-  if (!try_spend(work)) refuse("the tokenizer takes too long on this text");
+  if (!try_spend(work)) refuse("the tokenizer takes too long");
 }
 
 void Allowance::check_size(size_t size) const {
-  if (size > max_size_) refuse("the tokenizer grows this text to over {} times its size", kMaxGrowth);
+  if (size > max_size_) refuse("the tokenizer grows this text to over {} bytes", max_size_);
 }
 
 }  // namespace troupe::tokenizer

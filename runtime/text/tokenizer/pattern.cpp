@@ -11,7 +11,7 @@
 namespace troupe::tokenizer {
 namespace {
 
-constexpr uint32_t kMaxHeapKibibytes = 64 << 10;
+constexpr uint32_t kMaxHeapKibibytes = 1024;
 
 std::string describe_pcre2_error(int code) {
   PCRE2_UCHAR message[256];
@@ -56,6 +56,8 @@ Pattern Pattern::literal(std::string text) {
 
 Pattern Pattern::regex(std::string_view expression) {
   if (expression.size() > kMaxPatternBytes) refuse("a regex is longer than {} bytes", kMaxPatternBytes);
+  // On a run of flags one \X* takes quadratic time, with no callout between.
+  if (expression.find("\\X") != std::string_view::npos) refuse("a regex with \\X is not supported");
   const std::string source = with_unicode_spaces(expression);
   constexpr uint32_t kOptions =
       PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C | PCRE2_AUTO_CALLOUT;
@@ -70,18 +72,16 @@ Pattern Pattern::regex(std::string_view expression) {
   return pattern;
 }
 
-std::vector<Span> Pattern::find_all(std::string_view text, Allowance& allowance) const {
+void Pattern::find_all(std::string_view text, Allowance& allowance, const SpanSink& sink) const {
   allowance.spend(text.size());
-  if (regex_) return match_all(text, allowance);
-  std::vector<Span> matches;
+  if (regex_) return match_all(text, allowance, sink);
   for (size_t at = 0; (at = unicode::find(text, literal_, at)) != std::string_view::npos;
        at += literal_.size()) {
-    matches.push_back({at, at + literal_.size()});
+    sink({at, at + literal_.size()});
   }
-  return matches;
 }
 
-std::vector<Span> Pattern::match_all(std::string_view text, Allowance& allowance) const {
+void Pattern::match_all(std::string_view text, Allowance& allowance, const SpanSink& sink) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
@@ -91,17 +91,17 @@ std::vector<Span> Pattern::match_all(std::string_view text, Allowance& allowance
   pcre2_set_match_limit(context.get(), UINT32_MAX);
   pcre2_set_heap_limit(context.get(), kMaxHeapKibibytes);
 
-  std::vector<Span> matches;
-  for (size_t at = 0; at < text.size(); at = matches.back().end) {
+  for (size_t at = 0; at < text.size();) {
     const int result = pcre2_match(regex_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
                                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0)
       refuse("the tokenizer's regex takes too much work on this text: {}", describe_pcre2_error(result));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-    matches.push_back({bounds[0], bounds[1]});
+    if (bounds[0] < at || bounds[1] <= bounds[0]) refuse("the tokenizer's regex matches backwards");
+    at = bounds[1];
+    sink({bounds[0], bounds[1]});
   }
-  return matches;
 }
 
 }  // namespace troupe::tokenizer

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "runtime/text/tokenizer/allowance.h"
 
@@ -18,6 +18,8 @@ struct Span {
   size_t end;
 };
 
+using SpanSink = std::function<void(Span)>;
+
 // A string or a regular expression to look for in valid UTF-8.
 class Pattern {
  public:
@@ -26,10 +28,10 @@ class Pattern {
   static Pattern regex(std::string_view expression);
 
   // The matches that aren't empty, from left to right.
-  std::vector<Span> find_all(std::string_view text, Allowance& allowance) const;
+  void find_all(std::string_view text, Allowance& allowance, const SpanSink& sink) const;
 
  private:
-  std::vector<Span> match_all(std::string_view text, Allowance& allowance) const;
+  void match_all(std::string_view text, Allowance& allowance, const SpanSink& sink) const;
 
   std::string literal_;
   std::shared_ptr<pcre2_real_code_8> regex_;

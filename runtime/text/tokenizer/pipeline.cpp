@@ -6,16 +6,19 @@
 
 namespace troupe::tokenizer {
 
-void Pipeline::set_model(Bpe bpe) {
-  model = [bpe = std::move(bpe)](const Vocabulary& known, Piece piece, std::vector<int32_t>& tokens) {
-    bpe.encode(known, piece.text, tokens);
-  };
+void Pipeline::set_decoder(TokenDecoder decode, Allowance& allowance) {
+  decoder = std::move(decode);
+  token_bytes.reserve(vocabulary.names().size());
+  for (const std::string& name : vocabulary.names()) {
+    allowance.spend(name.size());
+    token_bytes.push_back(name.empty() ? name : decoder(name));
+  }
 }
 
-void Pipeline::set_decoder(std::function<std::string(std::string_view)> decode) {
-  decoder = std::move(decode);
-  for (const std::string& name : vocabulary.names())
-    token_bytes.push_back(name.empty() ? name : decoder(name));
+size_t Pipeline::memory_bytes() const {
+  // token_bytes is at most half as large as the vocabulary, unless most ids are unused.
+  return vocabulary.memory_bytes() * 3 / 2 + bpe.memory_bytes() + user_defined.memory_bytes() +
+         memory_bytes_of(added_tokens);
 }
 
 std::string decode_byte_level(std::string_view name) {

@@ -9,6 +9,8 @@ namespace troupe::tokenizer {
 // How the first token of a text loses the space that encoding put before it.
 enum class LeadingSpace { kept, first_dropped, all_dropped };
 
+using TokenDecoder = std::function<std::string(std::string_view name)>;
+
 // What a tokenizer's main file defines. It is large, so adapters share it.
 struct Pipeline {
   Vocabulary vocabulary;
@@ -16,16 +18,17 @@ struct Pipeline {
 
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
-  std::function<void(const Vocabulary&, Piece, std::vector<int32_t>& tokens)> model;
+  AddedTokenMatcher user_defined;  // SentencePiece's symbols that merge with nothing
+  Bpe bpe;
   std::vector<int32_t> prefix;  // the special tokens around a text
   std::vector<int32_t> suffix;
 
-  std::function<std::string(std::string_view name)> decoder;
+  TokenDecoder decoder;
   std::vector<std::string> token_bytes;  // the decoder's answer for the whole vocabulary
   LeadingSpace leading_space = LeadingSpace::kept;
 
-  void set_model(Bpe bpe);
-  void set_decoder(std::function<std::string(std::string_view name)> decode);
+  void set_decoder(TokenDecoder decode, Allowance& allowance);
+  size_t memory_bytes() const;
 };
 
 std::string decode_byte_level(std::string_view name);

@@ -1,5 +1,6 @@
 #include <openssl/evp.h>
 
+#include <numeric>
 #include <sstream>
 
 #include "runtime/common/error.h"
@@ -13,7 +14,6 @@ namespace {
 constexpr std::string_view kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr int kQwenExtraTokens = 205;
-constexpr size_t kMaxMerges = 4 << 20;
 
 std::string from_base64(const std::string& text) {
   std::string bytes(text.size(), '\0');
@@ -26,31 +26,14 @@ std::string from_base64(const std::string& text) {
   return bytes;
 }
 
-// tiktoken merges any two neighbours that spell a token, the lowest id first.
-Bpe merges_by_id(const Vocabulary& vocabulary, Allowance allowance) {
-  Bpe bpe;
-  bpe.whole_words_first = true;
-  size_t merges = 0;
-  for (int32_t id = 0; id < std::ssize(vocabulary.names()); ++id) {
-    const std::string_view name = vocabulary.names()[id];
-    for (size_t cut = 1; cut < name.size(); ++cut) {
-      allowance.spend(name.size());
-      const auto left = vocabulary.find(name.substr(0, cut));
-      const auto right = left ? vocabulary.find(name.substr(cut)) : std::nullopt;
-      if (!right) continue;
-      if (++merges > kMaxMerges) refuse("the tokens give over {} merges", kMaxMerges);
-      bpe.add_merge(*left, *right, id, id);
-    }
-  }
-  return bpe;
-}
-
 }  // namespace
 
 Pipeline read_qwen_tiktoken(std::string_view bytes) {
   Pipeline pipeline;
-  std::istringstream lines{std::string(bytes)};
+  Allowance allowance(bytes.size());
+  std::istringstream lines{std::string(unicode::without_byte_order_mark(bytes))};
   for (std::string token; lines >> token;) {
+    allowance.spend(token.size());
     int64_t rank = 0;
     if (!(lines >> rank)) refuse("each line must hold a token in base64 and its rank");
     pipeline.vocabulary.add(spell_bytes(from_base64(token)), rank);
@@ -63,11 +46,13 @@ Pipeline read_qwen_tiktoken(std::string_view bytes) {
   for (int extra = 0; extra < kQwenExtraTokens; ++extra) {
     pipeline.added_tokens.push_back({.content = fmt::format("<|extra_{}|>", extra), .special = true});
   }
-  pipeline.normalizers = {
-      [](std::string_view text, Allowance&) { return unicode::normalize(text, unicode::Form::nfc); }};
+  pipeline.normalizers = {normalizing(unicode::Form::nfc)};
   pipeline.pre_tokenizers = {splitting(Pattern::regex(kQwenWords), Delimiter::isolated), spelling_bytes()};
-  pipeline.set_model(merges_by_id(pipeline.vocabulary, Allowance(bytes.size())));
-  pipeline.set_decoder(decode_byte_level);
+  std::vector<int32_t> ranks(pipeline.vocabulary.names().size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  pipeline.bpe.merge_by_spelling(std::move(ranks));
+  pipeline.bpe.whole_words_first = true;
+  pipeline.set_decoder(decode_byte_level, allowance);
   return pipeline;
 }
 

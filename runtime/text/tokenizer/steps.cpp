@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "runtime/text/unicode/unicode.h"
-
 namespace troupe::tokenizer {
 namespace {
 
@@ -38,16 +36,20 @@ bool stays_together(Delimiter delimiter, bool left_is_delimiter, bool right_is_d
 
 }  // namespace
 
+Normalizer normalizing(unicode::Form form) {
+  return [form](std::string_view text, Allowance&) { return unicode::normalize(text, form, kMaxTextBytes); };
+}
+
 Normalizer replacing(Pattern pattern, std::string replacement) {
   return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text,
                                                                               Allowance& allowance) {
     std::string result;
     size_t done = 0;
-    for (const Span match : pattern.find_all(text, allowance)) {
+    pattern.find_all(text, allowance, [&](Span match) {
       result.append(text.substr(done, match.begin - done)).append(replacement);
       allowance.check_size(result.size());
       done = match.end;
-    }
+    });
     result += text.substr(done);
     return result;
   };
@@ -70,10 +72,10 @@ PreTokenizer splitting(Pattern pattern, Delimiter delimiter, bool invert) {
       open.end = end;
       ends_in_delimiter = is_delimiter;
     };
-    for (const Span match : pattern.find_all(piece.text, allowance)) {
+    pattern.find_all(piece.text, allowance, [&](Span match) {
       extend_to(match.begin, invert);
       extend_to(match.end, !invert);
-    }
+    });
     extend_to(piece.text.size(), invert);
     close();
   };

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/text/tokenizer/pattern.h"
+#include "runtime/text/unicode/unicode.h"
 
 // The steps that prepare a text for the model, as in Hugging Face's tokenizers.
 namespace troupe::tokenizer {
@@ -19,6 +20,7 @@ struct Piece {
 using PieceSink = std::function<void(Piece)>;
 using PreTokenizer = std::function<void(Piece, Allowance&, const PieceSink&)>;
 
+Normalizer normalizing(unicode::Form form);
 Normalizer replacing(Pattern pattern, std::string replacement);
 
 // What becomes of a delimiter.

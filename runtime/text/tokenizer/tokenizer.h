@@ -6,21 +6,20 @@
 
 namespace troupe::tokenizer {
 
-inline constexpr size_t kMaxTextBytes = 32 << 20;
-
 // A pipeline, and the tokens that a model's or an adapter's configs add to it.
 class Tokenizer {
  public:
   // A token with an id replaces the one that had this id. One without is left out if it is already added.
   Tokenizer(std::shared_ptr<const Pipeline> pipeline, const std::vector<AddedToken>& more_tokens);
 
-  // Appends the text's tokens, without the pipeline's prefix and suffix.
-  void encode(std::string_view text, std::vector<int32_t>& tokens) const;
+  // Without the pipeline's prefix and suffix. Nothing if there are more than `max_tokens`.
+  std::optional<std::vector<int32_t>> encode(std::string_view text, size_t max_tokens) const;
   std::optional<int32_t> find(const std::string& name) const;
   std::string_view token_bytes(int32_t token) const;
   bool is_special(int32_t token) const;
   int32_t size() const { return size_; }
-  const Pipeline& pipeline() const { return *pipeline_; }
+  // Without the pipeline's.
+  size_t memory_bytes() const;
 
  private:
   struct Added {
@@ -32,6 +31,7 @@ class Tokenizer {
 
   std::shared_ptr<const Pipeline> pipeline_;
   int32_t size_;
+  size_t added_bytes_ = 0;
   std::unordered_map<std::string, int32_t> added_ids_;
   std::unordered_map<int32_t, Added> added_;
   AddedTokenMatcher raw_matcher_;

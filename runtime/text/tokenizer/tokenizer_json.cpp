@@ -11,6 +11,8 @@ namespace {
 using Node = SortedJson;
 
 constexpr size_t kMaxSteps = 32;
+// Each holds a copy of the text while the later steps run.
+constexpr size_t kMaxRewritingPreTokenizers = 2;
 constexpr size_t kMaxAffixTokens = 64;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -18,6 +20,12 @@ constexpr std::string_view kGpt2Words =
 bool has(const Node& node, const char* key) { return node.contains(key) && !node.at(key).is_null(); }
 const std::string& text_of(const Node& node) { return node.get_ref<const std::string&>(); }
 const std::string& type_of(const Node& step) { return text_of(step.at("type")); }
+
+const std::string& setting_of(const Node& step, const char* key) {
+  const std::string& text = text_of(step.at(key));
+  if (text.size() > kMaxPatternBytes) refuse("a step's {} is longer than {} bytes", key, kMaxPatternBytes);
+  return text;
+}
 
 void flatten(const Node& step, const char* list_key, std::vector<const Node*>& steps) {
   if (type_of(step) == "Sequence") {
@@ -44,15 +52,15 @@ Choice choose(const std::string& name, const std::map<std::string, Choice>& choi
 Pattern read_pattern(const Node& step) {
   const Node& pattern = step.at("pattern");
   return has(pattern, "Regex") ? Pattern::regex(text_of(pattern.at("Regex")))
-                               : Pattern::literal(pattern.at("String"));
+                               : Pattern::literal(setting_of(pattern, "String"));
 }
 
 Normalizer read_normalizer(const Node& step) {
   const std::string& type = type_of(step);
-  if (type == "Replace") return replacing(read_pattern(step), step.at("content"));
+  if (type == "Replace") return replacing(read_pattern(step), setting_of(step, "content"));
   if (type == "Lowercase") return [](std::string_view text, Allowance&) { return unicode::to_lower(text); };
   if (type == "Prepend") {
-    return [start = text_of(step.at("prepend"))](std::string_view text, Allowance&) {
+    return [start = setting_of(step, "prepend")](std::string_view text, Allowance&) {
       return text.empty() ? "" : start + std::string(text);
     };
   }
@@ -64,9 +72,8 @@ Normalizer read_normalizer(const Node& step) {
     };
   }
   using enum unicode::Form;
-  const auto form =
-      choose<unicode::Form>(type, {{"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}}, "normalizer");
-  return [form](std::string_view text, Allowance&) { return unicode::normalize(text, form); };
+  return normalizing(choose<unicode::Form>(type, {{"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}},
+                                           "normalizer"));
 }
 
 Delimiter read_delimiter(const Node& step) {
@@ -94,7 +101,7 @@ void read_pre_tokenizer(const Node& step, std::vector<PreTokenizer>& steps) {
       steps.push_back(splitting(Pattern::regex(kGpt2Words), Delimiter::isolated));
     steps.push_back(spelling_bytes());
   } else if (type == "Metaspace") {
-    const std::string& mark = text_of(step.at("replacement"));
+    const std::string& mark = setting_of(step, "replacement");
     steps.push_back(marking_spaces(mark, read_prepend_scheme(step)));
     if (step.value("split", true))
       steps.push_back(splitting(Pattern::literal(mark), Delimiter::merged_with_next));
@@ -109,6 +116,16 @@ void read_pre_tokenizer(const Node& step, std::vector<PreTokenizer>& steps) {
     steps.push_back(splitting(Pattern::regex(R"(\s+)"), Delimiter::removed));
   } else {
     refuse("the pre_tokenizer {:.100} is not supported", type);
+  }
+}
+
+void read_pre_tokenizers(const std::vector<const Node*>& steps, Pipeline& pipeline) {
+  size_t rewriting = 0;
+  for (const Node* step : steps) {
+    rewriting += type_of(*step) == "ByteLevel" || type_of(*step) == "Metaspace";
+    if (rewriting > kMaxRewritingPreTokenizers)
+      refuse("over {} pre_tokenizers are ByteLevel or Metaspace", kMaxRewritingPreTokenizers);
+    read_pre_tokenizer(*step, pipeline.pre_tokenizers);
   }
 }
 
@@ -127,7 +144,7 @@ std::pair<std::string, std::string> read_merge(const Node& merge) {
   return {both.substr(0, space), both.substr(space + 1)};
 }
 
-void read_model(const Node& model, Pipeline& pipeline) {
+void read_model(const Node& model, Allowance& allowance, Pipeline& pipeline) {
   // Older files, such as GPT-2's, name no type.
   const std::string type = model.value("type", "BPE");
   if (type != "BPE") refuse("the model type {:.100} is not supported, only BPE", type);
@@ -137,9 +154,12 @@ void read_model(const Node& model, Pipeline& pipeline) {
     }
   }
   Vocabulary& vocabulary = pipeline.vocabulary;
-  for (const auto& [name, id] : model.at("vocab").get_ref<const Node::object_t&>()) vocabulary.add(name, id);
+  for (const auto& [name, id] : model.at("vocab").get_ref<const Node::object_t&>()) {
+    allowance.spend(name.size());
+    vocabulary.add(name, read_token_id(id));
+  }
 
-  Bpe bpe;
+  Bpe& bpe = pipeline.bpe;
   if (has(model, "unk_token")) bpe.unknown = vocabulary.find(text_of(model.at("unk_token")));
   bpe.fuse_unknown = model.value("fuse_unk", false);
   bpe.byte_fallback = model.value("byte_fallback", false);
@@ -147,9 +167,9 @@ void read_model(const Node& model, Pipeline& pipeline) {
   int32_t rank = 0;
   for (const Node& merge : model.at("merges")) {
     const auto [left, right] = read_merge(merge);
+    allowance.spend(1 + left.size() + right.size());
     bpe.add_merge(id_in(vocabulary, left), id_in(vocabulary, right), id_in(vocabulary, left + right), rank++);
   }
-  pipeline.set_model(std::move(bpe));
 }
 
 void read_post_processor(const Node& step, Pipeline& pipeline) {
@@ -164,8 +184,9 @@ void read_post_processor(const Node& step, Pipeline& pipeline) {
       after_text = true;
       continue;
     }
-    for (const int64_t id :
-         step.at("special_tokens").at(text_of(item.at("SpecialToken").at("id"))).at("ids")) {
+    const std::string& name = text_of(item.at("SpecialToken").at("id"));
+    for (const Node& listed : step.at("special_tokens").at(name).at("ids")) {
+      const int64_t id = read_token_id(listed);
       check_token("", id);
       auto& tokens = after_text ? pipeline.suffix : pipeline.prefix;
       tokens.insert(after_text ? tokens.end() : tokens.begin() + prefix_tokens++, static_cast<int32_t>(id));
@@ -174,15 +195,13 @@ void read_post_processor(const Node& step, Pipeline& pipeline) {
   }
 }
 
-using TokenDecoder = std::function<std::string(std::string_view)>;
-
 TokenDecoder replacing_in_token(const std::string& from, const std::string& to) {
   if (from.empty() || to.size() > from.size()) refuse("a decoder that lengthens tokens is not supported");
   return [from, to](std::string_view name) { return replace_all(name, from, to); };
 }
 
 // Streaming needs each token's bytes by itself, so only the first token may depend on its place.
-void read_decoder(const std::vector<const Node*>& steps, Pipeline& pipeline) {
+void read_decoder(const std::vector<const Node*>& steps, Allowance& allowance, Pipeline& pipeline) {
   std::vector<TokenDecoder> decoders;
   if (steps.empty()) {
     decoders.emplace_back([](std::string_view name) { return " " + std::string(name); });
@@ -202,20 +221,23 @@ void read_decoder(const std::vector<const Node*>& steps, Pipeline& pipeline) {
     } else if (!fused && type == "ByteFallback") {
       decoders.emplace_back(decode_byte_fallback);
     } else if (!fused && type == "Replace" && has(step->at("pattern"), "String")) {
-      decoders.push_back(replacing_in_token(step->at("pattern").at("String"), step->at("content")));
+      decoders.push_back(
+          replacing_in_token(setting_of(step->at("pattern"), "String"), setting_of(*step, "content")));
     } else if (!fused && type == "Metaspace") {
-      decoders.push_back(replacing_in_token(step->at("replacement"), " "));
+      decoders.push_back(replacing_in_token(setting_of(*step, "replacement"), " "));
       if (read_prepend_scheme(*step) != PrependMark::never)
         pipeline.leading_space = LeadingSpace::all_dropped;
     } else {
       refuse("the decoder {:.100} is not supported in this form or place", type);
     }
   }
-  pipeline.set_decoder([decoders](std::string_view name) {
-    std::string bytes(name);
-    for (const TokenDecoder& decoder : decoders) bytes = decoder(bytes);
-    return bytes;
-  });
+  pipeline.set_decoder(
+      [decoders](std::string_view name) {
+        std::string bytes(name);
+        for (const TokenDecoder& decoder : decoders) bytes = decoder(bytes);
+        return bytes;
+      },
+      allowance);
 }
 
 }  // namespace
@@ -224,20 +246,20 @@ void read_decoder(const std::vector<const Node*>& steps, Pipeline& pipeline) {
 Pipeline read_tokenizer_json(std::string_view bytes) {
   const Node root = parse_sorted_json(bytes, "the file");
   Pipeline pipeline;
-  read_model(root.at("model"), pipeline);
+  Allowance allowance(bytes.size());
+  read_model(root.at("model"), allowance, pipeline);
   if (has(root, "added_tokens")) {
+    check_added_token_count(root.at("added_tokens").size());
     for (const Node& entry : root.at("added_tokens"))
       pipeline.added_tokens.push_back(read_added_token(entry));
   }
   for (const Node* step : steps_of(root, "normalizer", "normalizers")) {
     pipeline.normalizers.push_back(read_normalizer(*step));
   }
-  for (const Node* step : steps_of(root, "pre_tokenizer", "pretokenizers")) {
-    read_pre_tokenizer(*step, pipeline.pre_tokenizers);
-  }
+  read_pre_tokenizers(steps_of(root, "pre_tokenizer", "pretokenizers"), pipeline);
   for (const Node* step : steps_of(root, "post_processor", "processors"))
     read_post_processor(*step, pipeline);
-  read_decoder(steps_of(root, "decoder", "decoders"), pipeline);
+  read_decoder(steps_of(root, "decoder", "decoders"), allowance, pipeline);
   return pipeline;
 }
 

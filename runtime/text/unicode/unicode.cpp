@@ -3,16 +3,17 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
+#include <vector>
 
 #include "runtime/common/error.h"
 
 namespace troupe::unicode {
 namespace {
 
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+// Sorting a run of combining marks takes a step for each pair of them.
+constexpr size_t kMaxMarksInRow = 1000;
+constexpr size_t kMaxPairsOfMarks = 50'000'000;
 
 struct Sequence {
   size_t well_formed;  // how many bytes could begin a character
@@ -42,12 +43,13 @@ bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_categ
 }
 
 void check_combining_marks(std::string_view text) {
-  for (size_t position = 0, run = 0; position < text.size();) {
+  for (size_t position = 0, run = 0, pairs = 0; position < text.size();) {
     const char32_t character = next(text, position);
     const bool halfwidth_mark = character == 0xFF9E || character == 0xFF9F;
     run =
         halfwidth_mark || in_categories(character, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) ? run + 1 : 0;
-    if (run > kMaxCombiningMarks) refuse("the text has over {} combining marks in a row", kMaxCombiningMarks);
+    if (run > kMaxMarksInRow) refuse("the text has over {} combining marks in a row", kMaxMarksInRow);
+    if ((pairs += run) > kMaxPairsOfMarks) refuse("the text has too many long runs of combining marks");
   }
 }
 
@@ -147,18 +149,25 @@ std::string to_upper(std::string_view text) {
   return upper;
 }
 
-std::string normalize(std::string_view text, Form form) {
+std::string normalize(std::string_view text, Form form, size_t max_characters) {
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return std::string(text);
   check_combining_marks(text);
   int options =
       UTF8PROC_STABLE | (form == Form::nfc || form == Form::nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
   if (form == Form::nfkc || form == Form::nfkd) options |= UTF8PROC_COMPAT;
-  uint8_t* bytes = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), text.size(),
-                                             &bytes, static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<uint8_t, decltype(&std::free)> owner(bytes, std::free);
-  if (size < 0) refuse("cannot normalise the text: {}", utf8proc_errmsg(size));
-  return {reinterpret_cast<const char*>(bytes), static_cast<size_t>(size)};
+  const auto flags = static_cast<utf8proc_option_t>(options);
+  const auto checked = [](utf8proc_ssize_t size) -> size_t {
+    if (size < 0) refuse("cannot normalise the text: {}", utf8proc_errmsg(size));
+    return size;
+  };
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  const size_t count = checked(utf8proc_decompose(bytes, text.size(), nullptr, 0, flags));
+  if (count > max_characters) refuse("normalising grows the text to over {} characters", max_characters);
+  std::vector<utf8proc_int32_t> characters(count +
+                                           1);  // the result is written over them, and ends with a zero
+  checked(utf8proc_decompose(bytes, text.size(), characters.data(), count, flags));
+  const size_t size = checked(utf8proc_reencode(characters.data(), count, flags));
+  return {reinterpret_cast<const char*>(characters.data()), size};
 }
 
 }  // namespace troupe::unicode

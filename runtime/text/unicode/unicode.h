@@ -6,8 +6,11 @@
 namespace troupe::unicode {
 
 inline constexpr std::string_view kReplacement = "\uFFFD";
-// Sorting a run of combining marks takes quadratic time.
-inline constexpr size_t kMaxCombiningMarks = 1000;
+
+inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+inline std::string_view without_byte_order_mark(std::string_view bytes) {
+  return bytes.substr(bytes.starts_with("\uFEFF") ? 3 : 0);
+}
 
 bool is_valid(std::string_view bytes);
 // Removes and returns all of `bytes` but an unfinished last character. Malformed parts become U+FFFD.
@@ -44,6 +47,7 @@ std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
 
 enum class Form { nfc, nfd, nfkc, nfkd };
-std::string normalize(std::string_view text, Form form);
+// Refuses a text that decomposes into more than `max_characters`.
+std::string normalize(std::string_view text, Form form, size_t max_characters);
 
 }  // namespace troupe::unicode
