@@ -1,0 +1,1 @@
+troupe_fuzzers(text troupe_text troupe_jinja)
