@@ -79,7 +79,7 @@ class Front final : public Actor<Front, wire::FrontMessage> {
   void on(const Sender& from, const wire::Tokenize& question) {
     check_limits(question.prompt);
     with_model(from, question.model, [=, this](const wire::Version&, const wire::TextPointer& text) {
-      tokenizers_->encode(text, question.prompt, question.with_pieces,
+      tokenizers_->encode(text, question.prompt, question.with_pieces, /*max_context=*/0,
                           on_behalf_of<client::Tokenized>(from, [=, this](client::Tokenized& result) {
                             result.max_context = max_context_;
                             network_.answer(from, std::move(result));
@@ -264,8 +264,7 @@ class Front final : public Actor<Front, wire::FrontMessage> {
 
   void found_text(const GroupKey& key, Group& group, wire::TextPointer& text) {
     group.text = text;
-    check_may_fit(group.request.prompt, max_context_);
-    tokenizers_->encode(text, std::move(group.request.prompt), false,
+    tokenizers_->encode(text, std::move(group.request.prompt), /*with_pieces=*/false, max_context_,
                         step_of<client::Tokenized>(key, &Front::tokenized));
   }
 

@@ -24,13 +24,17 @@ void require(bool holds, const char* field, fmt::format_string<Args...> message,
 
 }  // namespace
 
+size_t bytes_of(const client::Prompt& prompt) {
+  const auto& chat = prompt.chat;
+  return chat ? chat->messages.size() + chat->tools.size() + chat->template_kwargs.size()
+              : prompt.text.size() + prompt.token_ids.size() * sizeof(client::TokenId);
+}
+
 void check_limits(const client::Prompt& prompt) {
   require(!prompt.text.empty() + !prompt.token_ids.empty() + prompt.chat.has_value() <= 1, "prompt",
           "a prompt is one of text, token ids and chat messages");
-  const auto& chat = prompt.chat;
-  const size_t bytes = chat ? chat->messages.size() + chat->tools.size() + chat->template_kwargs.size()
-                            : prompt.text.size() + prompt.token_ids.size() * sizeof(client::TokenId);
-  require(bytes <= kMaxPromptBytes, chat ? "messages" : "prompt",
+  const size_t bytes = bytes_of(prompt);
+  require(bytes <= kMaxPromptBytes, prompt.chat ? "messages" : "prompt",
           "the prompt is too long: it has {} bytes, and the limit is {}", bytes, kMaxPromptBytes);
   require(prompt.truncate >= 0, "truncate", "truncate must not be negative");
 }
@@ -53,13 +57,6 @@ void check_limits(const client::Request& request) {
        {std::pair("tenant", &request.tenant), {"cache_salt", &request.cache_salt}, {"id", &request.id}}) {
     require(label->size() <= kMaxLabelBytes, field, "{} may have {} bytes", field, kMaxLabelBytes);
   }
-}
-
-void check_may_fit(const client::Prompt& prompt, int max_context) {
-  constexpr size_t kLongestTokenBytes = 256;
-  require(prompt.truncate > 0 || prompt.text.size() <= kLongestTokenBytes * max_context, "prompt",
-          "the prompt is too long: its {} bytes can't fit the context limit of {} tokens", prompt.text.size(),
-          max_context);
 }
 
 Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,

@@ -1,5 +1,6 @@
 #include "actors/front/tokenizers.h"
 
+#include "actors/front/prepared.h"
 #include "actors/front/transcript.h"
 #include "actors/protocol/codec.h"
 
@@ -7,19 +8,54 @@ namespace troupe {
 namespace {
 
 constexpr size_t kMaxTextTransferBytes = 256 << 20;
+// For each text. A job stays in its queue even if its client has gone.
+constexpr size_t kMaxWaitingBytes = 256 << 20;
+constexpr size_t kBytesOfEmptyJob = 1024;
 
-std::vector<client::TokenId> tokens_of(const ModelText& text, const client::Prompt& prompt) {
+std::vector<client::TokenId> encode_text(const wire::Encode& job, std::string_view text, bool add_special) {
+  add_special = job.prompt.add_special_tokens.value_or(add_special);
+  if (job.max_context == 0 || job.prompt.truncate > 0) return job.text->encode(text, add_special);
+  // A prompt that is somewhat too long is counted to its end, so that its refusal can say by how much.
+  const size_t max_tokens = size_t{2} * job.max_context;
+  auto tokens = job.text->encode_at_most(max_tokens, text, add_special);
+  if (!tokens) {
+    refuse("the prompt is too long: it has over {} tokens, and the context limit, answer included, is {}",
+           max_tokens, job.max_context);
+  }
+  return std::move(*tokens);
+}
+
+std::vector<client::TokenId> tokens_of(const wire::Encode& job) {
+  const client::Prompt& prompt = job.prompt;
   if (!prompt.token_ids.empty()) return prompt.token_ids;
   try {
-    if (!prompt.chat) return text.encode(prompt.text, prompt.add_special_tokens.value_or(true));
+    if (!prompt.chat) return encode_text(job, prompt.text, /*add_special=*/true);
     const client::Chat& chat = *prompt.chat;
-    const std::string rendered = text.render_chat({chat.messages, chat.tools, chat.template_kwargs,
-                                                   chat.add_generation_prompt, chat.continue_final_message});
-    return text.encode(rendered, prompt.add_special_tokens.value_or(false));
+    const std::string rendered =
+        job.text->render_chat({chat.messages, chat.tools, chat.template_kwargs, chat.add_generation_prompt,
+                               chat.continue_final_message});
+    return encode_text(job, rendered, /*add_special=*/false);
   } catch (const Error& error) {
     if (!error.field().empty()) throw;
     throw Error(error.kind(), error.what(), prompt.chat ? "messages" : "prompt");
   }
+}
+
+// A few bytes of text can give a token of kilobytes.
+std::vector<client::Piece> pieces_of(const ModelText& text, const std::vector<client::TokenId>& tokens) {
+  std::vector<client::Piece> pieces;
+  size_t bytes = 0;
+  for (const client::TokenId id : tokens) {
+    const client::Piece& piece = pieces.emplace_back(describe_token(text, id));
+    bytes += sizeof(piece.id) + sizeof(piece.logprob) + piece.bytes.size() + piece.text.size();
+    if (bytes > wire::kMaxMessageBytes) {
+      throw Error(
+          ErrorKind::invalid,
+          fmt::format("the prompt's tokens, with their texts, have over {} bytes", wire::kMaxMessageBytes),
+          "prompt");
+    }
+  }
+  return pieces;
 }
 
 class TokenizerActor final : public Actor<TokenizerActor, wire::TokenizerMessage> {
@@ -28,12 +64,11 @@ class TokenizerActor final : public Actor<TokenizerActor, wire::TokenizerMessage
 
   void on(const Sender&, const wire::Encode& job) {
     job.done(attempt([&] {
-      client::Tokenized result{tokens_of(*job.text, job.prompt)};
+      client::Tokenized result{tokens_of(job)};
       auto& ids = result.token_ids;
       const int keep = job.prompt.truncate;
       if (keep > 0 && std::ssize(ids) > keep) ids.erase(ids.begin(), ids.end() - keep);
-      for (size_t i = 0; job.with_pieces && i < ids.size(); ++i)
-        result.pieces.push_back(describe_token(*job.text, ids[i]));
+      if (job.with_pieces) result.pieces = pieces_of(*job.text, ids);
       return result;
     }));
   }
@@ -69,7 +104,9 @@ void Tokenizers::find_text(const wire::Version& version, Callback<wire::TextPoin
 }
 
 void Tokenizers::prefetch(const wire::Version& version) {
-  if (texts_.used() < kKeptTexts / 8) find_text(version, [](const auto&) {});
+  if (texts_.entries().size() + prefetching_ >= kPrefetchedTexts) return;
+  ++prefetching_;
+  find_text(version, [this](const auto&) { --prefetching_; });
 }
 
 void Tokenizers::load(const std::string& hash, const Ticket& ticket) {
@@ -83,33 +120,64 @@ void Tokenizers::load(const std::string& hash, const Ticket& ticket) {
   };
   loaders_.post([this, hash, receive] {
     owner_->post([this, hash, text = attempt(receive)]() mutable {
-      if (text.ok()) texts_.put(hash, text.value());
+      if (text.ok())
+        texts_.put(hash, text.value(), std::max(text.value()->own_memory_bytes(), kKeptBytes / kKeptTexts));
       loading_.finish(hash, text);
     });
   });
 }
 
 template <class Job>
-void Tokenizers::run(Job job) {
-  Member& member = *std::ranges::min_element(pool_, {}, &Member::jobs);
-  ++member.jobs;
-  job.done = [&member, owner = owner_, done = std::move(job.done)](auto result) {
-    owner->post([&member, done, result = std::move(result)]() mutable {
-      --member.jobs;
-      done(std::move(result));
-    });
+void Tokenizers::run(Job job, size_t bytes) {
+  auto queue = std::ranges::find(queues_, job.text.get(), &Queue::text);
+  if (queue == queues_.end()) queue = queues_.insert(queue, {job.text.get()});
+  if (queue->bytes > kMaxWaitingBytes)
+    fail(ErrorKind::overloaded, "too many prompts wait for this model's tokenizer; try again later");
+  auto start = [this, job = std::move(job)](Member& member) mutable {
+    job.done = [this, &member, owner = owner_, done = std::move(job.done)](auto result) {
+      owner->post([this, &member, done, result = std::move(result)]() mutable {
+        member.busy_with = nullptr;
+        start_jobs();
+        done(std::move(result));
+      });
+    };
+    member.actor->deliver({}, std::move(job));
   };
-  member.actor->deliver({}, std::move(job));
+  queue->jobs.push_back({std::move(start), kBytesOfEmptyJob + bytes});
+  queue->bytes += queue->jobs.back().bytes;
+  start_jobs();
 }
 
-void Tokenizers::encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces,
+void Tokenizers::start_jobs() {
+  for (Member& member : pool_) {
+    if (member.busy_with) continue;
+    const auto queue = std::ranges::find_if(queues_, [this](const Queue& waiting) {
+      return waiting.text == base_.get() ||
+             std::ranges::count(pool_, waiting.text, &Member::busy_with) < std::ssize(pool_) - 1;
+    });
+    if (queue == queues_.end()) return;
+    member.busy_with = queue->text;
+    queue->jobs.front().start(member);
+    queue->bytes -= queue->jobs.front().bytes;
+    queue->jobs.pop_front();
+    if (queue->jobs.empty()) {
+      queues_.erase(queue);
+    } else {
+      queues_.splice(queues_.end(), queues_, queue);
+    }
+  }
+}
+
+void Tokenizers::encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, int max_context,
                         Callback<client::Tokenized> done) {
-  run(wire::Encode{std::move(text), std::move(prompt), with_pieces, std::move(done)});
+  const size_t bytes = bytes_of(prompt);
+  run(wire::Encode{std::move(text), std::move(prompt), with_pieces, max_context, std::move(done)}, bytes);
 }
 
 void Tokenizers::decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special,
                         Callback<std::string> done) {
-  run(wire::Decode{std::move(text), std::move(tokens), skip_special, std::move(done)});
+  const size_t bytes = std::span(tokens).size_bytes();
+  run(wire::Decode{std::move(text), std::move(tokens), skip_special, std::move(done)}, bytes);
 }
 
 }  // namespace troupe

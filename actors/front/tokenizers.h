@@ -1,5 +1,8 @@
 #pragma once
 
+#include <deque>
+#include <list>
+
 #include "actors/system/actor.h"
 #include "actors/system/single_flight.h"
 #include "runtime/policy/lru.h"
@@ -19,8 +22,9 @@ class Tokenizers {
   // The same ahead of need, if there is room.
   void prefetch(const wire::Version& version);
 
-  // These go to the least busy tokenizer.
-  void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces,
+  // An adapter's template or regexes may take seconds over each job. So the texts take turns, and none but
+  // the base's gets every tokenizer at once. Both throw Error(overloaded) if too much waits for that text.
+  void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, int max_context,
               Callback<client::Tokenized> done);
   void decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special,
               Callback<std::string> done);
@@ -28,21 +32,35 @@ class Tokenizers {
  private:
   struct Member {
     ActorRef<wire::TokenizerMessage> actor;
-    int jobs = 0;
+    const ModelText* busy_with = nullptr;
+  };
+  struct WaitingJob {
+    std::function<void(Member&)> start;
+    size_t bytes;
+  };
+  struct Queue {
+    const ModelText* text;
+    std::deque<WaitingJob> jobs;
+    size_t bytes = 0;
   };
 
   template <class Job>
-  void run(Job job);
+  void run(Job job, size_t bytes);
+  void start_jobs();
   void load(const std::string& hash, const Ticket& ticket);
 
+  static constexpr size_t kKeptBytes = size_t{2} << 30;
   static constexpr size_t kKeptTexts = 64;
+  static constexpr size_t kPrefetchedTexts = 8;
 
   Network& network_;
   Transfers& transfers_;
   wire::TextPointer base_;
   std::shared_ptr<Mailbox> owner_;
   std::vector<Member> pool_;
-  Lru<wire::TextPointer> texts_{kKeptTexts};  // by the hash of their files
+  std::list<Queue> queues_;  // none is empty; the first has the next turn
+  size_t prefetching_ = 0;
+  Lru<wire::TextPointer> texts_{kKeptBytes};  // by the hash of their files
   SingleFlight<wire::TextPointer> loading_;
   ThreadPool loaders_{2};
 };

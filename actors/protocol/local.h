@@ -43,6 +43,7 @@ struct Encode {
   TextPointer text;
   client::Prompt prompt;
   bool with_pieces = false;
+  int max_context = 0;  // unless it is 0, a prompt far beyond it is refused
   client::Callback<client::Tokenized> done;
 };
 
