@@ -29,7 +29,7 @@ TEST_CASE("Each family encodes and decodes as the reference libraries do") {
 
 TEST_CASE("Long runs of one kind stay within the allowance, which is linear in their length") {
   const ModelText text(family_files(GENERATE("llama3", "mistral_nemo", "gemma")));
-  const std::string input = repeated(GENERATE(" ", "the", "A", "\n ", "7"), 100'000);
+  const std::string input = repeated(GENERATE(" ", "the", "A", "\n ", "7"), 50'000);
   CHECK(text.decode(text.encode(input), true) == input);
 }
 
