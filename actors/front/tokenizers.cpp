@@ -8,7 +8,8 @@ namespace troupe {
 namespace {
 
 constexpr size_t kMaxTextTransferBytes = 256 << 20;
-// For each text. A job stays in its queue even if its client has gone.
+constexpr size_t kLongJobBytes = 256 << 10;
+// For each lane. A job stays in its queue even if its client has gone.
 constexpr size_t kMaxWaitingBytes = 256 << 20;
 constexpr size_t kBytesOfEmptyJob = 1024;
 
@@ -129,14 +130,16 @@ void Tokenizers::load(const std::string& hash, const Ticket& ticket) {
 
 template <class Job>
 void Tokenizers::run(Job job, size_t bytes) {
-  auto queue = std::ranges::find(queues_, job.text.get(), &Queue::text);
-  if (queue == queues_.end()) queue = queues_.insert(queue, {job.text.get()});
+  // An adapter's jobs share one lane, since any of them may be slow.
+  const Lane lane{job.text.get(), job.text == base_ && bytes > kLongJobBytes};
+  auto queue = std::ranges::find(queues_, lane, &Queue::lane);
+  if (queue == queues_.end()) queue = queues_.insert(queue, {lane});
   if (queue->bytes > kMaxWaitingBytes)
     fail(ErrorKind::overloaded, "too many prompts wait for this model's tokenizer; try again later");
   auto start = [this, job = std::move(job)](Member& member) mutable {
     job.done = [this, &member, owner = owner_, done = std::move(job.done)](auto result) {
       owner->post([this, &member, done, result = std::move(result)]() mutable {
-        member.busy_with = nullptr;
+        member.busy_with.reset();
         start_jobs();
         done(std::move(result));
       });
@@ -152,11 +155,12 @@ void Tokenizers::start_jobs() {
   for (Member& member : pool_) {
     if (member.busy_with) continue;
     const auto queue = std::ranges::find_if(queues_, [this](const Queue& waiting) {
-      return waiting.text == base_.get() ||
-             std::ranges::count(pool_, waiting.text, &Member::busy_with) < std::ssize(pool_) - 1;
+      return waiting.lane == Lane{base_.get(), false} ||
+             std::ranges::count(pool_, std::optional(waiting.lane), &Member::busy_with) <
+                 std::ssize(pool_) - 1;
     });
     if (queue == queues_.end()) return;
-    member.busy_with = queue->text;
+    member.busy_with = queue->lane;
     queue->jobs.front().start(member);
     queue->bytes -= queue->jobs.front().bytes;
     queue->jobs.pop_front();

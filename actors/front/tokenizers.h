@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <optional>
 
 #include "actors/system/actor.h"
 #include "actors/system/single_flight.h"
@@ -22,24 +23,30 @@ class Tokenizers {
   // The same ahead of need, if there is room.
   void prefetch(const wire::Version& version);
 
-  // An adapter's template or regexes may take seconds over each job. So the texts take turns, and none but
-  // the base's gets every tokenizer at once. Both throw Error(overloaded) if too much waits for that text.
+  // A long prompt, or an adapter's template or regexes, may take seconds. So jobs wait in lanes that take
+  // turns, and only the base's short jobs get every tokenizer at once. Both throw Error(overloaded) if a lane
+  // is full.
   void encode(wire::TextPointer text, client::Prompt prompt, bool with_pieces, int max_context,
               Callback<client::Tokenized> done);
   void decode(wire::TextPointer text, std::vector<client::TokenId> tokens, bool skip_special,
               Callback<std::string> done);
 
  private:
+  struct Lane {
+    const ModelText* text;
+    bool long_jobs;
+    bool operator==(const Lane&) const = default;
+  };
   struct Member {
     ActorRef<wire::TokenizerMessage> actor;
-    const ModelText* busy_with = nullptr;
+    std::optional<Lane> busy_with;
   };
   struct WaitingJob {
     std::function<void(Member&)> start;
     size_t bytes;
   };
   struct Queue {
-    const ModelText* text;
+    Lane lane;
     std::deque<WaitingJob> jobs;
     size_t bytes = 0;
   };
