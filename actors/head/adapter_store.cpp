@@ -321,7 +321,9 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 
   void release(std::map<std::string, ContentLease> unused) {
     for (const auto& [content, lease] : unused) {
-      if (!store().is_current(content)) network_.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
+      if (store().is_current(content)) continue;
+      facts_.erase(content);
+      network_.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
     }
     unused.clear();
     offload<size_t>(

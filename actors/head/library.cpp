@@ -49,6 +49,10 @@ StagedContent Library::stage_files(const std::map<std::string, std::string>& fil
 StagedContent Library::stage_blend(const client::Blend& blend, const std::vector<ContentLease>& contents) {
   const BlendOptions options{parse_blend_strategy(blend.method), blend.density,
                              parse_majority_sign(blend.majority_sign)};
+  size_t bytes = 0;
+  for (const ContentLease& part : contents) bytes += part->bytes;
+  importer_.check_blend_size(bytes);
+
   std::vector<BlendPart> parts;
   std::string recipe;
   for (size_t i = 0; i < contents.size(); ++i) {

@@ -15,6 +15,7 @@
 
 #include "actors/protocol/failure.h"
 #include "actors/protocol/local.h"
+#include "actors/system/departed_nodes.h"
 #include "actors/system/preflight.h"
 #include "actors/system/tls_errors.h"
 
@@ -131,6 +132,7 @@ class GatewayActor : public Gateway::base {
     set_down_handler([this](caf::down_msg& down) {
       const auto gone = remotes_.extract(down.source);
       if (gone) shielded([&] { listener_->disconnected(gone.mapped()->id()); });
+      forget_departed_nodes(home_system());
     });
     return {[this](std::string& bytes) {
       if (current_sender()) shielded([&] { listener_->received(sender(), std::move(bytes)); });
