@@ -5,6 +5,9 @@ if(TROUPE_SANITIZE)
   add_compile_options(-fsanitize=${TROUPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${TROUPE_SANITIZE})
 endif()
+if(TROUPE_SANITIZE STREQUAL "thread")
+  add_compile_options(-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/tsan-ignore.txt)
+endif()
 
 # Only parsers guide the fuzzers: counting the kernels' branches would slow every run and lead nowhere.
 function(troupe_guide_fuzzers target)

@@ -16,6 +16,7 @@
 #include "actors/protocol/failure.h"
 #include "actors/protocol/local.h"
 #include "actors/system/departed_nodes.h"
+#include "actors/system/handover.h"
 #include "actors/system/preflight.h"
 #include "actors/system/tls_errors.h"
 
@@ -46,12 +47,14 @@ namespace troupe {
 namespace {
 
 // CAF would end an actor for an exception, and all its other work with it.
-void shielded(const Task& task) {
+void take_turn(caf::abstract_actor* actor, const Task& task) {
+  take_over(actor);
   try {
     task();
   } catch (...) {
     spdlog::error("an actor dropped a message: {}", current_failure().message);
   }
+  hand_over(actor);
 }
 
 template <class Message>
@@ -66,13 +69,17 @@ class TypedActor : public Handle<Message>::base {
 
   typename Handle<Message>::behavior_type make_behavior() override {
     return {[this](Letter<Message>& letter) {
-              shielded([&] { behavior_->receive(letter.from, std::move(letter.message)); });
+              take_turn(this, [&] { behavior_->receive(letter.from, std::move(letter.message)); });
             },
-            [](const Continuation& continuation) { shielded(continuation.run); },
-            [this](const LostPeer& lost) { shielded([&] { behavior_->peer_lost(lost); }); }};
+            [this](Continuation& continuation) {
+              take_turn(this, [&] { std::exchange(continuation.run, {})(); });
+            },
+            [this](const LostPeer& lost) { take_turn(this, [&] { behavior_->peer_lost(lost); }); }};
   }
 
-  void on_exit() override { behavior_.reset(); }
+  void on_exit() override {
+    take_turn(this, [&] { behavior_.reset(); });
+  }
 
  private:
   std::unique_ptr<Behavior<Message>> behavior_;
@@ -84,19 +91,35 @@ class TypedInbox final : public Inbox<Message> {
   explicit TypedInbox(Handle<Message> actor) : actor_(std::move(actor)) {}
 
   void deliver(Sender from, Message message) override {
-    caf::anon_send(actor_, Letter<Message>{std::move(from), std::move(message)});
+    send(Letter<Message>{std::move(from), std::move(message)});
   }
-  void notify(LostPeer lost) override { caf::anon_send(actor_, std::move(lost)); }
-  void post(Task task) override { caf::anon_send(actor_, Continuation{std::move(task)}); }
+  void notify(LostPeer lost) override { send(std::move(lost)); }
+  void post(Task task) override { send(Continuation{std::move(task)}); }
   void post_after(Milliseconds delay, Task task) override {
     caf::actor_clock& clock = actor_.home_system().clock();
-    clock.schedule_message(
-        clock.now() + delay, caf::actor_cast<caf::strong_actor_ptr>(actor_),
-        caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Continuation{std::move(task)}));
+    clock.schedule_message(clock.now() + delay, caf::actor_cast<caf::strong_actor_ptr>(actor_),
+                           seal(Continuation{std::move(task)}));
   }
-  void quit() override { caf::anon_send_exit(actor_, caf::exit_reason::user_shutdown); }
+  void quit() override {
+    hand_over(receiver());
+    caf::anon_send_exit(actor_, caf::exit_reason::user_shutdown);
+  }
 
  private:
+  caf::abstract_actor* receiver() const { return caf::actor_cast<caf::abstract_actor*>(actor_); }
+
+  template <class Content>
+  caf::mailbox_element_ptr seal(Content content) {
+    auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(content));
+    hand_over(receiver());
+    return element;
+  }
+
+  template <class Content>
+  void send(Content content) {
+    receiver()->enqueue(seal(std::move(content)), nullptr);
+  }
+
   Handle<Message> actor_;
 };
 
@@ -131,11 +154,11 @@ class GatewayActor : public Gateway::base {
     });
     set_down_handler([this](caf::down_msg& down) {
       const auto gone = remotes_.extract(down.source);
-      if (gone) shielded([&] { listener_->disconnected(gone.mapped()->id()); });
+      if (gone) take_turn(this, [&] { listener_->disconnected(gone.mapped()->id()); });
       forget_departed_nodes(home_system());
     });
     return {[this](std::string& bytes) {
-      if (current_sender()) shielded([&] { listener_->received(sender(), std::move(bytes)); });
+      if (current_sender()) take_turn(this, [&] { listener_->received(sender(), std::move(bytes)); });
     }};
   }
 

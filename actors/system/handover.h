@@ -1,0 +1,30 @@
+#pragma once
+
+// ThreadSanitizer can't see CAF's mailboxes, whose library is built without it. These tell it what CAF
+// guarantees: an actor takes one turn at a time, and each turn follows the sending of its message.
+
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define TROUPE_THREAD_SANITIZER
+#endif
+#endif
+
+#ifdef TROUPE_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
+
+namespace troupe {
+
+inline void hand_over([[maybe_unused]] void* actor) {
+#ifdef TROUPE_THREAD_SANITIZER
+  __tsan_release(actor);
+#endif
+}
+
+inline void take_over([[maybe_unused]] void* actor) {
+#ifdef TROUPE_THREAD_SANITIZER
+  __tsan_acquire(actor);
+#endif
+}
+
+}  // namespace troupe
