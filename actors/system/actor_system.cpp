@@ -16,8 +16,8 @@
 #include "actors/protocol/failure.h"
 #include "actors/protocol/local.h"
 #include "actors/system/departed_nodes.h"
-#include "actors/system/handover.h"
 #include "actors/system/preflight.h"
+#include "actors/system/thread_sanitizer.h"
 #include "actors/system/tls_errors.h"
 
 namespace troupe {
@@ -237,6 +237,7 @@ ActorSystem::ActorSystem(const client::Credentials& credentials, Milliseconds pe
   check_credentials(credentials);
   const SigpipeBlocked blocked;
   caf_ = std::make_unique<Caf>(credentials, peer_timeout, threads);
+  caf_->system.middleman().run_later([] { leave_this_thread_unwatched(); });
   caf_->gateway = caf_->system.spawn<GatewayActor>(&listener);
 }
 

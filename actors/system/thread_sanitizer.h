@@ -11,6 +11,8 @@
 
 #ifdef TROUPE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
 #endif
 
 namespace troupe {
@@ -24,6 +26,16 @@ inline void hand_over([[maybe_unused]] void* actor) {
 inline void take_over([[maybe_unused]] void* actor) {
 #ifdef TROUPE_THREAD_SANITIZER
   __tsan_acquire(actor);
+#endif
+}
+
+// For CAF's network thread, which runs no actor of ours. Reads are ignored too.
+inline void leave_this_thread_unwatched() {
+#ifdef TROUPE_THREAD_SANITIZER
+  thread_local const struct Unwatched {
+    Unwatched() { AnnotateIgnoreWritesBegin(__FILE__, __LINE__); }
+    ~Unwatched() { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); }
+  } until_the_thread_ends;
 #endif
 }
 
