@@ -51,7 +51,7 @@ StagedContent Library::stage_blend(const client::Blend& blend, const std::vector
                              parse_majority_sign(blend.majority_sign)};
   size_t bytes = 0;
   for (const ContentLease& part : contents) bytes += part->bytes;
-  importer_.check_blend_size(bytes);
+  const ImportTurn turn = importer_.begin_blend(bytes);
 
   std::vector<BlendPart> parts;
   std::string recipe;

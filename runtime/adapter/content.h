@@ -51,6 +51,9 @@ class AdapterContent {
 // Refuses weights of more than `max_bytes`, and takes about twice their size in memory.
 AdapterContent import_adapter(const std::filesystem::path& folder, size_t max_bytes = kMaxContentBytes);
 
+// The most that import_adapter may make of the folder's weights, judged by their file's size.
+size_t weight_bytes_at_most(const std::filesystem::path& folder);
+
 // As read_file, but a link is followed only within `folder`, or to the blobs of the hub cache that holds it.
 // Any other is a forbidden Error.
 std::string read_adapter_file(const std::filesystem::path& folder, const std::filesystem::path& name,

@@ -115,6 +115,15 @@ std::string read_adapter_file(const fs::path& folder, const fs::path& name, size
   return read_file(file, max_bytes);
 }
 
+size_t weight_bytes_at_most(const fs::path& folder) {
+  const fs::path subfolder = find_adapter_subfolder(folder);
+  std::error_code absent;  // which the import reports
+  const size_t plain = fs::file_size(folder / subfolder / kWeightFiles[0], absent);
+  if (!absent) return plain;
+  const size_t archive = fs::file_size(folder / subfolder / kWeightFiles[1], absent);
+  return absent ? 0 : archive * kMaxExpansion;
+}
+
 AdapterContent import_adapter(const fs::path& folder, size_t max_bytes) {
   const fs::path subfolder = find_adapter_subfolder(folder);
   const fs::path config_file = subfolder / kAdapterConfigFile;

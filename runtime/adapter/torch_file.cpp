@@ -10,9 +10,6 @@
 namespace troupe {
 namespace {
 
-// Tensors may share a storage, as the six copies of a tied table do. Far beyond that lies a zip bomb.
-constexpr size_t kMaxExpansion = 16;
-
 bool is_row_major(const PickledTensor& view) {
   int64_t stride = 1;
   for (size_t axis = view.shape.size(); axis-- > 0; stride *= view.shape[axis]) {

@@ -8,6 +8,9 @@
 
 namespace troupe {
 
+// Tensors may share a storage, as the six copies of a tied table do. Far beyond that lies a zip bomb.
+inline constexpr size_t kMaxExpansion = 16;
+
 struct TorchFile {
   std::list<std::string> buffers;
   NamedTensors tensors;  // row-major, in `buffers`

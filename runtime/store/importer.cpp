@@ -91,18 +91,24 @@ std::optional<std::string> Importer::find_by_name(const std::string& name) const
   return std::nullopt;
 }
 
-void Importer::check_blend_size(size_t bytes_of_parts) const {
+ImportTurn Importer::begin_blend(size_t bytes_of_parts) const {
   // A blend is in fp32, whatever its parts are in.
   if (bytes_of_parts > options_.max_bytes / 2) {
     refuse("the parts of the blend have {} bytes together; the limit is {}", bytes_of_parts,
            options_.max_bytes / 2);
   }
+  return turn_for(2 * bytes_of_parts);
+}
+
+ImportTurn Importer::turn_for(size_t bytes) const {
+  return bytes > options_.max_bytes / 8 ? ImportTurn(large_import_) : ImportTurn();
 }
 
 Imported Importer::import_folder(const fs::path& folder, const std::string& source) const {
+  ImportTurn turn = turn_for(weight_bytes_at_most(folder));
   const AdapterContent content = import_adapter(folder, options_.max_bytes);
   std::vector<std::string> warnings = check_adapter(content, base_, options_.model).warnings;
-  return {std::string(content.bytes()), source, std::move(warnings)};
+  return {std::string(content.bytes()), source, std::move(warnings), std::move(turn)};
 }
 
 }  // namespace troupe

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,10 +30,14 @@ struct ImporterOptions {
   size_t max_bytes = largest_importable_bytes();
 };
 
+// Keeps other threads' large imports waiting, since several together could exhaust memory.
+using ImportTurn = std::unique_lock<std::recursive_mutex>;
+
 struct Imported {
   std::string content;  // the bytes for Store::put
   std::string source;   // for the catalogue: an absolute path, a URL or "upload"
   std::vector<std::string> warnings;
+  ImportTurn turn;  // so it must end on the thread that imported it
 };
 
 // Any thread may call it. Imports block on the disk and the network.
@@ -51,13 +56,15 @@ class Importer {
   std::optional<std::string> find_by_name(const std::string& name) const;
 
   // Refuses a blend that would be larger than an import may be. Call it before the parts are read.
-  void check_blend_size(size_t bytes_of_parts) const;
+  ImportTurn begin_blend(size_t bytes_of_parts) const;
 
  private:
+  ImportTurn turn_for(size_t bytes) const;
   Imported import_folder(const std::filesystem::path& folder, const std::string& source) const;
 
   Architecture base_;
   ImporterOptions options_;
+  mutable std::recursive_mutex large_import_;
 };
 
 }  // namespace troupe

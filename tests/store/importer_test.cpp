@@ -1,6 +1,7 @@
 #include "runtime/store/importer.h"
 
 #include <catch2/catch.hpp>
+#include <future>
 
 #include "runtime/common/files.h"
 #include "tests/support/files.h"
@@ -79,8 +80,24 @@ TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
 TEST_CASE_METHOD(Folders, "an adapter or a blend too large for the head's memory is refused") {
   const Importer small{read_architecture(test::source_path("tests/data/models/llama")), {.max_bytes = 5000}};
   CHECK_THROWS_WITH(small.import_source(inside, PathAccess::anywhere), Contains("the limit is 5000"));
-  CHECK_NOTHROW(small.check_blend_size(2500));
-  CHECK_THROWS_WITH(small.check_blend_size(2501), Contains("the limit is 2500"));
+  CHECK_NOTHROW(small.begin_blend(2500));
+  CHECK_THROWS_WITH(small.begin_blend(2501), Contains("the limit is 2500"));
+}
+
+TEST_CASE_METHOD(Folders, "large imports take turns, and small ones pass them") {
+  const Importer tight{read_architecture(test::source_path("tests/data/models/llama")),
+                       {.max_bytes = 8 * file_size(inside / "adapter_model.safetensors")}};
+  const auto import_elsewhere = [&](const path& folder) {
+    return std::async(std::launch::async,
+                      [&, folder] { return tight.import_source(folder, PathAccess::anywhere).content; });
+  };
+  const path large = test::source_path("tests/data/adapters/llama/r5");
+  std::optional<Imported> first = tight.import_source(large, PathAccess::anywhere);
+  auto second = import_elsewhere(large);
+  CHECK_FALSE(import_elsewhere(inside).get().empty());
+  CHECK(second.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout);
+  first.reset();
+  CHECK_FALSE(second.get().empty());
 }
 
 TEST_CASE_METHOD(Folders, "an adapter of another model is refused at import") {
