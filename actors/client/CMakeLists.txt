@@ -7,7 +7,11 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 add_library(troupe_client_shared SHARED $<TARGET_OBJECTS:troupe_client>)
 target_link_libraries(troupe_client_shared PRIVATE ${needs})
-target_link_options(troupe_client_shared PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed LINKER:--no-undefined)
+target_link_options(troupe_client_shared PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+# A sanitizer's runtime comes with the program.
+if(NOT TROUPE_SANITIZE)
+  target_link_options(troupe_client_shared PRIVATE LINKER:--no-undefined)
+endif()
 target_compile_features(troupe_client_shared INTERFACE cxx_std_20)
 set_target_properties(troupe_client_shared PROPERTIES OUTPUT_NAME troupe_client EXPORT_NAME client LINKER_LANGUAGE CXX
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
