@@ -27,11 +27,13 @@ template <class Message>
 struct Letter {
   Sender from;
   Message message;
+  Postmark postmark;
 };
 
 // What an actor does when something that it waited for has come.
 struct Continuation {
   Task run;
+  Postmark postmark;
 };
 
 }  // namespace
@@ -41,7 +43,6 @@ struct Continuation {
 template <class Message>
 struct caf::allowed_unsafe_message_type<troupe::Letter<Message>> : std::true_type {};
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Continuation)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::LostPeer)
 
 namespace troupe {
 namespace {
@@ -58,8 +59,8 @@ void take_turn(caf::abstract_actor* actor, const Task& task) {
 }
 
 template <class Message>
-using Handle =
-    caf::typed_actor<caf::reacts_to<Letter<Message>>, caf::reacts_to<Continuation>, caf::reacts_to<LostPeer>>;
+using Handle = caf::typed_actor<caf::reacts_to<Letter<Message>>, caf::reacts_to<Continuation>,
+                                caf::reacts_to<Letter<LostPeer>>>;
 
 template <class Message>
 class TypedActor : public Handle<Message>::base {
@@ -74,7 +75,9 @@ class TypedActor : public Handle<Message>::base {
             [this](Continuation& continuation) {
               take_turn(this, [&] { std::exchange(continuation.run, {})(); });
             },
-            [this](const LostPeer& lost) { take_turn(this, [&] { behavior_->peer_lost(lost); }); }};
+            [this](const Letter<LostPeer>& news) {
+              take_turn(this, [&] { behavior_->peer_lost(news.message); });
+            }};
   }
 
   void on_exit() override {
@@ -93,7 +96,7 @@ class TypedInbox final : public Inbox<Message> {
   void deliver(Sender from, Message message) override {
     send(Letter<Message>{std::move(from), std::move(message)});
   }
-  void notify(LostPeer lost) override { send(std::move(lost)); }
+  void notify(LostPeer lost) override { send(Letter<LostPeer>{{}, std::move(lost)}); }
   void post(Task task) override { send(Continuation{std::move(task)}); }
   void post_after(Milliseconds delay, Task task) override {
     caf::actor_clock& clock = actor_.home_system().clock();
@@ -225,6 +228,7 @@ struct CafConfig : caf::actor_system_config {
 struct ActorSystem::Caf {
   Caf(const client::Credentials& credentials, Milliseconds peer_timeout, int threads)
       : config(credentials, peer_timeout, threads), system(config), peer_timeout(peer_timeout) {}
+  [[gnu::noinline]] ~Caf() = default;  // so that a sanitizer's stack shows ~ActorSystem
 
   CafConfig config;
   caf::actor_system system;

@@ -17,17 +17,25 @@ extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
 
 namespace troupe {
 
-inline void hand_over([[maybe_unused]] void* actor) {
+inline void hand_over([[maybe_unused]] void* thing) {
 #ifdef TROUPE_THREAD_SANITIZER
-  __tsan_release(actor);
+  __tsan_release(thing);
 #endif
 }
 
-inline void take_over([[maybe_unused]] void* actor) {
+inline void take_over([[maybe_unused]] void* thing) {
 #ifdef TROUPE_THREAD_SANITIZER
-  __tsan_acquire(actor);
+  __tsan_acquire(thing);
 #endif
 }
+
+// As a message's last member, it orders the message's making before its end, which may come undelivered.
+struct Postmark {
+  Postmark() = default;
+  Postmark(const Postmark&) noexcept { hand_over(this); }
+  Postmark& operator=(const Postmark&) = default;
+  ~Postmark() { take_over(this); }
+};
 
 // For CAF's network thread, which runs no actor of ours. Reads are ignored too.
 inline void leave_this_thread_unwatched() {
