@@ -15,10 +15,17 @@ constexpr char kVersionKey[] = "troupe.format";
 constexpr char kConfigKey[] = "troupe.config";
 constexpr std::string_view kFilePrefix = "troupe.file.";
 
-constexpr std::string_view kKeptTextFiles[] = {
-    "added_tokens.json",      "chat_template.jinja",  "chat_template.json",      "config.json",
-    "generation_config.json", "qwen.tiktoken",        "special_tokens_map.json", "tokenizer.json",
-    "tokenizer.model",        "tokenizer_config.json"};
+constexpr std::string_view kKeptTextFiles[] = {"added_tokens.json",
+                                               "chat_template.jinja",
+                                               "chat_template.json",
+                                               "config.json",
+                                               "generation_config.json",
+                                               "qwen.tiktoken",
+                                               "special_tokens_map.json",
+                                               "tokenizer.json",
+                                               "tokenizer.model",
+                                               "tokenizer_config.json",
+                                               "additional_chat_templates/tool_use.jinja"};
 
 const uint8_t* as_unsigned(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
 

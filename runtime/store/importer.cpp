@@ -45,6 +45,17 @@ fs::path confine(const fs::path& given, const ImporterOptions& options) {
   return fs::weakly_canonical(folder);
 }
 
+// A form's files come without their folders, and one of an adapter's text files belongs in one.
+fs::path place_of_upload(const std::string& name) {
+  for (const fs::path known : adapter_text_file_names()) {
+    if (name == known.native() || name == known.filename().native()) return known;
+  }
+  if (name.empty() || name[0] == '.' || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+    refuse("'{}' can't name a file of an adapter", name);
+  }
+  return name;
+}
+
 }  // namespace
 
 size_t largest_importable_bytes() {
@@ -69,11 +80,9 @@ Imported Importer::import_source(const std::string& source, PathAccess access) c
 Imported Importer::import_files(const std::map<std::string, std::string>& files) const {
   const ScratchFolder folder(options_.scratch);
   for (const auto& [name, bytes] : files) {
-    if (name.empty() || name[0] == '.' ||
-        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      refuse("'{}' can't name a file of an adapter", name);
-    }
-    write_durably(folder.path() / name, bytes);
+    const fs::path file = folder.path() / place_of_upload(name);
+    create_directories(file.parent_path());
+    write_durably(file, bytes);
   }
   return import_folder(folder.path(), "upload");
 }

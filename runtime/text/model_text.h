@@ -16,10 +16,17 @@ namespace troupe {
 using TextFiles = std::map<std::string, std::string>;
 
 // The files of a model or an adapter that bear on its text.
-inline constexpr std::string_view kTextFileNames[] = {
-    "tokenizer.json",    "tokenizer.model",         "qwen.tiktoken",       "tokenizer_config.json",
-    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
-    "config.json",       "generation_config.json"};
+inline constexpr std::string_view kTextFileNames[] = {"tokenizer.json",
+                                                      "tokenizer.model",
+                                                      "qwen.tiktoken",
+                                                      "tokenizer_config.json",
+                                                      "added_tokens.json",
+                                                      "special_tokens_map.json",
+                                                      "chat_template.jinja",
+                                                      "chat_template.json",
+                                                      "config.json",
+                                                      "generation_config.json",
+                                                      "additional_chat_templates/tool_use.jinja"};
 inline constexpr size_t kMaxTextFileBytes = 64 << 20;
 
 // Reads those of kTextFileNames that the folder has.

@@ -81,6 +81,18 @@ void read_chat_templates(const SortedJson& object, TextConfig& config) {
   }
 }
 
+std::map<std::string, std::string> read_template_files(const TextFiles& files) {
+  std::map<std::string, std::string> templates;
+  for (const auto& [name, path] : {std::pair("default", "chat_template.jinja"),
+                                   {"tool_use", "additional_chat_templates/tool_use.jinja"}}) {
+    const auto file = files.find(path);
+    if (file == files.end()) continue;
+    refuse_lfs_pointer(file->second, file->first);
+    templates[name] = unicode::without_byte_order_mark(file->second);
+  }
+  return templates;
+}
+
 void read_tokenizer_config(const SortedJson& object, TextConfig& config) {
   const SortedJson& by_id = member_or_null(object, "added_tokens_decoder");
   tokenizer::check_added_token_count(by_id.size());
@@ -164,10 +176,7 @@ TextConfig::TextConfig(const TextFiles& files) {
     if (!files.contains("tokenizer.json")) read("added_tokens.json", read_token_ids);
   }
   std::stable_partition(added_tokens.begin(), added_tokens.end(), has_id);
-  if (const auto file = files.find("chat_template.jinja"); file != files.end()) {
-    refuse_lfs_pointer(file->second, file->first);
-    chat_templates = {{"default", std::string(unicode::without_byte_order_mark(file->second))}};
-  }
+  if (auto own_files = read_template_files(files); !own_files.empty()) chat_templates = std::move(own_files);
   read("config.json", read_eos_tokens);
   read("generation_config.json", read_generation_config);
 }

@@ -1,10 +1,10 @@
-"""Long prompts and slow chat templates, on a real front."""
+"""Long prompts and adapters' own chat templates, on a real front."""
 
 import contextlib
 import select
 
 import pytest
-from http_tools import copy_adapter, post, raw_post
+from http_tools import copy_adapter, post, raw_post, send
 
 # Copies 30 MB for each item, until its time is up. An import tries a template without a generation prompt.
 SLOW_TEMPLATE = (
@@ -56,3 +56,24 @@ def test_a_slow_template_holds_up_only_its_own_requests(cluster):
             assert post(cluster, "/v1/chat/completions", chat("quick")).status_code == 200
         answered, _, _ = select.select(slow, [], [], 0)
         assert not answered
+
+
+def test_a_template_for_tools_is_read_from_its_own_folder(cluster, tmp_path):
+    folder = copy_adapter("r5", tmp_path / "tune")
+    (folder / "chat_template.jinja").write_text("plain")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("with {{ tools[0].function.name }}")
+    cluster.run("adapter add", "added", folder)
+    cluster.run("adapter upload", "uploaded", folder)
+    files = [("files", (file.name, file.read_bytes())) for file in folder.rglob("*.*")]
+    assert send(cluster, "POST", "/v1/adapters", data={"name": "posted"}, files=files).ok
+
+    def tokens(model, **fields):
+        return post(cluster, "/tokenize", {"model": model, "add_special_tokens": False} | fields).json()[
+            "tokens"
+        ]
+
+    tools = [{"type": "function", "function": {"name": "clock"}}]
+    for name in ["added", "uploaded", "posted"]:
+        assert tokens(name, messages=HELLO) == tokens(name, prompt="plain")
+        assert tokens(name, messages=HELLO, tools=tools) == tokens(name, prompt="with clock")
