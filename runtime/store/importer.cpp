@@ -47,7 +47,7 @@ fs::path confine(const fs::path& given, const ImporterOptions& options) {
 
 // A form's files come without their folders, and one of an adapter's text files belongs in one.
 fs::path place_of_upload(const std::string& name) {
-  for (const fs::path known : adapter_text_file_names()) {
+  for (fs::path known : adapter_text_file_names()) {
     if (name == known.native() || name == known.filename().native()) return known;
   }
   if (name.empty() || name[0] == '.' || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
