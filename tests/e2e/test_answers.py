@@ -1,5 +1,6 @@
 """Answers through a real cluster equal those of transformers and PEFT."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,9 +37,10 @@ def test_the_base_and_four_ranks_together(start_cluster, model):
     assert node["transport"]
 
 
-def test_200_adapters_pass_through_a_pool_that_holds_10(start_cluster, tmp_path):
+def test_many_adapters_pass_through_a_pool_that_holds_10(start_cluster, tmp_path):
+    count = int(os.environ.get("TROUPE_TEST_ADAPTERS", "200"))
     # Copies that differ in their config are different content, and give the answers of their originals.
-    originals = {f"copy{number}": ["part_a", "part_b"][number % 2] for number in range(200)}
+    originals = {f"copy{number}": ["part_a", "part_b"][number % 2] for number in range(count)}
     for name, original in originals.items():
         config = shutil.copytree(ADAPTERS / "llama" / original, tmp_path / name) / "adapter_config.json"
         config.write_text(config.read_text().replace('"revision": null', f'"revision": "{name}"'))
@@ -53,7 +55,7 @@ def test_200_adapters_pass_through_a_pool_that_holds_10(start_cluster, tmp_path)
 
     (status,) = wait_for(lambda: [w for w in cluster.workers() if w["running"] + w["waiting"] == 0])
     memory = status["pool"]
-    assert status["completed"] == status["adapter_misses"] == 200
+    assert status["completed"] == status["adapter_misses"] == count
     assert memory["total_bytes"] == 10 * one_adapter
     assert memory["kv_bytes"] == 0
     assert 0 < memory["adapter_bytes"] == status["adapters_resident"] * one_adapter
