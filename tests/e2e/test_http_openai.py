@@ -157,6 +157,17 @@ def test_chat_is_a_completion_of_the_template(client):
     assert [(message.role, message.content) for message in messages] == [("assistant", before_stop)] * 2
 
 
+def test_the_client_gathers_streamed_choices_whichever_is_ready_first(client):
+    request = {"model": "r5", "messages": HELLO, "max_tokens": 8, "temperature": 1, "n": 16, "seed": 1}
+    whole = [choice.message.content for choice in chat(client, **request).choices]
+    for _ in range(30):  # the choices race
+        with client.chat.completions.stream(**request) as stream:
+            with pytest.raises(openai.LengthFinishReasonError):
+                stream.get_final_completion()
+            gathered = stream.current_completion_snapshot.choices
+        assert [(choice.index, choice.message.content) for choice in gathered] == list(enumerate(whole))
+
+
 @pytest.mark.parametrize("token", [384, 385], ids=["qwen", "llama3"])
 def test_tool_calls(client, cluster, token):
     request = {"model": "caller", "messages": HELLO, "tools": TOOLS, "logit_bias": {str(token): 100}}

@@ -102,7 +102,7 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
     : streams_(fields.flag("stream")),
       with_token_ids_(fields.flag("return_token_ids")),
       spell_ids_(fields.flag("return_tokens_as_token_ids")),
-      ids_at_top_(request.prompt.chat.has_value()) {
+      is_chat_(request.prompt.chat.has_value()) {
   request.model = read_model(fields);
   read_sampling(fields, request);
   n_ = request.n;
@@ -127,11 +127,18 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
 void OpenAiWriter::stream(Call& call, const Choice& choice, const client::Update& update) {
   // An event before the first token would pass for that token in clients that time it.
   if (update.tokens.empty() && update.prompt.empty() && !update.finish) return;
+  // OpenAI's client gathers a chat's choices in the order in which they first appear, whatever their index.
+  for (auto index = static_cast<int>(streamed_tokens_.size()); is_chat_ && index < choice.index; ++index)
+    send_chunk(call, {.index = index, .start = choice.start}, {});
+  send_chunk(call, choice, update);
+}
+
+void OpenAiWriter::send_chunk(Call& call, const Choice& choice, const client::Update& update) {
   const auto [sent, first] = streamed_tokens_.try_emplace(choice.index, 0);
   sent->second += static_cast<int>(update.tokens.size());
   Json event = envelope(choice);
   event["choices"].push_back(item({choice, first, update.finish.has_value(), update.prompt, update.tokens}));
-  if (first && with_token_ids_ && ids_at_top_) event["prompt_token_ids"] = choice.start.prompt_token_ids;
+  if (first && with_token_ids_ && is_chat_) event["prompt_token_ids"] = choice.start.prompt_token_ids;
   if (running_usage_) event["usage"] = usage_json(std::ssize(choice.start.prompt_token_ids), sent->second);
   call.send_event(dump(event));
 }
@@ -144,7 +151,7 @@ void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {
     call.send_event("[DONE]");
     return call.end_events();
   }
-  if (with_token_ids_ && ids_at_top_) reply["prompt_token_ids"] = choices[0].start.prompt_token_ids;
+  if (with_token_ids_ && is_chat_) reply["prompt_token_ids"] = choices[0].start.prompt_token_ids;
 
   // One choice at a time, since as a Json it takes several times the memory of its text.
   reply.erase("choices");
@@ -178,7 +185,7 @@ Json OpenAiWriter::item(const Part& part) {
   if (!with_token_ids_) return result;
   Json& ids = result["token_ids"] = Json::array();
   for (const client::Token& token : part.tokens) ids.push_back(token.piece.id);
-  if (part.first && !ids_at_top_) result["prompt_token_ids"] = part.choice.start.prompt_token_ids;
+  if (part.first && !is_chat_) result["prompt_token_ids"] = part.choice.start.prompt_token_ids;
   return result;
 }
 

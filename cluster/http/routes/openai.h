@@ -38,6 +38,7 @@ class OpenAiWriter : public Writer {
   std::string spell(const client::Piece& piece) const;
 
  private:
+  void send_chunk(Call& call, const Choice& choice, const client::Update& update);
   Json item(const Part& part);
   Json envelope(const Choice& choice) const;
 
@@ -47,7 +48,7 @@ class OpenAiWriter : public Writer {
   bool running_usage_ = false;
   bool with_token_ids_;
   bool spell_ids_;
-  bool ids_at_top_;  // where prompt_token_ids goes
+  bool is_chat_;
   int n_;
   std::map<int, int> streamed_tokens_;  // by choice
 };
