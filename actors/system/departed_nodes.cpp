@@ -3,6 +3,7 @@
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/send.hpp>
+#include <limits>
 
 namespace troupe {
 
@@ -18,6 +19,10 @@ void forget_departed_nodes(caf::actor_system& system) {
       caf::anon_send_exit(entry.second, caf::exit_reason::kill);
       return true;
     });
+    // Messages that were queued for a connection as it closed go to one spare buffer, which stands in for
+    // every unknown handle.
+    const auto unknown = caf::io::connection_handle::from_int(std::numeric_limits<int64_t>::max());
+    broker.wr_buf(unknown) = std::vector<char>();
   });
 }
 
