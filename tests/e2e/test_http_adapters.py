@@ -7,7 +7,19 @@ from types import SimpleNamespace
 
 import pytest
 from harness import ADAPTERS, answers, check_answer, complete, head, wait_for, worker
-from http_tools import ENDLESS, case, copy_adapter, curl, events, get, post, raw_post, send, wait_until_idle
+from http_tools import (
+    ENDLESS,
+    case,
+    copy_adapter,
+    curl,
+    events,
+    get,
+    metric,
+    post,
+    raw_post,
+    send,
+    wait_until_idle,
+)
 
 LLAMA = ADAPTERS / "llama"
 
@@ -193,23 +205,25 @@ def test_100_replacements_under_load(cluster):
 def test_a_vanished_client_is_cancelled(cluster):
     wait_until_idle(cluster)
     completed = sum(each["completed"] for each in cluster.workers())
+    left = metric(cluster, "troupe_http_requests_total", status="499")
     with raw_post(cluster, "/v1/completions", ENDLESS | {"stream": False, "n": 128}):
         wait_for(lambda: any(each["running"] for each in cluster.workers()), "the request to run")
     wait_until_idle(cluster)
     assert sum(each["completed"] for each in cluster.workers()) < completed + 128
+    assert metric(cluster, "troupe_http_requests_total", status="499") == left + 1
 
 
 def test_a_client_that_stops_reading_is_dropped(cluster):
-    # The echoes alone overfill the sockets' buffers.
-    body = ENDLESS | {"prompt": [5] * 128, "max_tokens": 1900, "n": 128, "echo": True, "logprobs": 20}
+    # The echoes overfill the sockets' buffers, yet reach no limit of the front's but its timeout.
+    body = ENDLESS | {"prompt": [5] * 200, "max_tokens": 1, "n": 128, "echo": True, "logprobs": 20}
     body |= {"return_tokens_as_token_ids": True}
     with raw_post(cluster, "/v1/completions", body, receive_buffer=4096) as connection:
-        request_id = connection.recv(1024).decode().split("X-Request-Id: ")[1].split()[0]
-        line = wait_for(
-            lambda: [line for line in cluster.log.splitlines() if request_id in line and "status" in line]
-        )
-        assert '"status":499' in line[0]
-        wait_until_idle(cluster)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        wait_for(lambda: metric(cluster, "troupe_http_connections") == 1, "only the scrape to be connected")
+        received = connection.makefile("rb").read()
+    assert b"token_id:5" in received
+    assert b'"error"' not in received and b"[DONE]" not in received
+    wait_until_idle(cluster)
 
 
 def test_a_subfolder_is_found_before_the_hub_is_asked(cluster, folder):
