@@ -60,9 +60,10 @@ Endpoint read_endpoint(const fs::path& state_dir) {
 
 std::vector<File> read_files(const fs::path& folder) {
   constexpr size_t kMaxUploadBytes = size_t{4} << 30;
+  const AdapterFolder source(folder);
   std::vector<File> files;
   const auto add = [&](std::string_view name) {
-    files.push_back({std::string(name), read_adapter_file(folder, name, kMaxUploadBytes)});
+    files.push_back({std::string(name), read_adapter_file(source, name, kMaxUploadBytes)});
   };
   const auto exists = [&](std::string_view name) { return fs::exists(folder / name); };
   add(kAdapterConfigFile);

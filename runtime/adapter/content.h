@@ -46,9 +46,18 @@ class AdapterContent {
   std::shared_ptr<const Parsed> parsed_;
 };
 
+// Its links are resolved once, so that what is checked is what is read, whatever is swapped meanwhile.
+struct AdapterFolder {
+  explicit AdapterFolder(std::filesystem::path given);
+
+  std::filesystem::path path;  // for messages
+  std::filesystem::path real;  // empty if it can't be resolved
+};
+
 // Reads a folder that PEFT or a trainer saved. If it has no adapter_config.json, it stands for its last
 // checkpoint-N subfolder, or for its only subfolder with an adapter. A missing folder is a not_found Error.
 // Refuses weights of more than `max_bytes`, and takes about twice their size in memory.
+AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes);
 AdapterContent import_adapter(const std::filesystem::path& folder, size_t max_bytes = kMaxContentBytes);
 
 // The most that import_adapter may make of the folder's weights, judged by their file's size.
@@ -56,7 +65,7 @@ size_t weight_bytes_at_most(const std::filesystem::path& folder);
 
 // As read_file, but a link is followed only within `folder`, or to the blobs of the hub cache that holds it.
 // Any other is a forbidden Error.
-std::string read_adapter_file(const std::filesystem::path& folder, const std::filesystem::path& name,
+std::string read_adapter_file(const AdapterFolder& folder, const std::filesystem::path& name,
                               size_t max_bytes);
 
 // What import_adapter reads, and so what is worth downloading:

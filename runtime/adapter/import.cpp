@@ -84,13 +84,13 @@ std::vector<fs::path> places_for_links(const fs::path& real_folder) {
   return places;
 }
 
-NamedFiles read_adapter_text(const fs::path& folder, const fs::path& subfolder) {
+NamedFiles read_adapter_text(const AdapterFolder& folder, const fs::path& subfolder) {
   NamedFiles files;
   size_t room = kMaxAdapterTextBytes;
   for (const std::string_view name : adapter_text_file_names()) {
     // A named adapter is saved in a subfolder, and its tokenizer above that.
-    const fs::path file = is_present(folder / subfolder / name) ? subfolder / name : name;
-    if (!is_present(folder / file)) continue;
+    const fs::path file = is_present(folder.path / subfolder / name) ? subfolder / name : name;
+    if (!is_present(folder.path / file)) continue;
     room -= files.emplace(name, read_adapter_file(folder, file, room)).first->second.size();
   }
   return files;
@@ -100,19 +100,29 @@ NamedFiles read_adapter_text(const fs::path& folder, const fs::path& subfolder) 
 
 std::span<const std::string_view> adapter_weight_file_names() { return kWeightFiles; }
 
-std::string read_adapter_file(const fs::path& folder, const fs::path& name, size_t max_bytes) {
-  const fs::path file = folder / name;
+AdapterFolder::AdapterFolder(fs::path given) : path(std::move(given)) {
+  std::error_code unresolved;
+  // Twice, since ".." behind a missing folder is removed by its spelling and may uncover a link.
+  real = fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path, unresolved), unresolved), unresolved);
+}
+
+std::string read_adapter_file(const AdapterFolder& folder, const fs::path& name, size_t max_bytes) {
+  const fs::path file = folder.path / name;
+  if (std::error_code cause; !fs::exists(fs::symlink_status(file, cause))) {
+    fail(cause == std::errc::no_such_file_or_directory ? ErrorKind::not_found : ErrorKind::invalid,
+         "cannot read {}: {}", file.string(), cause.message());
+  }
   std::error_code unresolved;
   const fs::path real = fs::canonical(file, unresolved);
   const auto holds_it = [&](const fs::path& place) {
-    return !real.empty() && std::ranges::mismatch(place, real).in1 == place.end();
+    return !place.empty() && std::ranges::mismatch(place, real).in1 == place.end();
   };
   // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
-  if (is_present(file) && std::ranges::none_of(places_for_links(fs::canonical(folder)), holds_it)) {
+  if (std::ranges::none_of(places_for_links(folder.real), holds_it)) {
     fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",
          file.string());
   }
-  return read_file(file, max_bytes);
+  return read_resolved_file(file, real, max_bytes);
 }
 
 size_t weight_bytes_at_most(const fs::path& folder) {
@@ -125,19 +135,24 @@ size_t weight_bytes_at_most(const fs::path& folder) {
 }
 
 AdapterContent import_adapter(const fs::path& folder, size_t max_bytes) {
+  return import_adapter(AdapterFolder(folder), max_bytes);
+}
+
+AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes) {
+  const fs::path& folder = source.path;
   const fs::path subfolder = find_adapter_subfolder(folder);
   const fs::path config_file = subfolder / kAdapterConfigFile;
   // Written anew, so that line ends and spacing have no part in the hash.
   const std::string config =
-      parse_json(read_adapter_file(folder, config_file, kMaxConfigBytes), (folder / config_file).string())
+      parse_json(read_adapter_file(source, config_file, kMaxConfigBytes), (folder / config_file).string())
           .dump();
   parse_lora_config(config);  // another method is better refused by its name than by its files
-  const NamedFiles text_files = read_adapter_text(folder, subfolder);
+  const NamedFiles text_files = read_adapter_text(source, subfolder);
 
   const fs::path weight_file = subfolder / find_weight_file(subfolder.empty() ? folder : folder / subfolder);
   const std::string what = (folder / weight_file).string();
   // Read and not mapped: a trainer that saves over a mapped file would end this process.
-  std::string file = read_adapter_file(folder, weight_file, max_bytes);
+  std::string file = read_adapter_file(source, weight_file, max_bytes);
   refuse_lfs_pointer(file, what);
   if (weight_file.extension() == ".bin") {
     const TorchFile weights = read_torch_file(std::exchange(file, {}), what, max_bytes);

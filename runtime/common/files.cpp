@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "runtime/common/error.h"
 
@@ -18,10 +19,23 @@ namespace {
        std::strerror(cause));
 }
 
+// O_NONBLOCK: opening a named pipe must not wait for a writer.
+constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+
+// A part at a time, since O_NOFOLLOW guards only the last, and openat2 needs Linux 5.6.
+int open_without_links(const std::filesystem::path& path) {
+  int descriptor = AT_FDCWD;
+  for (auto part = path.begin(); part != path.end() && descriptor != -1; ++part) {
+    const int flags = std::next(part) == path.end() ? kReadFlags : O_PATH | O_DIRECTORY | O_CLOEXEC;
+    const int parent = std::exchange(descriptor, openat(descriptor, part->c_str(), flags | O_NOFOLLOW));
+    if (parent != AT_FDCWD) close(parent);
+  }
+  return descriptor;
+}
+
 struct OpenFile {
-  // O_NONBLOCK: opening a named pipe must not wait for a writer.
-  explicit OpenFile(const std::filesystem::path& path)
-      : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  explicit OpenFile(const std::filesystem::path& path) : OpenFile(path, open(path.c_str(), kReadFlags)) {}
+  OpenFile(const std::filesystem::path& path, int opened) : descriptor(opened) {
     if (descriptor < 0) fail_to_read(path);
     struct stat status {};
     if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
@@ -38,10 +52,7 @@ struct OpenFile {
   size_t size = 0;
 };
 
-}  // namespace
-
-std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
-  const OpenFile file(path);
+std::string read_whole(const OpenFile& file, const std::filesystem::path& path, size_t max_bytes) {
   if (file.size > max_bytes) refuse("{} has {} bytes; the limit is {}", path.string(), file.size, max_bytes);
   std::string content(file.size, '\0');
   for (size_t done = 0; done < content.size();) {
@@ -51,6 +62,17 @@ std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
     done += count;
   }
   return content;
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
+  return read_whole(OpenFile(path), path, max_bytes);
+}
+
+std::string read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
+                               size_t max_bytes) {
+  return read_whole(OpenFile(path, open_without_links(real)), path, max_bytes);
 }
 
 void refuse_lfs_pointer(std::string_view content, std::string_view what) {

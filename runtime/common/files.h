@@ -10,10 +10,14 @@ namespace troupe {
 // A clone made without Git LFS holds a few lines of text in place of each large file.
 void refuse_lfs_pointer(std::string_view content, std::string_view what);
 
-// These two throw an Error that names the file: not_found if it is missing, invalid if it is unreadable.
+// These throw an Error that names the file: not_found if it is missing, invalid if it is unreadable.
 
 // Refuses a file longer than `max_bytes`.
 std::string read_file(const std::filesystem::path& path, size_t max_bytes);
+
+// For a `path` that was resolved to `real` and checked. Fails if a part of `real` has become a link since.
+std::string read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
+                               size_t max_bytes);
 
 class MappedFile {
  public:

@@ -21,28 +21,28 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool lies_within(const fs::path& path, const std::vector<fs::path>& dirs) {
-  std::error_code unresolved;
-  // Twice, since ".." behind a missing folder is removed by its spelling and may uncover a link.
-  const fs::path real = fs::weakly_canonical(fs::weakly_canonical(path, unresolved), unresolved);
-  return !real.empty() && std::ranges::any_of(dirs, [&](const fs::path& dir) {
+bool lies_within(const AdapterFolder& folder, const std::vector<fs::path>& dirs) {
+  return std::ranges::any_of(dirs, [&](const fs::path& dir) {
+    std::error_code unresolved;
     const fs::path root = fs::canonical(dir, unresolved);
-    return !unresolved && std::ranges::mismatch(root, real).in1 == root.end();
+    return !unresolved && std::ranges::mismatch(root, folder.real).in1 == root.end();
   });
 }
 
 // The real folder. A relative path starts at the working folder, or else at one of adapter_dirs.
-fs::path confine(const fs::path& given, const ImporterOptions& options) {
+AdapterFolder confine(const fs::path& given, const ImporterOptions& options) {
   const std::vector<fs::path>& dirs = options.adapter_dirs;
-  fs::path folder = fs::absolute(given);
+  AdapterFolder folder(given);
   for (const fs::path& dir : dirs) {
-    if (!(is_folder(folder) && lies_within(folder, dirs)) && is_folder(dir / given)) folder = dir / given;
+    if (!(is_folder(folder.path) && lies_within(folder, dirs)) && is_folder(dir / given))
+      folder = AdapterFolder(dir / given);
   }
   if (!lies_within(folder, dirs)) {
     fail(ErrorKind::forbidden, "{} lies outside the folders that adapters may be loaded from; see {}",
          given.string(), options.adapter_dirs_setting);
   }
-  return fs::weakly_canonical(folder);
+  folder.path = folder.real;
+  return folder;
 }
 
 // A form's files come without their folders, and one of an adapter's text files belongs in one.
@@ -71,10 +71,11 @@ Imported Importer::import_source(const std::string& source, PathAccess access) c
   }
   if (is_remote_source(source)) {
     const FetchOptions fetch{.progress = false, .max_bytes = options_.max_bytes};
-    return import_folder(fetch_adapter(source, fetch), source);
+    return import_folder(AdapterFolder(fetch_adapter(source, fetch)), source);
   }
-  const fs::path folder = access == PathAccess::anywhere ? fs::absolute(source) : confine(source, options_);
-  return import_folder(folder, folder.string());
+  const AdapterFolder folder =
+      access == PathAccess::anywhere ? AdapterFolder(fs::absolute(source)) : confine(source, options_);
+  return import_folder(folder, folder.path.string());
 }
 
 Imported Importer::import_files(const std::map<std::string, std::string>& files) const {
@@ -84,7 +85,7 @@ Imported Importer::import_files(const std::map<std::string, std::string>& files)
     create_directories(file.parent_path());
     write_durably(file, bytes);
   }
-  return import_folder(folder.path(), "upload");
+  return import_folder(AdapterFolder(folder.path()), "upload");
 }
 
 std::optional<std::string> Importer::find_by_name(const std::string& name) const {
@@ -113,8 +114,8 @@ ImportTurn Importer::turn_for(size_t bytes) const {
   return bytes > options_.max_bytes / 8 ? ImportTurn(large_import_) : ImportTurn();
 }
 
-Imported Importer::import_folder(const fs::path& folder, const std::string& source) const {
-  ImportTurn turn = turn_for(weight_bytes_at_most(folder));
+Imported Importer::import_folder(const AdapterFolder& folder, const std::string& source) const {
+  ImportTurn turn = turn_for(weight_bytes_at_most(folder.path));
   const AdapterContent content = import_adapter(folder, options_.max_bytes);
   std::vector<std::string> warnings = check_adapter(content, base_, options_.model).warnings;
   return {std::string(content.bytes()), source, std::move(warnings), std::move(turn)};

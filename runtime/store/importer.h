@@ -13,6 +13,8 @@
 
 namespace troupe {
 
+struct AdapterFolder;
+
 // Which local folders a caller may name.
 enum class PathAccess {
   anywhere,      // the operator: nodes.yaml, the command, the client library
@@ -60,7 +62,7 @@ class Importer {
 
  private:
   ImportTurn turn_for(size_t bytes) const;
-  Imported import_folder(const std::filesystem::path& folder, const std::string& source) const;
+  Imported import_folder(const AdapterFolder& folder, const std::string& source) const;
 
   Architecture base_;
   ImporterOptions options_;

@@ -1,8 +1,13 @@
 #include "runtime/store/importer.h"
 
-#include <catch2/catch.hpp>
-#include <future>
+#include <fcntl.h>
 
+#include <catch2/catch.hpp>
+#include <fstream>
+#include <future>
+#include <thread>
+
+#include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "tests/support/files.h"
 
@@ -67,6 +72,32 @@ TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
   create_directory_symlink(inside, allowed / "latest");
   CHECK(over_http(allowed / "latest").source == canonical(inside));
   CHECK(over_http("acme/sql").source == canonical(inside));
+}
+
+TEST_CASE_METHOD(Folders, "a link that comes and goes during an import leads nowhere") {
+  std::ofstream(inside / "chat_template.jinja") << "its own template";
+  std::ofstream(outside / "chat_template.jinja") << "a private template";
+  const path swapped = GENERATE("sql/chat_template.jinja", "sql");
+  const path genuine = inside.parent_path() / swapped;
+  const path link = allowed / "link";
+  create_symlink(outside.parent_path() / swapped, link);
+  const auto swap = [&] {
+    return renameat2(AT_FDCWD, genuine.c_str(), AT_FDCWD, link.c_str(), RENAME_EXCHANGE);
+  };
+  const std::string content = over_http(inside).content;
+  REQUIRE(swap() == 0);
+  REQUIRE_THROWS_AS(over_http(inside), Error);
+
+  const std::jthread swapper([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) swap();
+  });
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    try {
+      if (over_http(inside).content != content) FAIL("a file outside the folder was read");
+    } catch (const Error&) {
+      continue;
+    }
+  }
 }
 
 TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
