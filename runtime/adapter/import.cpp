@@ -108,15 +108,10 @@ AdapterFolder::AdapterFolder(fs::path given) : path(std::move(given)) {
 
 std::string read_adapter_file(const AdapterFolder& folder, const fs::path& name, size_t max_bytes) {
   const fs::path file = folder.path / name;
-  if (std::error_code cause; !fs::exists(fs::symlink_status(file, cause))) {
-    fail(cause == std::errc::no_such_file_or_directory ? ErrorKind::not_found : ErrorKind::invalid,
-         "cannot read {}: {}", file.string(), cause.message());
-  }
+  if (std::error_code cause; !fs::exists(fs::symlink_status(file, cause))) fail_to_read(file, cause.value());
   std::error_code unresolved;
   const fs::path real = fs::canonical(file, unresolved);
-  const auto holds_it = [&](const fs::path& place) {
-    return !place.empty() && std::ranges::mismatch(place, real).in1 == place.end();
-  };
+  const auto holds_it = [&](const fs::path& place) { return lies_in(real, place); };
   // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
   if (std::ranges::none_of(places_for_links(folder.real), holds_it)) {
     fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",

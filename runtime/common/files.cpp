@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -12,12 +13,6 @@
 
 namespace troupe {
 namespace {
-
-[[noreturn]] void fail_to_read(const std::filesystem::path& path) {
-  const int cause = errno;
-  fail(cause == ENOENT ? ErrorKind::not_found : ErrorKind::invalid, "cannot read {}: {}", path.string(),
-       std::strerror(cause));
-}
 
 // O_NONBLOCK: opening a named pipe must not wait for a writer.
 constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
@@ -65,6 +60,15 @@ std::string read_whole(const OpenFile& file, const std::filesystem::path& path, 
 }
 
 }  // namespace
+
+bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+void fail_to_read(const std::filesystem::path& path, int cause) {
+  fail(cause == ENOENT ? ErrorKind::not_found : ErrorKind::invalid, "cannot read {}: {}", path.string(),
+       std::strerror(cause));
+}
 
 std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
   return read_whole(OpenFile(path), path, max_bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -10,7 +11,12 @@ namespace troupe {
 // A clone made without Git LFS holds a few lines of text in place of each large file.
 void refuse_lfs_pointer(std::string_view content, std::string_view what);
 
+// By their spelling, so both must be resolved. An empty path is in no folder, and holds nothing.
+bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 // These throw an Error that names the file: not_found if it is missing, invalid if it is unreadable.
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path, int cause = errno);
 
 // Refuses a file longer than `max_bytes`.
 std::string read_file(const std::filesystem::path& path, size_t max_bytes);

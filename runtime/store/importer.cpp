@@ -6,6 +6,7 @@
 #include "runtime/adapter/check.h"
 #include "runtime/adapter/content.h"
 #include "runtime/common/error.h"
+#include "runtime/common/files.h"
 #include "runtime/source/source.h"
 #include "runtime/store/disk.h"
 
@@ -24,8 +25,7 @@ bool is_folder(const fs::path& path) {
 bool lies_within(const AdapterFolder& folder, const std::vector<fs::path>& dirs) {
   return std::ranges::any_of(dirs, [&](const fs::path& dir) {
     std::error_code unresolved;
-    const fs::path root = fs::canonical(dir, unresolved);
-    return !unresolved && std::ranges::mismatch(root, folder.real).in1 == root.end();
+    return lies_in(folder.real, fs::canonical(dir, unresolved));
   });
 }
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <catch2/catch.hpp>
-#include <fstream>
 #include <future>
 #include <thread>
 
@@ -75,8 +74,8 @@ TEST_CASE_METHOD(Folders, "HTTP can't leave adapter_dirs") {
 }
 
 TEST_CASE_METHOD(Folders, "a link that comes and goes during an import leads nowhere") {
-  std::ofstream(inside / "chat_template.jinja") << "its own template";
-  std::ofstream(outside / "chat_template.jinja") << "a private template";
+  root.write("my tünes/acme/sql/chat_template.jinja", "its own template");
+  root.write("my tünes-private/sql/chat_template.jinja", "a private template");
   const path swapped = GENERATE("sql/chat_template.jinja", "sql");
   const path genuine = inside.parent_path() / swapped;
   const path link = allowed / "link";
