@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -44,6 +45,8 @@ struct BackendOptions {
   StepLimits limits;
   int device = 0;   // which GPU
   int threads = 0;  // of the CPU back end; 0: one for each core that the process may use
+  // Of the CPU back end: how many cores the machine's other workers take before this one's, if it has any.
+  std::optional<int> first_core;
   Shard shard;
   Packing packing = Packing::none;  // of the matrices that load_packed will bring
 };

@@ -4,6 +4,7 @@
 
 #include "bench/load/random_adapter.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/simd.h"
 #include "runtime/adapter/build_pack.h"
 #include "runtime/common/json.h"
 #include "runtime/store/disk.h"
@@ -69,8 +70,7 @@ std::vector<SampleModel::Answer> SampleModel::answer(Engine& engine) const {
 double SampleModel::difference_from_cpu(const std::vector<Answer>& answers) const {
   Engine reference(load("cpu", {},
                         [](const kernels::BackendOptions& options) {
-                          return kernels::make_cpu_backend_for(kernels::cpu_instruction_sets().back(),
-                                                               options);
+                          return kernels::make_cpu_backend(options, *kernels::cpu::supported_simd().back());
                         }),
                    {});
   const std::vector<Answer> expected = run(reference, answers, 0);

@@ -44,6 +44,22 @@ std::set<uint16_t> ports_of(const NodeConfig& node) {
   return ports;
 }
 
+// The machine's cores are divided among its CPU workers by their threads, in the order of the nodes' names.
+int first_core_of(const NodeConfig& node, int worker, const std::vector<NodeConfig>& neighbours,
+                  int default_threads, int cores) {
+  const auto threads_of = [&](const NodeConfig& each) {
+    return each.threads ? each.threads : default_threads;
+  };
+  int64_t before = int64_t{worker} * threads_of(node);
+  int64_t all = 0;
+  for (const NodeConfig& neighbour : neighbours) {
+    const int64_t threads = std::ranges::count(neighbour.devices, "cpu") * threads_of(neighbour);
+    all += threads;
+    if (neighbour.name < node.name) before += threads;
+  }
+  return static_cast<int>(before * cores / all);
+}
+
 }  // namespace
 
 std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs) {
@@ -114,6 +130,7 @@ NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbou
   NodeShare share{.host_cache_bytes = node.host_cache_bytes};
   if (!share.host_cache_bytes)
     share.host_cache_bytes = machine.memory_bytes / 4 / std::max<size_t>(neighbours.size(), 1);
+  int cpu_workers = 0;
   for (const std::string& device : node.devices) {
     int users = 0;
     for (const NodeConfig& neighbour : neighbours) users += std::ranges::count(neighbour.devices, device);
@@ -125,7 +142,10 @@ NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbou
                          .step_tokens = spec.shared.step_tokens,
                          .max_running = spec.shared.max_running,
                          .prefix_cache = spec.shared.prefix_cache};
-    if (users > 1 && !worker.threads) worker.threads = std::max(1, machine.cores / users);
+    const int default_threads = std::max(1, machine.cores / std::max(users, 1));
+    if (users > 1 && !worker.threads) worker.threads = default_threads;
+    if (users > 1 && device == "cpu")
+      worker.first_core = first_core_of(node, cpu_workers++, neighbours, default_threads, machine.cores);
     if (users > 1 && !worker.pool_bytes && worker.memory_fraction == 0) {
       worker.memory_fraction = (device == "cpu" ? kSharedCpuFraction : kSharedGpuFraction) / users;
     }

@@ -8,6 +8,8 @@
 namespace troupe::kernels::cpu {
 namespace {
 
+constexpr size_t kTasksPerThread = 8;
+
 bool same_angles(const Rope& a, const Rope& b) {
   const auto same = [&](const std::shared_ptr<const Vector>& x, const std::shared_ptr<const Vector>& y) {
     return std::equal(floats(x), floats(x) + a.size / 2, floats(y));
@@ -16,22 +18,57 @@ bool same_angles(const Rope& a, const Rope& b) {
          same(a.long_frequencies, b.long_frequencies);
 }
 
+int spans_of(const SequenceSlice& slice) {
+  return divide_up(slice.first_position + slice.token_count, kSpanKeys);
+}
+
+// Such rows merge as if they were not there.
+void mark_unseen(Rows gathered, int head_size) {
+  for (int row = 0; row < gathered.count; ++row) gathered[row][total_weight_at(head_size)] = 0;
+}
+
 }  // namespace
 
-AttentionRunner::AttentionRunner(const Step& step, const ModelShape& shape) : step_(step), shape_(shape) {
-  for (const SequenceSlice& slice : step.plan.slices) {
-    const int queries = slice.token_count * (shape.heads / shape.kv_heads);
-    for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
-      for (int first = 0; first < queries; first += kMaxQueries) tasks_.push_back({&slice, kv_head, first});
-    }
-    work_ += size_t{4} * slice.token_count * (slice.first_position + slice.token_count) * shape.heads *
-             shape.head_size;
+AttentionRunner::AttentionRunner(const Step& step, const ModelShape& shape, Scratch& scratch)
+    : step_(step), shape_(shape), sharing_(shape.heads / shape.kv_heads) {
+  for (const SequenceSlice& slice : step.plan.slices) plan_slice(slice);
+  gathered_ = scratch.room<float>(split_rows_ * gathered_stride(shape.head_size));
+}
+
+void AttentionRunner::plan_slice(const SequenceSlice& slice) {
+  for (int done = 0; done < slice.token_count; done += page_runs_.back().tokens) {
+    const int left_in_page = kPageTokens - (slice.first_position + done) % kPageTokens;
+    page_runs_.push_back({slice.first_token + done, std::min(left_in_page, slice.token_count - done)});
   }
+  const int queries = slice.token_count * sharing_;
+  const int spans = spans_of(slice);
+  // With enough slices every thread has work anyway, and the spans' results would take much memory.
+  const bool few_tasks = step_.plan.slices.size() * shape_.kv_heads <= kTasksPerThread * step_.threads.size();
+  const bool splits = queries <= kMaxQueries && spans > 1 && step_.threads.size() > 1 && few_tasks;
+  for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+    if (splits) {
+      for (int span = 0; span < spans; ++span)
+        span_tasks_.push_back({static_cast<int>(split_groups_.size()), span});
+      split_groups_.push_back({{&slice, kv_head, 0, queries}, spans, split_rows_});
+      split_rows_ += spans * queries;
+      continue;
+    }
+    for (int first = 0; first < queries; first += kMaxQueries) {
+      whole_groups_.push_back({&slice, kv_head, first, std::min(kMaxQueries, queries - first)});
+    }
+  }
+  work_ += size_t{4} * slice.token_count * (slice.first_position + slice.token_count) * shape_.heads *
+           shape_.head_size;
 }
 
 void AttentionRunner::run(const Attention& attention, Rows qkv, Rows out) {
   write_keys_and_values(attention, qkv);
-  step_.threads.run(tasks_.size(), work_, [&](size_t task) { attend(attention, tasks_[task], qkv, out); });
+  step_.threads.run(span_tasks_.size() + whole_groups_.size(), work_, [&](size_t task) {
+    if (task < span_tasks_.size()) return attend_split(attention, span_tasks_[task], qkv);
+    attend_group(attention, whole_groups_[task - span_tasks_.size()], qkv, out);
+  });
+  step_.threads.run(split_groups_.size(), split_rows_ * shape_.head_size * 16,
+                    [&](size_t task) { merge_split(split_groups_[task], out); });
 }
 
 const float* AttentionRunner::rotations(const Rope& rope) {
@@ -53,18 +90,19 @@ const float* AttentionRunner::rotations(const Rope& rope) {
   return values;
 }
 
-Bf16* AttentionRunner::block_in_first_page(int layer, int kv_head) const {
-  return reinterpret_cast<Bf16*>(step_.pool.page(0)) +
-         (layer * shape_.kv_heads + kv_head) * kv_block_elements(shape_.head_size);
+Bf16* AttentionRunner::block(PageId page, int layer, int kv_head) const {
+  // A page's size is often a power of two. If a head had the same place in each, all its blocks would
+  // compete for a few sets of the caches.
+  const size_t place = (layer * shape_.kv_heads + kv_head + page) % (shape_.layers * shape_.kv_heads);
+  return reinterpret_cast<Bf16*>(step_.pool.page(page)) + place * kv_block_elements(shape_.head_size);
 }
 
 void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv) {
   const int size = shape_.head_size;
   const int rope_size = attention.rope ? attention.rope->size : 0;
   const float* angles = attention.rope ? rotations(*attention.rope) : nullptr;
-  const size_t page_elements = step_.pool.page_bytes() / sizeof(Bf16);
 
-  for_each_token(step_, (shape_.heads * 8 + shape_.kv_heads * 64) * size, [&](size_t index) {
+  const auto write_token = [&](size_t index) {
     const StepToken& token = step_.tokens[index];
     for (int head = 0; head < shape_.heads + shape_.kv_heads; ++head) {
       float* values = qkv[index] + head * size;
@@ -79,34 +117,110 @@ void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv
     for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       const float* key = qkv[index] + (shape_.heads + kv_head) * size;
       step_.simd.store_kv(key, key + shape_.kv_heads * size, size, token.position % kPageTokens,
-                          block_in_first_page(attention.layer, kv_head) + page * page_elements);
+                          block(page, attention.layer, kv_head));
     }
+  };
+  const size_t work = step_.tokens.size() * (shape_.heads * 8 + shape_.kv_heads * 64) * size;
+  step_.threads.run(page_runs_.size(), work, [&](size_t task) {
+    for (int i = 0; i < page_runs_[task].tokens; ++i) write_token(page_runs_[task].first_token + i);
   });
 }
 
-void AttentionRunner::attend(const Attention& attention, const Task& task, Rows qkv, Rows out) const {
-  const SequenceSlice& slice = *task.slice;
-  const int sharing = shape_.heads / shape_.kv_heads;
-  thread_local std::vector<float> scores;
-  const size_t room = size_t{kMaxQueries} * kPageTokens * slice.page_count;
-  if (scores.size() < room) scores.resize(room);
+int AttentionRunner::token_of(const Group& group, int query) const {
+  return group.slice->first_token + (group.first_query + query) / sharing_;
+}
 
-  QueryGroup group{.count = std::min(kMaxQueries, slice.token_count * sharing - task.first_query),
-                   .head_size = shape_.head_size,
-                   .scale = attention.scale,
-                   .soft_cap = attention.soft_cap,
-                   .block = block_in_first_page(attention.layer, task.kv_head),
-                   .page_elements = step_.pool.page_bytes() / sizeof(Bf16),
-                   .pages = &step_.plan.pages[slice.first_page],
-                   .scores = scores.data()};
-  for (int i = 0; i < group.count; ++i) {
-    const int token = (task.first_query + i) / sharing;
-    const int column = (task.kv_head * sharing + (task.first_query + i) % sharing) * shape_.head_size;
-    const int end = slice.first_position + token + 1;
-    group.queries[i] = {qkv[slice.first_token + token] + column, out[slice.first_token + token] + column,
-                        attention.window ? std::max(0, end - attention.window) : 0, end};
+float* AttentionRunner::head_of(const Group& group, int query, Rows rows) const {
+  const int head = group.kv_head * sharing_ + (group.first_query + query) % sharing_;
+  return rows[token_of(group, query)] + head * shape_.head_size;
+}
+
+Operands AttentionRunner::scaled_queries(const Attention& attention, const Group& group, Rows qkv) const {
+  thread_local Scratch scratch;
+  const size_t stride = RowBuffer::stride_for(shape_.head_size);
+  const Rows scaled{scratch.room<float>(kMaxQueries * stride), stride, group.queries};
+  for (int query = 0; query < group.queries; ++query) {
+    step_.simd.scale(head_of(group, query, qkv), shape_.head_size, attention.scale, scaled[query]);
   }
-  step_.simd.attend(group);
+  return step_.simd.operands(scaled, shape_.head_size, reinterpret_cast<std::byte*>(scaled.data),
+                             stride * sizeof(float));
+}
+
+bool AttentionRunner::attend_span(const Attention& attention, const Group& group, Operands queries, int span,
+                                  Rows gathered) const {
+  const auto seen_by = [&](int query) -> SpanQueries::Seen {
+    const int end = step_.tokens[token_of(group, query)].position + 1;
+    const int begin = attention.window ? end - attention.window : 0;
+    return {std::max(begin - span * kSpanKeys, 0), std::min(end - span * kSpanKeys, kSpanKeys)};
+  };
+  // Neither bound falls from one query to the next.
+  const int begin = seen_by(0).begin;
+  const int end = seen_by(group.queries - 1).end;
+  if (begin >= end) return false;
+
+  const int first_page = begin / kPageTokens;
+  const size_t pages = divide_up(end, kPageTokens) - first_page;
+  const PageId* ids = &step_.plan.pages[group.slice->first_page + span * kSpanPages + first_page];
+  std::array<const Bf16*, kSpanPages> blocks;
+  for (size_t page = 0; page < pages; ++page) blocks[page] = block(ids[page], attention.layer, group.kv_head);
+
+  SpanQueries work{.queries = queries,
+                   .blocks = {blocks.data(), pages},
+                   .head_size = shape_.head_size,
+                   .soft_cap = attention.soft_cap};
+  for (int query = 0; query < group.queries; ++query) {
+    const SpanQueries::Seen seen = seen_by(query);
+    work.seen[query] = {seen.begin - first_page * kPageTokens, seen.end - first_page * kPageTokens};
+  }
+  step_.simd.attend_span(work, gathered);
+  return true;
+}
+
+void AttentionRunner::attend_group(const Attention& attention, const Group& group, Rows qkv, Rows out) const {
+  thread_local Scratch scratch;
+  const size_t stride = gathered_stride(shape_.head_size);
+  const Rows so_far{scratch.room<float>(2 * stride * kMaxQueries), stride, group.queries};
+  const Rows latest = so_far.slice(kMaxQueries, group.queries);
+  const Operands queries = scaled_queries(attention, group, qkv);
+  bool begun = false;
+  for (int span = 0; span < spans_of(*group.slice); ++span) {
+    if (!attend_span(attention, group, queries, span, begun ? latest : so_far)) continue;
+    if (begun) merge(latest, so_far);
+    begun = true;
+  }
+  write_results(group, so_far, out);
+}
+
+void AttentionRunner::attend_split(const Attention& attention, const SpanTask& task, Rows qkv) const {
+  const SplitGroup& split = split_groups_[task.split_group];
+  const Rows gathered = rows_for(split, task.span);
+  if (!attend_span(attention, split.group, scaled_queries(attention, split.group, qkv), task.span,
+                   gathered)) {
+    mark_unseen(gathered, shape_.head_size);
+  }
+}
+
+void AttentionRunner::merge_split(const SplitGroup& split, Rows out) const {
+  const Rows so_far = rows_for(split, 0);
+  for (int span = 1; span < split.spans; ++span) merge(rows_for(split, span), so_far);
+  write_results(split.group, so_far, out);
+}
+
+void AttentionRunner::merge(Rows later, Rows earlier) const {
+  for (int row = 0; row < later.count; ++row)
+    step_.simd.merge_spans(later[row], shape_.head_size, earlier[row]);
+}
+
+void AttentionRunner::write_results(const Group& group, Rows gathered, Rows out) const {
+  for (int query = 0; query < group.queries; ++query) {
+    const float total = gathered[query][total_weight_at(shape_.head_size)];
+    step_.simd.scale(gathered[query], shape_.head_size, 1 / total, head_of(group, query, out));
+  }
+}
+
+Rows AttentionRunner::rows_for(const SplitGroup& split, int span) const {
+  return Rows{gathered_, gathered_stride(shape_.head_size)}.slice(
+      split.first_row + span * split.group.queries, split.group.queries);
 }
 
 }  // namespace troupe::kernels::cpu

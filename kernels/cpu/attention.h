@@ -9,7 +9,7 @@ namespace troupe::kernels::cpu {
 // Runs the attention layers of one step.
 class AttentionRunner {
  public:
-  AttentionRunner(const Step& step, const ModelShape& shape);
+  AttentionRunner(const Step& step, const ModelShape& shape, Scratch& scratch);
 
   void run(const Attention& attention, Rows qkv, Rows out);
 
@@ -21,20 +21,58 @@ class AttentionRunner {
   };
 
   // Up to kMaxQueries of a slice's (token, query head) pairs that share a KV head.
-  struct Task {
+  struct Group {
     const SequenceSlice* slice;
     int kv_head;
     int first_query;
+    int queries;
   };
 
+  // A group that is its slice's only one for that head would leave threads idle, so each span is a task.
+  struct SplitGroup {
+    Group group;
+    int spans;
+    size_t first_row;  // in gathered_, which has the queries' rows for one span after another
+  };
+
+  struct SpanTask {
+    int split_group;
+    int span;
+  };
+
+  // A slice's tokens that lie in one page.
+  struct PageRun {
+    int first_token;
+    int tokens;
+  };
+
+  void plan_slice(const SequenceSlice& slice);
   const float* rotations(const Rope& rope);
-  Bf16* block_in_first_page(int layer, int kv_head) const;
+  Bf16* block(PageId page, int layer, int kv_head) const;
   void write_keys_and_values(const Attention& attention, Rows qkv);
-  void attend(const Attention& attention, const Task& task, Rows qkv, Rows out) const;
+
+  int token_of(const Group& group, int query) const;
+  float* head_of(const Group& group, int query, Rows rows) const;
+  Operands scaled_queries(const Attention& attention, const Group& group, Rows qkv) const;
+  // Returns false, and writes nothing, if no query sees a key of the span.
+  bool attend_span(const Attention& attention, const Group& group, Operands queries, int span,
+                   Rows gathered) const;
+  void attend_group(const Attention& attention, const Group& group, Rows qkv, Rows out) const;
+  void attend_split(const Attention& attention, const SpanTask& task, Rows qkv) const;
+  void merge_split(const SplitGroup& split, Rows out) const;
+  void merge(Rows later, Rows earlier) const;
+  void write_results(const Group& group, Rows gathered, Rows out) const;
+  Rows rows_for(const SplitGroup& split, int span) const;
 
   const Step& step_;
   const ModelShape& shape_;
-  std::vector<Task> tasks_;
+  int sharing_;  // query heads for each KV head
+  std::vector<PageRun> page_runs_;
+  std::vector<Group> whole_groups_;
+  std::vector<SplitGroup> split_groups_;
+  std::vector<SpanTask> span_tasks_;
+  size_t split_rows_ = 0;
+  float* gathered_ = nullptr;
   size_t work_ = 0;
   std::vector<Rotations> rotations_;  // layers mostly share theirs
 };

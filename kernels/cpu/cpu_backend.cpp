@@ -1,6 +1,9 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <new>
 #include <optional>
@@ -30,14 +33,31 @@ size_t page_bytes_of(const ModelShape& shape) {
   return kv_block_elements(shape.head_size) * shape.layers * shape.kv_heads * sizeof(Bf16);
 }
 
+std::vector<const Simd*> preferred_simd() {
+  std::vector<const Simd*> sets = supported_simd();
+  const char* wanted = std::getenv("TROUPE_CPU_INSTRUCTIONS");
+  if (!wanted || !*wanted) return sets;
+  std::string known;
+  for (auto set = sets.begin(); set != sets.end(); ++set) {
+    if (strcasecmp((*set)->name, wanted) == 0) {
+      std::rotate(sets.begin(), set, set + 1);
+      return sets;
+    }
+    known += (known.empty() ? "" : ", ") + std::string((*set)->name);
+  }
+  throw std::runtime_error("TROUPE_CPU_INSTRUCTIONS is \"" + std::string(wanted) +
+                           "\", but this processor runs only " + known);
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Simd& simd, const BackendOptions& options)
       : simd_(simd),
         options_(options),
-        threads_(threads_of(options)),
-        sampled_hidden_(kSamplesAtOnce, options.shape.hidden),
-        logits_(kSamplesAtOnce, options.shape.vocab + kMaxAddedTokens) {}
+        threads_(threads_of(options), Seating::here(threads_of(options), options.first_core)),
+        weights_(threads_.seating()),
+        sampled_hidden_(kSamplesAtOnce, options.shape.hidden, threads_.seating()),
+        logits_(kSamplesAtOnce, options.shape.vocab + kMaxAddedTokens, threads_.seating()) {}
 
   std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) override {
     return std::make_shared<StripMatrix>(simd_, weights_, outputs, inputs, read);
@@ -52,14 +72,16 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Activations> make_activations(int width) override {
-    return std::make_unique<RowBuffer>(options_.limits.tokens, width);
+    return std::make_unique<RowBuffer>(options_.limits.tokens, width, threads_.seating());
   }
 
   MemoryInfo memory() const override { return usable_memory(); }
 
   size_t page_bytes() const override { return page_bytes_of(options_.shape); }
 
-  void create_pool(int pages) override { pool_ = std::make_unique<PagePool>(page_bytes(), pages); }
+  void create_pool(int pages) override {
+    pool_ = std::make_unique<PagePool>(page_bytes(), pages, threads_.seating());
+  }
 
   void join_group(std::shared_ptr<Peers> peers) override {
     peers_ = std::move(peers);
@@ -87,8 +109,9 @@ class CpuBackend final : public Backend {
   void submit(const StepPlan& plan, const std::function<void()>& forward) override {
     if (std::ssize(plan.tokens) > options_.limits.tokens)
       throw std::runtime_error("a step has too many tokens");
+    const Seating::Seated seated = threads_.seat_caller();
     const Step step = resolve(plan);
-    AttentionRunner attention(step, options_.shape);
+    AttentionRunner attention(step, options_.shape, split_attention_);
     step_ = &step;
     attention_ = &attention;
     latest_.assign(plan.samples.size(), {});
@@ -226,6 +249,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<PagePool> pool_;
   std::shared_ptr<Peers> peers_;
   LinearRunner linear_;
+  Scratch split_attention_;
   RowBuffer sampled_hidden_;
   RowBuffer logits_;
   std::vector<SampleResult> latest_;  // of the step submitted last
@@ -239,7 +263,11 @@ class CpuBackend final : public Backend {
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
-  return std::make_unique<cpu::CpuBackend>(*cpu::supported_simd().front(), options);
+  return make_cpu_backend(options, *cpu::preferred_simd().front());
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const cpu::Simd& instructions) {
+  return std::make_unique<cpu::CpuBackend>(instructions, options);
 }
 
 Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widths) {
@@ -248,25 +276,18 @@ Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widt
   size_t floats = cpu::kSamplesAtOnce * (stride(shape.hidden) + stride(shape.vocab + kMaxAddedTokens));
   for (const int width : widths) floats += options.limits.tokens * stride(width);
   const size_t most_inputs = std::max({shape.hidden, shape.intermediate, shape.heads * shape.head_size});
-  floats += options.limits.tokens * most_inputs;  // a product's interleaved rows
-  // Each thread has a row of logits, and a strip of widened weights.
-  const size_t widened = options.packing == Packing::none ? 0 : cpu::kStrip * most_inputs;
-  floats += cpu::threads_of(options) * (stride(shape.vocab) + widened);
+  floats += options.limits.tokens * cpu::rounded_stride_bytes(most_inputs) / sizeof(float);
+  // Each thread has a row of logits, and some strips of unpacked weights.
+  constexpr size_t kUnpacked = cpu::kPanelStrips * cpu::StripMatrix::kBlockBytes / sizeof(float);
+  floats +=
+      cpu::threads_of(options) * (stride(shape.vocab) + (options.packing == Packing::none ? 0 : kUnpacked));
   return {.page_bytes = cpu::page_bytes_of(shape), .workspace_bytes = floats * sizeof(float)};
 }
 
 std::vector<std::string> cpu_instruction_sets() {
   std::vector<std::string> names;
-  for (const cpu::Simd* simd : cpu::supported_simd()) names.emplace_back(name_of(*simd));
+  for (const cpu::Simd* simd : cpu::preferred_simd()) names.emplace_back(simd->name);
   return names;
-}
-
-std::unique_ptr<Backend> make_cpu_backend_for(const std::string& instruction_set,
-                                              const BackendOptions& options) {
-  for (const cpu::Simd* simd : cpu::supported_simd()) {
-    if (name_of(*simd) == instruction_set) return std::make_unique<cpu::CpuBackend>(*simd, options);
-  }
-  throw std::runtime_error("this processor cannot run " + instruction_set);
 }
 
 }  // namespace troupe::kernels

@@ -5,19 +5,31 @@
 namespace troupe::kernels::cpu {
 namespace {
 
-constexpr int kUpdateRows = 48;
+constexpr int kRoundedRows = 8;
+constexpr int kUpdateRows = 64;
 constexpr int kPieceOutputs = 768;
 constexpr int kPieceReplacedRows = 256;
 // Reading a weight from memory takes about as long as using it for this many rows.
 constexpr int kReadCost = 4;
 
-// As many rows as stay in a core's cache while the weights pass by.
-int rows_per_block(int rows, int inputs) {
-  constexpr int kCachedFloats = 56 << 10;
-  constexpr int kWholeTiles = 24;
-  const int most = std::clamp(kCachedFloats / inputs / kWholeTiles, 2, 4) * kWholeTiles;
-  return round_up(divide_up(rows, divide_up(rows, most)), kWholeTiles);
-}
+// How a product is cut into tasks. Each takes a panel of strips, which it reads from memory once. Rows are
+// cut too only where there are too few strips to keep the threads evenly busy.
+struct Tiling {
+  Tiling(size_t strips, int rows, size_t threads) {
+    constexpr int kFewRows = 32;  // they stay in a core's cache, so strips gain nothing by sharing them
+    constexpr size_t kTasksPerThread = 8;
+    const size_t wanted = kTasksPerThread * threads;
+    panel_strips = rows <= kFewRows ? 1 : std::clamp<size_t>(strips / wanted, 1, kPanelStrips);
+    panels = divide_up(strips, panel_strips);
+    block_rows = round_up(divide_up(rows, divide_up(wanted, panels)), kFewRows);
+    blocks = divide_up(rows, block_rows);
+  }
+
+  size_t panel_strips;
+  size_t panels;
+  int block_rows;
+  size_t blocks;
+};
 
 // Rows [first, first + kTileRanks) of an array at down_index.
 const Bf16* read_down_rows(const PackView& pack, TileIndex array, size_t first, size_t inputs) {
@@ -29,37 +41,49 @@ const Bf16* read_down_rows(const PackView& pack, TileIndex array, size_t first, 
 
 void LinearRunner::run(const Step& step, const Linear& linear, std::span<const AdapterRows> adapters, Rows in,
                        Rows out) {
-  clear();
+  const Operands operands = begin(step, linear, in);
   for (const AdapterRows& adapter : adapters) {
     for (const LinearPart& part : linear.parts) {
-      add_updates(adapter, part.site, part.outputs, in, out.from_column(part.first_output));
+      add_updates(adapter, part.site, part.outputs, operands, out.from_column(part.first_output));
     }
   }
-  multiply_and_shrink(step, linear, in, out);
+  multiply_and_shrink(step, linear, operands, out);
   expand(step);
 }
 
 void LinearRunner::run_head(const Step& step, const Linear& head, std::span<const AdapterRows> adapters,
                             Rows in, Rows out) {
-  clear();
+  const Operands operands = begin(step, head, in);
   for (const AdapterRows& adapter : adapters) {
-    add_updates(adapter, head.parts[0].site, adapter.pack->vocab(), in, out);
+    add_updates(adapter, head.parts[0].site, adapter.pack->vocab(), operands, out);
   }
-  multiply_and_shrink(step, head, in, out);
+  multiply_and_shrink(step, head, operands, out);
   replace_rows(step, head);
   expand(step);
 }
 
-void LinearRunner::clear() {
+Operands LinearRunner::begin(const Step& step, const Linear& linear, Rows in) {
   updates_.clear();
   shrinks_.clear();
   replacements_.clear();
   expansions_.clear();
   shrunk_size_ = 0;
   expansion_work_ = 0;
+
+  const int inputs = strips_of(linear.weight).inputs();
+  if (step.simd.operand_bytes == sizeof(float)) return step.simd.operands(in, inputs, nullptr, 0);
+  const size_t stride = rounded_stride_bytes(inputs);
+  std::byte* rounded = rounded_.room<std::byte>(in.count * stride);
+  step.threads.run(divide_up(in.count, kRoundedRows), size_t{kReadCost} * in.count * inputs,
+                   [&](size_t task) {
+                     const int first = task * kRoundedRows;
+                     step.simd.operands(in.slice(first, std::min(kRoundedRows, in.count - first)), inputs,
+                                        rounded + first * stride, stride);
+                   });
+  return {rounded, stride, in.count};
 }
 
-void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs, Rows in, Rows out) {
+void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs, Operands in, Rows out) {
   const SiteChange& change = adapter.pack->site(site);
   const bool expands = change.rank || change.gain || change.shift;
   if (!expands && !change.row_count) return;
@@ -84,28 +108,20 @@ Rows LinearRunner::shrunk(const Update& update) {
   return {shrunk_.data() + update.shrunk, update.change->rank, update.in.count};
 }
 
-void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, Rows in, Rows out) {
+void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, Operands in, Rows out) {
   if (shrunk_.size() < shrunk_size_) shrunk_.resize(shrunk_size_);
   const StripMatrix& weight = strips_of(linear.weight);
-  const float* bias = floats(linear.bias);
   const int inputs = weight.inputs();
-  const int block = rows_per_block(in.count, inputs);
   const size_t strips = weight.strips();
-  const size_t blocks = divide_up(in.count, block);
-  const auto rows_in = [&](Rows all, size_t index) {
-    return all.slice(index * block, std::min<int>(block, all.count - index * block));
-  };
-  const size_t values = static_cast<size_t>(in.count) * inputs;
-  if (interleaved_.size() < values) interleaved_.resize(values);
-  step.threads.run(blocks, values * kReadCost, [&](size_t index) {
-    step.simd.interleave(rows_in(in, index), inputs, &interleaved_[index * block * inputs]);
-  });
-
-  const size_t tasks = blocks * strips;
+  const Tiling tiling(strips, in.count, step.threads.size());
+  const size_t tasks = tiling.panels * tiling.blocks;
   const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
   step.threads.run(tasks, work, [&](size_t task) {
-    weight.multiply(task % strips, &interleaved_[task / strips * block * inputs], bias,
-                    rows_in(out, task / strips));
+    const size_t strip = task / tiling.blocks * tiling.panel_strips;
+    const int row = task % tiling.blocks * tiling.block_rows;
+    const int rows = std::min(tiling.block_rows, in.count - row);
+    weight.multiply(strip, std::min(tiling.panel_strips, strips - strip), in.slice(row, rows),
+                    floats(linear.bias), out.slice(row, rows));
 
     // Each task takes its share of the shrinks, which then need no job of their own.
     for (size_t i = shrinks_.size() * task / tasks; i < shrinks_.size() * (task + 1) / tasks; ++i) {
@@ -153,7 +169,7 @@ void LinearRunner::expand(const Step& step) {
 
     if (rank) {
       const Bf16* up = update.pack->read<Bf16>(change.up, first * rank, width * rank, spare);
-      step.simd.expand(shrunk(update), rank, up, width, out);
+      add_low_rank(step.simd, shrunk(update), rank, up, width, out);
     }
     if (!change.gain && !change.shift) return;
     const float* gain = change.gain ? update.pack->read<float>(change.gain, first, width, spare) : nullptr;

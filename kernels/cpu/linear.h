@@ -21,7 +21,7 @@ class LinearRunner {
     const PackView* pack;
     const SiteChange* change;
     int outputs;
-    Rows in;
+    Operands in;
     Rows out;       // from the part's first output
     size_t shrunk;  // where scale * down * in lies in shrunk_
   };
@@ -32,11 +32,12 @@ class LinearRunner {
     int first;
   };
 
-  void clear();
-  void add_updates(const AdapterRows& adapter, int site, int outputs, Rows in, Rows out);
+  // Forgets the last call's updates, and returns the rows as the products read them.
+  Operands begin(const Step& step, const Linear& linear, Rows in);
+  void add_updates(const AdapterRows& adapter, int site, int outputs, Operands in, Rows out);
   Rows shrunk(const Update& update);
 
-  void multiply_and_shrink(const Step& step, const Linear& linear, Rows in, Rows out);
+  void multiply_and_shrink(const Step& step, const Linear& linear, Operands in, Rows out);
   void replace_rows(const Step& step, const Linear& head);
   void expand(const Step& step);
 
@@ -45,7 +46,7 @@ class LinearRunner {
   std::vector<Piece> shrinks_;
   std::vector<Piece> replacements_;
   std::vector<Piece> expansions_;
-  std::vector<float> interleaved_;
+  Scratch rounded_;
   std::vector<float> shrunk_;
   size_t shrunk_size_ = 0;
   size_t expansion_work_ = 0;

@@ -9,9 +9,8 @@
 
 namespace troupe::kernels::cpu {
 
-std::shared_ptr<std::byte> map_memory(size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
-  const size_t mapped = bytes + kHugePage;
+std::shared_ptr<std::byte> map_memory(size_t bytes, const Seating& seating) {
+  const size_t mapped = round_up(bytes, kHugePage) + kHugePage;
   void* base =
       mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (base == MAP_FAILED) {
@@ -20,6 +19,7 @@ std::shared_ptr<std::byte> map_memory(size_t bytes) {
   }
   auto* aligned = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<uintptr_t>(base), kHugePage));
   madvise(aligned, bytes, MADV_HUGEPAGE);
+  seating.interleave({aligned, bytes});
   return {aligned, [base, mapped](std::byte*) { munmap(base, mapped); }};
 }
 
@@ -32,8 +32,10 @@ std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
     size_ = size;
     used_ = 0;
   }
+  std::byte* piece = mapping_.get() + used_;
   used_ += bytes;
-  return {mapping_, mapping_.get() + used_ - bytes};
+  seating_.divide({piece, bytes});
+  return {mapping_, piece};
 }
 
 }  // namespace troupe::kernels::cpu

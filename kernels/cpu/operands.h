@@ -23,7 +23,7 @@ struct FloatVector final : Vector {
 
 class RowBuffer final : public Activations {
  public:
-  RowBuffer(int capacity, int width);
+  RowBuffer(int capacity, int width, const Seating& seating);
 
   // The odd cache line keeps the rows of a block from competing for one set of the cache.
   static size_t stride_for(int width) { return round_up(width, kStrip) + 16; }
@@ -36,6 +36,12 @@ class RowBuffer final : public Activations {
   size_t stride_;
   std::shared_ptr<std::byte> memory_;
 };
+
+// Of rows in bf16, with the odd cache line for the same reason.
+constexpr size_t rounded_stride_bytes(size_t width) { return round_up(width, 64) * sizeof(Bf16) + 64; }
+
+// out[:, :outputs] += shrunk * `up`, which lies at up_index
+void add_low_rank(const Simd& simd, Rows shrunk, int rank, const Bf16* up, int outputs, Rows out);
 
 inline const StripMatrix& strips_of(const std::shared_ptr<const Matrix>& matrix) {
   return static_cast<const StripMatrix&>(*matrix);

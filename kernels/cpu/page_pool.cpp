@@ -8,9 +8,9 @@
 
 namespace troupe::kernels::cpu {
 
-PagePool::PagePool(size_t page_bytes, int pages)
+PagePool::PagePool(size_t page_bytes, int pages, const Seating& seating)
     : page_bytes_(page_bytes),
-      memory_(map_memory(page_bytes * pages)),
+      memory_(map_memory(page_bytes * pages, seating)),
       copier_([this] { copy_until_stopped(); }) {}
 
 PagePool::~PagePool() {

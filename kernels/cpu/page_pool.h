@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/cpu/sockets.h"
 #include "kernels/direct_pages.h"
 #include "kernels/step.h"
 
@@ -17,7 +18,7 @@ namespace troupe::kernels::cpu {
 // The pool's memory, and the thread that copies packs into it.
 class PagePool final : public DirectPages {
  public:
-  PagePool(size_t page_bytes, int pages);
+  PagePool(size_t page_bytes, int pages, const Seating& seating);
   ~PagePool() override;
 
   size_t page_bytes() const { return page_bytes_; }

@@ -1,9 +1,10 @@
 #pragma once
 
-// The inner loops, built once for each instruction set. They know nothing of threads, plans or pages.
+// The inner loops, built once for each instruction set. They know nothing of threads or plans.
 //
 // Each sum runs in an order that depends only on its length, so no result depends on how work is cut up.
 
+#include <array>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -16,6 +17,8 @@ namespace troupe::kernels::cpu {
 
 // A base matrix is cut into strips of this many outputs, and rows of activations are padded to it.
 inline constexpr int kStrip = kTileWidth;
+// So many strips, cut into blocks of inputs, stay in a core's cache beside the next ones.
+inline constexpr int kPanelStrips = 4;
 
 struct Rows {
   float* data = nullptr;
@@ -27,8 +30,23 @@ struct Rows {
   Rows from_column(size_t column) const { return {data + column, stride, count}; }
 };
 
+// The rows that a product reads. An instruction set multiplies either floats or bf16 values.
+struct Operands {
+  const std::byte* data = nullptr;
+  size_t stride_bytes = 0;
+  int count = 0;
+
+  Operands slice(int first, int rows) const { return {data + first * stride_bytes, stride_bytes, rows}; }
+};
+
+// Weights, keys, values and an adapter's `up` all lie as the matrix instructions read them: a 32-bit word
+// holds one column's elements for two consecutive terms of the sum.
+constexpr size_t paired_index(size_t term, size_t column, size_t columns) {
+  return (term / 2 * columns + column) * 2 + term % 2;
+}
+
 // A strip of packed weights is a run of blocks: kStrip scales, then the codes of [kPackedBlock][kStrip]
-// weights. FP8's lie in that order, and NF4's where byte shuffles of `lanes` floats bring them into it.
+// weights. FP8's lie in that order, and NF4's where vectors of `lanes` floats unpack them fastest.
 struct Nibble {
   int byte;
   int shift;
@@ -37,65 +55,77 @@ struct Nibble {
 constexpr Nibble nf4_place(int weight, int lanes) {
   const int lane = weight % lanes;
   const int vector = weight / lanes;
-  return {vector / 8 * 4 * lanes + lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4,
-          vector / 4 % 2 * 4};
+  const int turn = vector / 8 * 4 * lanes;
+  if (lanes == 16) return {turn + lane * 4 + vector % 8 / 2, vector % 2 * 4};
+  return {turn + lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4, vector / 4 % 2 * 4};
 }
 
-// One KV head of one layer in a page: the keys, then the values. In both, the halves of a 32-bit word
-// belong to different vectors, so that one load and two bit operations give two vectors of floats.
+// out = start + in * weights, for some strips. A strip of bf16 weights lies at paired_index. So do the tiles
+// of an adapter's `up` for kStrip outputs, with the ranks as the inputs.
+struct Product {
+  Operands in;
+  int inputs;  // a multiple of kTileRanks, or of kPackedBlock for packed weights
+  const std::byte* weights;
+  int strips;
+  size_t strip_bytes;  // from one strip to the next
+  Rows start;          // may be empty for zeros, a bias with a stride of 0, or `out`
+  Rows out;
+  // The weights that come after these, to be fetched into the cache meanwhile. Null if they just go on.
+  const std::byte* next;
+};
+
+// One KV head of one layer in a page: the keys, then the values.
 constexpr size_t kv_block_elements(int head_size) { return size_t{2} * kPageTokens * head_size; }
-constexpr size_t key_index(int token, int element) {
-  return element * kPageTokens + token % (kPageTokens / 2) * 2 + token / (kPageTokens / 2);
-}
-constexpr size_t value_index(int token, int element, int head_size) {
-  return (kPageTokens + token) * head_size + element % (head_size / 2) * 2 + element / (head_size / 2);
-}
 
-inline constexpr int kMaxQueries = 6;
+// Attention runs over spans of keys at fixed positions, whose results are merged in order. Threads can
+// then share a long stream without changing its answer.
+inline constexpr int kSpanPages = 16;
+inline constexpr int kSpanKeys = kSpanPages * kPageTokens;
+inline constexpr int kMaxQueries = 48;  // whole groups of 6, 8 or 16 rows
 
-// A few query heads, of consecutive tokens, that read the same KV head.
-struct QueryGroup {
-  struct Query {
-    const float* in;
-    float* out;
-    int begin;  // it sees the positions [begin, end); neither falls from one query to the next
+// Query heads, of consecutive tokens, that read the same KV head within one span.
+struct SpanQueries {
+  // Counted from the first key of blocks[0]. A query with begin >= end sees nothing here.
+  struct Seen {
+    int begin;
     int end;
   };
 
-  std::array<Query, kMaxQueries> queries;
-  int count;
+  Operands queries;  // already scaled
+  std::array<Seen, kMaxQueries> seen;
+  std::span<const Bf16* const> blocks;
   int head_size;
-  float scale;
   float soft_cap;
-  const Bf16* block;  // the KV head in page 0 of the pool
-  size_t page_elements;
-  const PageId* pages;
-  float* scores;  // room for kMaxQueries rows of all the pages seen
 };
+
+// What a query has gathered so far is a row: the weighted sum of the values, then these two numbers.
+constexpr int largest_score_at(int head_size) { return head_size; }
+constexpr int total_weight_at(int head_size) { return head_size + 1; }
+constexpr size_t gathered_stride(int head_size) { return head_size + 16; }
 
 // Widths are multiples of kStrip unless noted.
 struct Simd {
-  int64_t target;  // Highway's number for the instruction set
-  // A strip is cut into panels of [inputs][lanes][2], which hold outputs i and lanes + i side by side.
+  const char* name;
   int lanes;
+  size_t operand_bytes;
 
-  // Copies rows, with no gaps, into the order in which the three products below read them.
-  void (*interleave)(Rows in, int inputs, float* out);
-  // out[:, :kStrip] = in * strip + bias, which may be null. Fetches the next strip into the cache meanwhile.
-  void (*multiply_strip)(const float* in, int inputs, const Bf16* strip, const float* bias, Rows out);
-  // The same with packed weights. Several rows share the strip, widened into `spare`.
-  using PackedProduct = void(const float* in, int inputs, const uint8_t* strip, const float* bias, Rows out,
-                             float* spare);
-  PackedProduct* multiply_nf4;
-  PackedProduct* multiply_fp8;
+  // Rows of any width. Floats stay where they are. Rounded rows go to `spare`, which may be `in` itself.
+  Operands (*operands)(Rows in, int width, std::byte* spare, size_t spare_stride_bytes);
+  void (*multiply)(const Product& product);
+  // `spare` has room for the product's weights as operands.
+  void (*multiply_nf4)(const Product& product, std::byte* spare);
+  void (*multiply_fp8)(const Product& product, std::byte* spare);
   // out[:, :kTileRanks] = scale * in * the kTileRanks rows in `tiles`, which lie at down_index
-  void (*shrink)(Rows in, int inputs, const Bf16* tiles, float scale, Rows out);
-  // out[:, :outputs] += in * `tiles`, which lie at up_index
-  void (*expand)(Rows in, int rank, const Bf16* tiles, int outputs, Rows out);
-  void (*attend)(const QueryGroup& group);
-  // Writes one token of a KV block.
-  void (*store_kv)(const float* key, const float* value, int head_size, int token, Bf16* block);
+  void (*shrink)(Operands in, int inputs, const Bf16* tiles, float scale, Rows out);
 
+  // Writes one token of a KV block. A page's tokens come in order, from one thread at a time.
+  void (*store_kv)(const float* key, const float* value, int head_size, int token, Bf16* block);
+  void (*attend_span)(const SpanQueries& span, Rows gathered);
+  // Adds one query's row for a later span to its row for the earlier ones.
+  void (*merge_spans)(const float* later, int head_size, float* earlier);
+
+  // out = in * factor
+  void (*scale)(const float* in, int width, float factor, float* out);
   // row = row * gain + shift; either may be null
   void (*scale_and_shift)(float* row, int width, const float* gain, const float* shift);
   // `bias` may be null.
@@ -114,6 +144,5 @@ struct Simd {
 
 // Those that this processor can run, the fastest first.
 std::vector<const Simd*> supported_simd();
-const char* name_of(const Simd& simd);
 
 }  // namespace troupe::kernels::cpu

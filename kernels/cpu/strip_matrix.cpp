@@ -1,6 +1,7 @@
 #include "kernels/cpu/strip_matrix.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -8,6 +9,12 @@ namespace troupe::kernels::cpu {
 namespace {
 
 constexpr int kRowsPerRead = 256;
+
+float take_out_largest(std::span<float> scales) {
+  const float largest = std::abs(std::ranges::max(scales, {}, [](float scale) { return std::abs(scale); }));
+  for (float& scale : scales) scale = largest > 0 ? scale / largest : scale;
+  return largest;
+}
 
 }  // namespace
 
@@ -20,7 +27,6 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
 
 StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs, const RowReader& read)
     : StripMatrix(simd, arena, outputs, inputs, Packing::none) {
-  const size_t spacing = 2 * simd.lanes;
   std::vector<Bf16> rows;
   for (int first = 0; first < outputs; first += kRowsPerRead) {
     const size_t count = std::min(kRowsPerRead, outputs - first);
@@ -28,7 +34,9 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
     read(first, rows);
     for (size_t row = 0; row < count; ++row) {
       Bf16* to = row_start(first + row);
-      for (int input = 0; input < inputs; ++input) to[input * spacing] = rows[row * inputs + input];
+      for (int input = 0; input < inputs; input += 2) {
+        std::copy_n(&rows[row * inputs + input], 2, to + paired_index(input, 0, kStrip));
+      }
     }
   }
 }
@@ -39,9 +47,9 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
   constexpr int kBlockWeights = kPackedBlock * kStrip;
   std::vector<Nibble> places(kBlockWeights);
   for (int weight = 0; weight < kBlockWeights; ++weight) places[weight] = nf4_place(weight, simd.lanes);
-  const auto put_block = [&](const uint8_t* from, float scale, size_t column, uint8_t* block) {
+  const auto put_block = [&](const uint8_t* from, float scale, size_t column, std::byte* block) {
     std::memcpy(block + column * sizeof scale, &scale, sizeof scale);
-    uint8_t* codes = block + kStrip * sizeof scale;
+    auto* codes = reinterpret_cast<uint8_t*>(block + kStrip * sizeof scale);
     for (int input = 0; input < kPackedBlock; ++input) {
       if (packing == Packing::fp8) {
         codes[input * kStrip + column] = from[input];
@@ -52,6 +60,7 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
     }
   };
 
+  if (packing == Packing::fp8) output_scales_.resize(round_up(outputs, kStrip));
   const size_t blocks = inputs / kPackedBlock;
   std::vector<uint8_t> codes;
   std::vector<float> scales;
@@ -60,6 +69,9 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
     codes.resize(code_bytes(packing, count * inputs));
     scales.resize(count * blocks);
     read(first, codes, scales);
+    for (size_t row = 0; packing == Packing::fp8 && row < count; ++row) {
+      output_scales_[first + row] = take_out_largest(std::span(scales).subspan(row * blocks, blocks));
+    }
     for (size_t i = 0; i < scales.size(); ++i) {
       const size_t row = first + i / blocks;
       put_block(&codes[code_bytes(packing, i * kPackedBlock)], scales[i], row % kStrip,
@@ -68,35 +80,50 @@ StripMatrix::StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs
   }
 }
 
-void StripMatrix::multiply(size_t strip, const float* in, const float* bias, Rows out) const {
-  if (bias) bias += strip * kStrip;
-  out = out.from_column(strip * kStrip);
-  if (packing_ == Packing::none) {
-    return simd_.multiply_strip(in, inputs_, reinterpret_cast<const Bf16*>(bytes_of(strip)), bias, out);
+void StripMatrix::multiply(size_t first, int count, Operands in, const float* bias, Rows out) const {
+  const size_t weight_bytes = packing_ == Packing::none ? sizeof(Bf16) : simd_.operand_bytes;
+  const size_t blocks = divide_up(inputs_ * weight_bytes * kStrip, kBlockBytes);
+  const int block_inputs = round_up(divide_up(inputs_, blocks), kPackedBlock);
+  const size_t block_bytes = packed_bytes(packing_, size_t{kStrip} * block_inputs);
+  if (bias) bias += first * kStrip;
+  const bool scaled_last = !output_scales_.empty();
+  Product product{.in = in,
+                  .weights = bytes_of(first),
+                  .strips = count,
+                  .strip_bytes = packed_bytes(packing_, size_t{kStrip} * inputs_),
+                  .start = {scaled_last ? nullptr : const_cast<float*>(bias), 0, in.count},
+                  .out = out.from_column(first * kStrip)};
+  // Sums pass from block to block through `out` unrounded, so the blocks' size changes no result.
+  for (int done = 0; done < inputs_; done += block_inputs) {
+    product.inputs = std::min(block_inputs, inputs_ - done);
+    product.next = done + block_inputs < inputs_ ? product.weights + block_bytes : bytes_of(first + count);
+    if (packing_ == Packing::none) {
+      simd_.multiply(product);
+    } else {
+      thread_local Scratch spare;
+      (packing_ == Packing::nf4 ? simd_.multiply_nf4 : simd_.multiply_fp8)(
+          product, spare.room<std::byte>(kPanelStrips * kBlockBytes));
+    }
+    product.in.data += block_inputs * simd_.operand_bytes;
+    product.weights = product.next;
+    product.start = product.out;
   }
-  struct alignas(64) InputWeights {
-    float values[kStrip];
-  };
-  thread_local std::vector<InputWeights> spare;
-  if (std::ssize(spare) < inputs_) spare.resize(inputs_);
-  const auto product = packing_ == Packing::nf4 ? simd_.multiply_nf4 : simd_.multiply_fp8;
-  product(in, inputs_, bytes_of(strip), bias, out, spare[0].values);
+  for (int row = 0; scaled_last && row < in.count; ++row) {
+    simd_.scale_and_shift(product.out[row], count * kStrip, &output_scales_[first * kStrip], bias);
+  }
 }
 
 void StripMatrix::read_row(int row, float* out) const {
   const Bf16* from = row_start(row);
-  for (int input = 0; input < inputs_; ++input) out[input] = to_float(from[input * 2 * simd_.lanes]);
+  for (int input = 0; input < inputs_; ++input) out[input] = to_float(from[paired_index(input, 0, kStrip)]);
 }
 
-uint8_t* StripMatrix::bytes_of(size_t strip) const {
-  return reinterpret_cast<uint8_t*>(memory_.get()) + packed_bytes(packing_, strip * kStrip * inputs_);
+std::byte* StripMatrix::bytes_of(size_t strip) const {
+  return memory_.get() + packed_bytes(packing_, strip * kStrip * inputs_);
 }
 
 Bf16* StripMatrix::row_start(size_t row) const {
-  const size_t lanes = simd_.lanes;
-  const size_t in_panel = row % (2 * lanes);
-  return reinterpret_cast<Bf16*>(memory_.get()) + (row - in_panel) * inputs_ + in_panel % lanes * 2 +
-         in_panel / lanes;
+  return reinterpret_cast<Bf16*>(bytes_of(row / kStrip)) + paired_index(0, row % kStrip, kStrip);
 }
 
 }  // namespace troupe::kernels::cpu

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/cpu/sockets.h"
+
 namespace troupe::kernels::cpu {
 
 // Runs the tasks of one job at a time on the caller's thread and on helpers.
@@ -16,8 +18,13 @@ namespace troupe::kernels::cpu {
 // is in the middle of a task. Idle helpers spin briefly, then sleep.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, Seating seating = {});
   ~ThreadPool();
+
+  size_t size() const { return shares_.size(); }
+  const Seating& seating() const { return seating_; }
+  // The caller is the first thread only for a while: the threads that it starts later would inherit its seat.
+  Seating::Seated seat_caller() const { return {seating_, 0}; }
 
   // Calls task(i), which must not throw, for each i below `count`. `work` is the job's rough cost in
   // multiply-adds: a small job stays on the caller's thread.
@@ -62,10 +69,18 @@ class ThreadPool {
   };
 
   void share(size_t count, Job job);
+  size_t work_on(size_t share, bool own);
   void work(size_t thread);
   void help(size_t thread);
 
+  // A bit for each of 64 shares that may have tasks left. Idle threads read it in place of every share.
+  struct alignas(64) OpenShares {
+    std::atomic<uint64_t> bits;
+  };
+
+  Seating seating_;
   std::vector<Share> shares_;
+  std::vector<OpenShares> open_;
   Job job_;  // read only while holding a task, which keeps it from changing
   alignas(64) std::atomic<uint64_t> jobs_started_ = 0;
   std::atomic<bool> stopping_ = false;

@@ -34,7 +34,7 @@ void change_entry(const Simd& simd, const PackView& pack, const SiteChange& chan
       column[r] = change.scale * to_float(pack.element<Bf16>(change.down, down_index(r, id, change.inputs)));
     }
     const Bf16* up = pack.read<Bf16>(change.up, 0, column.size() * width, spare);
-    simd.expand({column.data(), 0, 1}, change.rank, up, width, {out, 0, 1});
+    add_low_rank(simd, {column.data(), 0, 1}, change.rank, up, width, {out, 0, 1});
   }
   if (change.gain) simd.scale_and_shift(out, width, pack.read<float>(change.gain, 0, width, spare), nullptr);
 }

@@ -52,7 +52,10 @@ std::vector<std::string> detect_devices() {
 }
 
 std::unique_ptr<kernels::Backend> open_device(const std::string& device, kernels::BackendOptions options) {
-  if (device == "cpu") return kernels::make_cpu_backend(options);
+  if (device == "cpu") {
+    spdlog::info("the CPU back end uses {}", kernels::cpu_instruction_sets().front());
+    return kernels::make_cpu_backend(options);
+  }
   options.device = gpu_number(device);
   try {
     if (const int count = count_gpus(); options.device >= count) refuse("this machine has {} GPUs", count);

@@ -109,6 +109,7 @@ kernels::BackendOptions backend_options(const Architecture& architecture, const 
   return {.shape = shard_model(architecture, options.shard).shape,
           .limits = step_limits(options),
           .threads = options.threads,
+          .first_core = options.first_core,
           .shard = options.shard,
           .packing = architecture.packing};
 }

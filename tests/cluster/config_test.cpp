@@ -160,8 +160,9 @@ TEST_CASE("devices form groups in the file's order, across nodes") {
 
 TEST_CASE("workers on one machine divide its cores and memory") {
   const NodeConfig head{.devices = {}};
-  const NodeConfig two{.devices = {"cpu", "cpu"}};
-  const NodeConfig fixed{.devices = {"cpu"}, .pool_bytes = 100, .host_cache_bytes = 50, .threads = 7};
+  const NodeConfig two{.name = "a", .devices = {"cpu", "cpu"}};
+  const NodeConfig fixed{
+      .name = "b", .devices = {"cpu"}, .pool_bytes = 100, .host_cache_bytes = 50, .threads = 7};
   const NodeConfig gpu{.devices = {"cuda:0"}};
   const auto share = [&](const NodeConfig& node) {
     return share_of({node}, {head, two, fixed, gpu}, {12, 1600});
@@ -173,6 +174,9 @@ TEST_CASE("workers on one machine divide its cores and memory") {
   CHECK(share(fixed).workers.at(0).threads == 7);
   CHECK(share(fixed).workers.at(0).memory_fraction == 0);
   CHECK(share(fixed).host_cache_bytes == 50);
+  CHECK(share(two).workers.at(0).first_core == 0);
+  CHECK(share(two).workers.at(1).first_core == 3);  // 4 of the 15 threads come before it
+  CHECK(share(fixed).workers.at(0).first_core == 6);
   CHECK(share(gpu).workers.at(0).memory_fraction == 0);
 }
 

@@ -1,4 +1,4 @@
-// Part of simd.cpp, once for each instruction set: functions of one row.
+// Part of all.h: functions of one row.
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -69,6 +69,10 @@ inline void soft_cap(float* row, int width, float cap) {
   for (int i = 0; i < width; i += kLanes) {
     store(hn::MulSub(sigmoid(hn::Mul(load(row + i), all(2 / cap))), all(2 * cap), all(cap)), row + i);
   }
+}
+
+inline void scale(const float* in, int width, float factor, float* out) {
+  for (int i = 0; i < width; i += kLanes) store(hn::Mul(load(in + i), all(factor)), out + i);
 }
 
 inline void scale_and_shift(float* row, int width, const float* gain, const float* shift) {

@@ -1,0 +1,106 @@
+// Part of all.h: attention over paged keys and values.
+//
+// Scores are the product of the queries and the keys, whose terms are a head's elements. The result is the
+// product of the scores' weights and the values, whose terms are a page's tokens.
+
+// Rounds as to_bf16 does, into the high half of each lane.
+HWY_INLINE Pairs round_to_high_halves(Vec x) {
+  const Pairs bits = hn::BitCast(kWords, hn::IfThenElse(hn::Eq(x, x), x, all(to_float({0x7FC0}))));
+  const Pairs odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  return hn::And(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF)), hn::Set(kWords, 0xFFFF0000));
+}
+
+inline void store_kv(const float* key, const float* value, int head_size, int token, Bf16* block) {
+  // Products take whole pages, and the zero weight of an unseen token would not cancel a NaN in its value. So
+  // unwritten values are zero, and one that is not finite spoils its key instead, which masks do hide.
+  Bf16* values = block + kPageTokens * head_size;
+  if (token == 0) std::fill_n(values, kPageTokens * head_size, Bf16{});
+
+  for (int i = 0; i < head_size; i += kLanes) {
+    const Vec rounded = hn::BitCast(kFloats, round_to_high_halves(load(value + i)));
+    const Vec spoiler = hn::Sub(rounded, rounded);  // zero, or NaN
+    const Pairs kept = hn::BitCast(kWords, hn::IfThenElseZero(hn::Eq(spoiler, spoiler), rounded));
+    Bf16* pairs = values + paired_index(token & ~1, i, head_size);
+    store_pairs(token % 2 == 0 ? hn::ShiftRight<16>(kept)
+                               : hn::Or(hn::And(load_pairs(pairs), hn::Set(kWords, 0xFFFF)), kept),
+                pairs);
+
+    HWY_ALIGN uint32_t elements[kLanes];
+    hn::Store(hn::ShiftRight<16>(round_to_high_halves(hn::Add(load(key + i), spoiler))), kWords, elements);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane) {
+      block[paired_index(i + lane, token, kPageTokens)].bits = elements[lane];
+    }
+  }
+}
+
+// Pages are scattered, so the processor can't guess which come next. Unlike prefetches, loads are never
+// dropped.
+inline void fetch_blocks(const SpanQueries& span) {
+  constexpr size_t kLineElements = kCacheLine / sizeof(Bf16);
+  for (const volatile Bf16* block : span.blocks) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kv_block_elements(span.head_size); i += kLineElements)
+      static_cast<void>(+block[i].bits);
+  }
+}
+
+// Turns the scores that a query sees into weights, and zeroes the others.
+inline void weigh_scores(const SpanQueries& span, int query, int width, float* scores, float* gathered) {
+  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
+  const auto [begin, end] = span.seen[query];
+  float most = kUnseen;
+  float total = 0;
+  if (begin < end) {
+    if (span.soft_cap != 0) soft_cap(scores, width, span.soft_cap);
+    std::fill(scores, scores + begin, kUnseen);
+    std::fill(scores + end, scores + width, kUnseen);
+    most = largest(scores, width);
+    total = exponentiate(scores, width, most, 1, scores);
+  } else {
+    std::fill(scores, scores + width, 0.0F);
+  }
+  gathered[largest_score_at(span.head_size)] = most;
+  gathered[total_weight_at(span.head_size)] = total;
+}
+
+template <class Unit>
+void attend_span(const SpanQueries& span, Rows gathered) {
+  constexpr size_t kStride = kSpanKeys + 16;  // the odd cache line spreads the rows over the cache's sets
+  HWY_ALIGN float memory[kMaxQueries * kStride];
+  const Rows scores{memory, kStride, span.queries.count};
+  const int pages = span.blocks.size();
+  const int width = (pages * kPageTokens + kStrip - 1) / kStrip * kStrip;
+
+  // A prompt's other groups have just read the same blocks.
+  if (scores.count < kMaxQueries) fetch_blocks(span);
+  // Every token of the pages is scored, written or not.
+  multiply_groups<Unit>(span.queries, KeyColumns{span.blocks.data(), pages, width / kStrip, span.head_size},
+                        {}, scores);
+  for (int query = 0; query < scores.count; ++query)
+    weigh_scores(span, query, width, scores[query], gathered[query]);
+  const Operands weights = Unit::Arithmetic::operands(scores, width, reinterpret_cast<std::byte*>(memory),
+                                                      kStride * sizeof(float));
+  multiply_groups<Unit>(weights,
+                        ValueColumns{span.blocks.data(), pages, span.head_size / kStrip, span.head_size}, {},
+                        gathered);
+}
+
+inline void merge_spans(const float* later, int head_size, float* earlier) {
+  const int largest_at = largest_score_at(head_size);
+  const int total_at = total_weight_at(head_size);
+  if (later[total_at] == 0) return;
+  if (earlier[total_at] == 0) {
+    std::copy_n(later, gathered_stride(head_size), earlier);
+    return;
+  }
+  // The side with the smaller scores is scaled down to the other's.
+  const bool later_is_larger = later[largest_at] > earlier[largest_at];
+  const float* larger = later_is_larger ? later : earlier;
+  const float* smaller = later_is_larger ? earlier : later;
+  const Vec factor = exp_negative(all(smaller[largest_at] - larger[largest_at]));
+  for (int i = 0; i < head_size; i += kLanes)
+    store(hn::MulAdd(load(smaller + i), factor, load(larger + i)), earlier + i);
+  earlier[total_at] = smaller[total_at] * hn::GetLane(factor) + larger[total_at];
+  earlier[largest_at] = larger[largest_at];
+}
