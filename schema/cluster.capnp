@@ -53,6 +53,7 @@ struct Answer {
     worker @16 :WorkerAddress;
     ticket @17 :Ticket;
     tiles @18 :TileOffer;
+    loadSize @19 :LoadSize;
   }
 }
 
@@ -231,6 +232,14 @@ struct OfferContent {
   textOnly @1 :Bool;
 }
 
+struct Measure {
+  content @0 :Text;
+}
+
+struct LoadSize {
+  bytes @0 :UInt64;
+}
+
 struct ToStore {
   union {
     uploadChunk @0 :UploadChunk;
@@ -242,6 +251,7 @@ struct ToStore {
     resolve @6 :Resolve;
     subscribe @7 :Void;
     offerContent @8 :OfferContent;
+    measure @9 :Measure;
   }
 }
 
@@ -304,6 +314,7 @@ struct ToCache {
     joined @5 :Void;
     membership @6 :Membership;
     offerTiles @7 :OfferTiles;
+    measure @8 :Measure;
   }
 }
 

@@ -72,6 +72,12 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     offload<Ticket>(readers_, offer, answering<Ticket>(from));
   }
 
+  void on(const Sender& from, const wire::Measure& question) {
+    if (const ContentFacts* facts = facts_.use(question.content))
+      return network_.answer(from, wire::LoadSize{facts->load_bytes});
+    examine(question.content, on_behalf_of<Done>(from, [=, this](Done&) { on(from, question); }));
+  }
+
   void on(const Sender& from, const client::AdapterQuery& query) {
     if (query.limit < 1 || query.limit > kMaxPage) {
       throw Error(ErrorKind::invalid, fmt::format("limit must be from 1 to {}", kMaxPage), "limit");
@@ -239,6 +245,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
   }
 
   void keep_blend(const std::string& key, const StagedContent& staged) {
+    facts_.put(staged.lease->content, staged.facts);
     for (const auto& oldest : blends_.put(key, {staged, Clock::now()})) retire(oldest.value.staged.lease);
   }
 

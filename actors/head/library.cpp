@@ -16,8 +16,9 @@ std::string text_files_of(const AdapterContent& content) {
 }
 
 ContentFacts facts_of(const AdapterContent& content, const Architecture& architecture) {
-  return {check_adapter(content, architecture).vocab,
-          content.text_files().empty() ? "" : sha256_hex(text_files_of(content))};
+  const AdapterSummary summary = check_adapter(content, architecture);
+  return {summary.vocab, content.text_files().empty() ? "" : sha256_hex(text_files_of(content)),
+          summary.load_bytes};
 }
 
 }  // namespace

@@ -7,10 +7,11 @@
 
 namespace troupe {
 
-// What a front needs to know of a content, which only reading it tells.
+// What fronts and caches need to know of a content, which only reading it tells.
 struct ContentFacts {
   int vocab = 0;
   std::string text;  // as in wire::Version
+  uint64_t load_bytes = 0;
 };
 
 // Content that is checked and on disk, and may not have a name yet.

@@ -181,8 +181,17 @@ struct OfferContent {  // → Ticket
   bool text_only = false;  // its text files, as Files
 };
 
+// From a cache that has yet to make room for the content. Another cache that holds its pack can answer too.
+struct Measure {  // → LoadSize
+  std::string content;
+};
+
+struct LoadSize {
+  uint64_t bytes = 0;  // AdapterSummary::load_bytes
+};
+
 using ToStore = std::variant<UploadChunk, AddAdapter, RollBack, RemoveAdapter, client::AdapterQuery,
-                             GetHistory, Resolve, Subscribe, OfferContent>;
+                             GetHistory, Resolve, Subscribe, OfferContent, Measure>;
 
 // To a node's agent, which passes some on to the node's other actors.
 
@@ -235,7 +244,8 @@ struct Demote {
   std::string content;
 };
 
-using ToCache = std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined, Membership, OfferTiles>;
+using ToCache =
+    std::variant<OfferPack, Warm, Demote, Forget, StatusQuery, Joined, Membership, OfferTiles, Measure>;
 
 // To a worker.
 
@@ -363,7 +373,7 @@ struct Ping {};  // → Done
 using Answer = std::variant<Failure, Done, std::string, int, Contents, client::Adapter, client::AdapterPage,
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
-                            WorkerAddress, Ticket, TileOffer>;
+                            WorkerAddress, Ticket, TileOffer, LoadSize>;
 
 using Body = std::variant<Hello, Welcome, Ping, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
                           ToCache, ToWorker>;

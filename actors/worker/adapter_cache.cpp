@@ -5,26 +5,30 @@
 #include "actors/system/actor.h"
 #include "actors/system/single_flight.h"
 #include "actors/worker/direct_fetch.h"
+#include "actors/worker/pack_meter.h"
 #include "runtime/adapter/build_pack.h"
 #include "runtime/adapter/pack_bytes.h"
+#include "runtime/policy/fetch_queue.h"
 #include "runtime/policy/lru.h"
 
 namespace troupe {
 namespace {
 
-constexpr int kFetchesAtOnce = 4;
 constexpr int kPeersToTry = 3;  // before the store
 constexpr Milliseconds kLocateTime = 30s;
 constexpr Milliseconds kStoreReadTime = 5min;
+constexpr char kStore[] = "";  // in place of a peer, since the head may have a cache too
 
 // A node's packs in RAM. One that is missing comes from a peer's cache, or is built from the store's content.
+// Its size is asked first, since a source's offer lasts only seconds and the fetch may have to wait for room.
 class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
  public:
   AdapterCache(Network& network, Transfers& transfers, CacheSettings settings)
       : Actor(network),
         transfers_(transfers),
         settings_(std::move(settings)),
-        packs_(settings_.budget_bytes) {}
+        packs_(settings_.budget_bytes),
+        queue_(settings_.budget_bytes) {}
 
   void on(const Sender& from, wire::ToCache message) { unpack(from, message); }
 
@@ -34,13 +38,12 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       held->name = want.name;
       return want.done(held->pack);
     }
-    if (waiters_.wait(want.content, std::move(want.done))) {
-      queue_.push_back(want.content);
-      fetches_[want.content].landing_site = want.landing_site;
-    }
-    fetches_[want.content].name = want.name;
-    fetches_[want.content].forgotten = false;
-    start_fetches();
+    Fetch& fetch = fetches_[want.content];
+    fetch.name = want.name;
+    fetch.forgotten = false;
+    if (!waiters_.wait(want.content, std::move(want.done))) return;
+    fetch.landing_site = want.landing_site;
+    measure(want.content);
   }
 
   void on(const Sender& from, const wire::Warm& warm) {
@@ -55,6 +58,10 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       on(from, wire::WantPack{content, "", one_done});
     }
     one_done(wire::PackPointer());
+  }
+
+  void on(const Sender& from, const wire::Measure& question) {
+    network_.answer(from, wire::LoadSize{must_hold(question.content).load_bytes});
   }
 
   void on(const Sender& from, const wire::OfferPack& question) {
@@ -107,12 +114,14 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   struct Held {
     wire::PackPointer pack;
     std::string name;
+    uint64_t load_bytes = 0;
     // Only checker_ touches the value.
     std::shared_ptr<std::optional<uint64_t>> tile_checksum = std::make_shared<std::optional<uint64_t>>();
   };
 
   struct Fetch {
     std::string name;
+    uint64_t load_bytes = 0;
     std::vector<std::string> tried;
     bool forgotten = false;
     std::weak_ptr<EngineThread> landing_site;
@@ -140,12 +149,46 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     network_.send(wire::kHead, wire::ToScheduler(wire::CacheReport{std::move(changes)}));
   }
 
+  // Peers may hold what the store can't tell of, because the head is away or its file is damaged.
+  void measure(const std::string& content) {
+    std::deque<std::string> sources(peers_.begin(), peers_.end());
+    sources.insert(network_.connected(wire::kHead) ? sources.begin() : sources.end(), kStore);
+    ask_for_size(content, std::move(sources), {});
+  }
+
+  void ask_for_size(const std::string& content, std::deque<std::string> sources, const Failure& of_store) {
+    if (sources.empty()) return give_up(content, of_store);
+    const std::string source = std::move(sources.front());
+    sources.pop_front();
+    const auto answered = [=, this](Result<wire::LoadSize> size) {
+      if (!size.ok()) return ask_for_size(content, sources, source == kStore ? size.failure() : of_store);
+      fetches_.at(content).load_bytes = size.value().bytes;
+      queue_.add(content, size.value().bytes);
+      start_fetches();
+    };
+    const wire::Measure question{content};
+    if (source == kStore)
+      return ask<wire::LoadSize>(wire::kHead, wire::ToStore(question), kStoreReadTime, answered);
+    ask<wire::LoadSize>(source, wire::ToCache(question), kQuickAnswer, answered);
+  }
+
   void start_fetches() {
-    while (!queue_.empty() && fetches_.size() - queue_.size() < kFetchesAtOnce) {
-      const std::string content = std::move(queue_.front());
-      queue_.pop_front();
-      choose_source(content);
+    for (;;) {
+      make_room();
+      const std::optional<std::string> content = queue_.begin_next(meter_.bytes());
+      if (!content) return;
+      choose_source(*content);
     }
+  }
+
+  // A pack that is in use is evicted too, or hits on it could keep a fetch waiting for ever.
+  void make_room() {
+    std::vector<wire::Change> changes;
+    while (queue_.needs_room(meter_.bytes()) && !packs_.entries().empty()) {
+      changes.push_back({packs_.entries().back().key, false});
+      packs_.erase(changes.back().content);
+    }
+    if (!changes.empty()) report(std::move(changes));
   }
 
   void choose_source(const std::string& content) {
@@ -194,7 +237,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       if (arrival.ok()) {
         ++counts_.peer_fetches;
         counts_.direct_fetches += arrival.value().direct ? 1 : 0;
-        return keep(content, arrival.value());
+        return keep(content, std::move(arrival.value()));
       }
       Fetch& fetch = fetches_.at(content);
       if (arrival.failure().kind != FailureKind::not_found) {
@@ -225,21 +268,17 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
 
   void fetch_from_store(const std::string& content) {
     const auto receive = [=, this](const Ticket& ticket) {
-      std::string bytes(ticket.bytes, '\0');
-      std::string transport = transfers_.fetch(ticket, std::as_writable_bytes(std::span(bytes)), wire::kHead);
-      Pack pack = build_pack(AdapterContent(std::move(bytes)), settings_.architecture, *settings_.weights,
-                             settings_.allocate);
+      const kernels::HostBytes bytes = allocate_plain(ticket.bytes);
+      std::string transport = transfers_.fetch(ticket, std::span(bytes.get(), ticket.bytes), wire::kHead);
+      const AdapterContent fetched({reinterpret_cast<const char*>(bytes.get()), ticket.bytes}, bytes);
+      Pack pack = build_pack(fetched, settings_.architecture, *settings_.weights, settings_.allocate);
       return Arrival{std::make_shared<Pack>(std::move(pack)), ticket.bytes, std::move(transport)};
     };
     pull<Ticket>(wire::kHead, wire::ToStore(wire::OfferContent{content}), kStoreReadTime, receive,
                  [=, this](Result<Arrival> arrival) {
-                   if (arrival.ok()) {
-                     ++counts_.store_fetches;
-                     return keep(content, arrival.value());
-                   }
-                   note_failure(content, arrival.failure());
-                   report({{content, false}});
-                   finish(content, arrival.failure());
+                   if (!arrival.ok()) return give_up(content, arrival.failure());
+                   ++counts_.store_fetches;
+                   keep(content, std::move(arrival.value()));
                  });
   }
 
@@ -248,26 +287,34 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     spdlog::warn("can't fetch adapter {:.12}: {}", content, failure.message);
   }
 
-  void keep(const std::string& content, const Arrival& arrival) {
+  void give_up(const std::string& content, const Failure& failure) {
+    note_failure(content, failure);
+    report({{content, false}});
+    finish(content, failure);
+  }
+
+  void keep(const std::string& content, Arrival arrival) {
     if (!arrival.transport.empty()) {
       counts_.bytes_fetched += arrival.bytes;
       counts_.transport = arrival.transport;
     }
+    const wire::PackPointer pack = meter_.count(std::move(arrival.pack), inbox_, [this] { start_fetches(); });
     const Fetch& fetch = fetches_.at(content);
     std::vector<wire::Change> changes;
     if (!fetch.forgotten) {
       for (const auto& evicted :
-           packs_.put(content, {arrival.pack, fetch.name}, arrival.pack->bytes.size())) {
+           packs_.put(content, {pack, fetch.name, fetch.load_bytes}, pack->bytes.size())) {
         changes.push_back({evicted.key, false});
       }
     }
     changes.push_back({content, packs_.peek(content) != nullptr});
     report(std::move(changes));
-    finish(content, arrival.pack);
+    finish(content, pack);
   }
 
   void finish(const std::string& content, const Result<wire::PackPointer>& pack) {
     fetches_.erase(content);
+    queue_.end(content);
     waiters_.finish(content, pack);
     start_fetches();
   }
@@ -275,13 +322,14 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   Transfers& transfers_;
   const CacheSettings settings_;
   Lru<Held> packs_;
+  PackMeter meter_;
   client::CacheStatus counts_;
   std::vector<std::string> peers_;
 
   std::map<std::string, Fetch> fetches_;
-  std::deque<std::string> queue_;  // those of fetches_ that have not begun
+  FetchQueue queue_;
   SingleFlight<wire::PackPointer> waiters_;
-  ThreadPool receivers_{kFetchesAtOnce};
+  ThreadPool receivers_{FetchQueue::kAtOnce};
   ThreadPool checker_{1};
 };
 

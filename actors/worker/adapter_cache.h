@@ -9,7 +9,7 @@
 namespace troupe {
 
 struct CacheSettings {
-  size_t budget_bytes = 0;
+  size_t budget_bytes = 0;  // for packs and fetches together
   Architecture architecture;
   std::shared_ptr<const Weights> weights;
   HostAllocator allocate;

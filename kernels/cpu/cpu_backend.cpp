@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
-#include <new>
 #include <optional>
 #include <stdexcept>
 
@@ -15,6 +14,7 @@
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/token_ops.h"
 #include "kernels/footprint.h"
+#include "kernels/host_bytes.h"
 
 namespace troupe::kernels {
 namespace cpu {
@@ -91,11 +91,7 @@ class CpuBackend final : public Backend {
   // Every collective goes through Peers, which throws by itself.
   void abort_group() override {}
 
-  HostBytes allocate_host(size_t bytes) override {
-    constexpr std::align_val_t kAlignment{64};
-    return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-            [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
-  }
+  HostBytes allocate_host(size_t bytes) override { return allocate_plain(bytes); }
 
   void start_copy(std::span<const std::byte> source, std::span<const PageId> pages) override {
     pool_->start_copy(source, pages);

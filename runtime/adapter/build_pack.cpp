@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "runtime/adapter/changes.h"
 #include "runtime/adapter/dora.h"
-#include "runtime/adapter/pack_bytes.h"
+#include "runtime/adapter/pack_draft.h"
 #include "runtime/adapter/table_rows.h"
 #include "runtime/common/error.h"
 
@@ -24,54 +25,72 @@ Floats transpose(const Floats& matrix, size_t rows) {
   return turned;
 }
 
-// From the module's order of outputs to the kernels'.
-Floats in_kernel_order(const Module& module, Floats values) {
-  if (module.row_order.empty()) return values;
-  const size_t width = values.size() / module.rows;
-  Floats ordered(values.size());
-  for (int row = 0; row < module.rows; ++row) {
-    std::copy_n(&values[module.row_order[row] * width], width, &ordered[row * width]);
+// The module's output that the kernels have at this place.
+size_t output_at(const Module& module, size_t place) {
+  return module.row_order.empty() ? place : module.row_order[place];
+}
+
+// Hands `put` each value of a matrix with its row and column, holding only one row at a time.
+template <class Put>
+void for_each_value(const TensorView& matrix, Put put) {
+  std::vector<kernels::Bf16> values(matrix.shape[1]);
+  for (int64_t row = 0; row < matrix.shape[0]; ++row) {
+    matrix.read(row * values.size(), values);
+    for (size_t column = 0; column < values.size(); ++column) put(row, column, values[column]);
   }
-  return ordered;
+}
+
+void put_value(std::span<std::byte> tiles, size_t index, kernels::Bf16 value) {
+  std::memcpy(&tiles[index * sizeof value], &value, sizeof value);
+}
+
+void write_down(const ModuleChange& change, size_t inputs, std::span<std::byte> zeros) {
+  for_each_value(change.down->second, [&](size_t r, size_t input, kernels::Bf16 value) {
+    if (change.transposed) std::swap(r, input);
+    put_value(zeros, kernels::down_index(r, input, inputs), value);
+  });
+}
+
+void write_up(const ModuleChange& change, const Module& module, size_t outputs, std::span<std::byte> zeros) {
+  std::vector<size_t> places(outputs);
+  for (size_t place = 0; place < outputs; ++place) places[output_at(module, place)] = place;
+  for_each_value(change.up->second, [&](size_t output, size_t r, kernels::Bf16 value) {
+    if (change.transposed) std::swap(output, r);
+    put_value(zeros, kernels::up_index(places[output], r, change.rank), value);
+  });
 }
 
 class PackBuilder {
  public:
   PackBuilder(const Architecture& architecture, const Weights& weights, int vocab)
-      : model_(architecture), weights_(weights), vocab_(vocab), writer_(architecture.modules.size(), vocab) {}
+      : model_(architecture), weights_(weights), vocab_(vocab), draft_(architecture.modules.size(), vocab) {}
 
+  // `change` must last until the pack is sealed.
   void add(int site, const ModuleChange& change) {
     const Module& module = model_.modules[site];
     if (module.kind == ModuleKind::norm) return add_norm(site, change);
 
     const ModuleSize size = module_size(module, vocab_);
-    writer_.site(site).inputs = size.inputs;
-    writer_.site(site).outputs = size.outputs;
+    draft_.site(site).inputs = size.inputs;
+    draft_.site(site).outputs = size.outputs;
     ReplacedRows replaced(change, module, weights_);
-    Floats gain;
-    if (change.down) gain = add_low_rank(site, change, replaced);
-    if (!gain.empty()) writer_.site(site).gain = add_vector(module, gain);
+    if (change.down) add_low_rank(site, change);
+    const Floats gain = change.magnitude ? gains_of(module, change, replaced) : Floats();
+    if (!gain.empty()) draft_.site(site).gain = add_vector(module, gain);
     add_shift(site, change, gain);
     add_rows(site, std::move(replaced));
-    kernels::SiteChange& entry = writer_.site(site);
+    kernels::SiteChange& entry = draft_.site(site);
     if (entry.rank == 0 && entry.shift == 0 && entry.row_count == 0) entry = {};  // a copy of the base's
   }
 
-  // The tables come last. They may be gigabytes, so they don't pass through the writer.
+  // The tables come last, when it is known which sites share one.
   Pack seal(std::span<const kernels::TokenId> invocation, const HostAllocator& allocate) {
-    TrailingTiles trailing;
     for (const Table& table : tables_) {
-      for (const int site : table.sites)
-        writer_.site(site).rows = writer_.size() / kernels::kTileBytes + trailing.count;
-      trailing.count += table.rows.tile_count();
+      const kernels::TileIndex rows = draft_.add_tiles(
+          table.rows.tile_count(), [&table](std::span<std::byte> zeros) { table.rows.write_tiles(zeros); });
+      for (const int site : table.sites) draft_.site(site).rows = rows;
     }
-    trailing.write = [&](std::span<std::byte> zeros) {
-      for (const Table& table : tables_) {
-        table.rows.write_tiles(zeros);
-        zeros = zeros.subspan(table.rows.tile_count() * kernels::kTileBytes);
-      }
-    };
-    return seal_pack(writer_, invocation, allocate, trailing);
+    return draft_.seal(invocation, allocate);
   }
 
  private:
@@ -83,14 +102,26 @@ class PackBuilder {
     const Floats bias = change.bias ? change.bias->second.floats() : base_bias;
     if (weight == base_weight && bias == base_bias) return;
     for (float& value : weight) value += model_.norm_offset;
-    writer_.site(site).outputs = module.rows;
-    writer_.site(site).gain = add_vector(module, weight);
-    if (module.has_bias) writer_.site(site).shift = add_vector(module, bias);
+    draft_.site(site).outputs = module.rows;
+    draft_.site(site).gain = add_vector(module, weight);
+    if (module.has_bias) draft_.site(site).shift = add_vector(module, bias);
   }
 
-  // Returns DoRA's gains, if it has any.
-  Floats add_low_rank(int site, const ModuleChange& change, const ReplacedRows& replaced) {
+  void add_low_rank(int site, const ModuleChange& change) {
     const Module& module = model_.modules[site];
+    kernels::SiteChange& entry = draft_.site(site);
+    entry.rank = kernels::tiles_down(change.rank) * kernels::kTileRanks;
+    entry.scale = static_cast<float>(change.scale);
+    entry.down =
+        draft_.add_tiles(kernels::matrix_tiles(entry.rank, entry.inputs),
+                         [&](std::span<std::byte> zeros) { write_down(change, entry.inputs, zeros); });
+    entry.up =
+        draft_.add_tiles(kernels::matrix_tiles(entry.rank, entry.outputs),
+                         [&](std::span<std::byte> zeros) { write_up(change, module, entry.outputs, zeros); });
+  }
+
+  // Of DoRA.
+  Floats gains_of(const Module& module, const ModuleChange& change, const ReplacedRows& replaced) const {
     const ModuleSize size = module_size(module, vocab_);
     const auto scale = static_cast<float>(change.scale);
     Floats down = change.down->second.floats();
@@ -99,13 +130,15 @@ class PackBuilder {
       down = transpose(down, size.inputs);
       up = transpose(up, change.rank);
     }
-    writer_.set_low_rank(site, change.rank, scale, down, in_kernel_order(module, up));
-    if (!change.magnitude) return {};
 
     // An embedding's table is [inputs, outputs], so its update is the transpose of up * down.
     const bool lookup = is_embedding(module);
-    const Floats left = lookup ? transpose(down, change.rank) : up;
-    const Floats right = lookup ? transpose(up, size.outputs) : down;
+    const Floats& left = lookup ? down : up;
+    const Floats& right = lookup ? up : down;
+    if (lookup) {
+      down = transpose(down, change.rank);
+      up = transpose(up, size.outputs);
+    }
     const auto read = [&](int first_row, std::span<kernels::Bf16> out) {
       replaced.read_table(first_row, out);
     };
@@ -118,7 +151,7 @@ class PackBuilder {
     if (!change.bias && !change.up_bias && gain.empty()) return;
     const Module& module = model_.modules[site];
     Floats base = module.has_bias ? weights_.read_bias(module) : Floats{};
-    base.resize(writer_.site(site).outputs);
+    base.resize(draft_.site(site).outputs);
     Floats shift = change.bias ? change.bias->second.floats() : base;
     const Floats up_bias = change.up_bias ? change.up_bias->second.floats() : Floats(shift.size());
     for (size_t i = 0; i < shift.size(); ++i) {
@@ -126,20 +159,20 @@ class PackBuilder {
       shift[i] += factor * (static_cast<float>(change.scale) * up_bias[i] - base[i]);
     }
     if (std::ranges::any_of(shift, [](float value) { return value != 0; })) {
-      writer_.site(site).shift = add_vector(module, shift);
+      draft_.site(site).shift = add_vector(module, shift);
     }
   }
 
   void add_rows(int site, ReplacedRows replaced) {
     if (replaced.ids().empty()) return;
-    kernels::SiteChange& entry = writer_.site(site);
+    kernels::SiteChange& entry = draft_.site(site);
     entry.row_count = replaced.ids().size();
     if (const auto twin = std::ranges::find(tables_, replaced, &Table::rows); twin != tables_.end()) {
-      entry.row_ids = writer_.site(twin->sites.front()).row_ids;
+      entry.row_ids = draft_.site(twin->sites.front()).row_ids;
       twin->sites.push_back(site);
       return;
     }
-    entry.row_ids = writer_.add_ids(replaced.ids());
+    entry.row_ids = draft_.add_copy(std::as_bytes(std::span(replaced.ids())));
     tables_.push_back({{site}, std::move(replaced)});
   }
 
@@ -148,7 +181,9 @@ class PackBuilder {
       refuse("the adapter's values for {} overflow; training diverged, so use an earlier checkpoint",
              module.path);
     }
-    return writer_.add_floats(in_kernel_order(module, values));
+    Floats ordered(values.size());
+    for (size_t place = 0; place < values.size(); ++place) ordered[place] = values[output_at(module, place)];
+    return draft_.add_copy(std::as_bytes(std::span(ordered)));
   }
 
   struct Table {
@@ -159,7 +194,7 @@ class PackBuilder {
   const Architecture& model_;
   const Weights& weights_;
   int vocab_;
-  kernels::PackWriter writer_;
+  PackDraft draft_;
   std::vector<Table> tables_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "kernels/pack_layout.h"
 #include "runtime/adapter/changes.h"
+#include "runtime/adapter/pack_bytes.h"
 
 namespace troupe {
 namespace {
@@ -20,8 +21,6 @@ std::string last_part(std::string_view path, char separator) {
   while (path.ends_with(separator)) path.remove_suffix(1);
   return std::string(path.substr(path.rfind(separator) + 1));
 }
-
-size_t tiles_holding(size_t bytes) { return (bytes + kernels::kTileBytes - 1) / kernels::kTileBytes; }
 
 bool may_shift(const ModuleChange& change, const Module& module) {
   return change.bias || change.up_bias || (change.magnitude && module.has_bias);
@@ -74,6 +73,10 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
     if (change.weight || change.token_rows || may_shift(change, module)) summary.exact = false;
   }
   summary.pack_bytes = tiles * kernels::kTileBytes;
+  summary.load_bytes =
+      summary.content_bytes + pack_header_bytes(changes.config.invocation.size()) + summary.pack_bytes;
+  // Text files are parsed, copied out of the header and decoded.
+  for (const auto& [name, bytes] : content.text_files()) summary.load_bytes += 3 * bytes.size();
   std::ranges::sort(summary.ranks);
   if (changes.config.rslora) summary.kinds.emplace_back("rsLoRA");
   if (!changes.config.invocation.empty()) summary.kinds.emplace_back("aLoRA");

@@ -21,6 +21,7 @@ struct AdapterSummary {
   // In the pool. An upper bound unless `exact`: what equals the base's weights is left out of the pack.
   size_t pack_bytes = 0;
   bool exact = true;
+  size_t load_bytes = 0;  // the most that a node holds while it makes the pack: the content and the pack
   std::vector<std::string> text_files;
   std::vector<std::string> warnings;
 };

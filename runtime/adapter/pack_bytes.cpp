@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 
 #include "runtime/adapter/changes.h"
 #include "runtime/common/error.h"
@@ -15,8 +14,6 @@ namespace {
 using kernels::kTileBytes;
 using kernels::TokenId;
 
-constexpr std::align_val_t kHostAlignment{64};
-
 // Then come the invocation's tokens, zeros up to a whole tile, and the tiles.
 struct PackHeader {
   uint64_t checksum;  // of all that follows it
@@ -26,10 +23,7 @@ struct PackHeader {
   uint32_t invocation_length;
 };
 
-size_t tiles_offset(const PackHeader& header) {
-  const size_t bytes = sizeof header + size_t{header.invocation_length} * sizeof(TokenId);
-  return (bytes + kTileBytes - 1) / kTileBytes * kTileBytes;
-}
+size_t tiles_offset(const PackHeader& header) { return pack_header_bytes(header.invocation_length); }
 
 uint64_t checksum_of(std::span<const std::byte> pack) {
   return XXH3_64bits(pack.data() + sizeof(uint64_t), pack.size() - sizeof(uint64_t));
@@ -88,25 +82,30 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
 
 }  // namespace
 
-Pack seal_pack(const kernels::PackWriter& writer, std::span<const TokenId> invocation,
-               const HostAllocator& allocate, const TrailingTiles& trailing) {
-  PackHeader header{0, kernels::kPackLayoutVersion, static_cast<uint32_t>(writer.directory().sites.size()),
-                    writer.directory().vocab, static_cast<uint32_t>(invocation.size())};
-  const size_t size = tiles_offset(header) + writer.size() + trailing.count * kTileBytes;
+size_t pack_header_bytes(size_t invocation_length) {
+  return tiles_holding(sizeof(PackHeader) + invocation_length * sizeof(TokenId)) * kTileBytes;
+}
+
+Pack seal_pack(const kernels::PackDirectory& directory, size_t tile_count, const WriteTiles& write,
+               std::span<const TokenId> invocation, const HostAllocator& allocate) {
+  PackHeader header{0, kernels::kPackLayoutVersion, static_cast<uint32_t>(directory.sites.size()),
+                    directory.vocab, static_cast<uint32_t>(invocation.size())};
+  const size_t size = tiles_offset(header) + tile_count * kTileBytes;
   kernels::HostBytes storage = allocate(size);
   const std::span bytes(storage.get(), size);
-  std::memset(bytes.data(), 0, tiles_offset(header));
+  std::memset(bytes.data(), 0, size);
   std::memcpy(bytes.data(), &header, sizeof header);
   std::ranges::copy(std::as_bytes(invocation), &bytes[sizeof header]);
-  writer.copy_to(bytes.subspan(tiles_offset(header), writer.size()));
-  if (trailing.count > 0) {
-    const std::span rest = bytes.last(trailing.count * kTileBytes);
-    std::memset(rest.data(), 0, rest.size());
-    trailing.write(rest);
-  }
+  write(bytes.subspan(tiles_offset(header)));
   header.checksum = checksum_of(bytes);
   std::memcpy(bytes.data(), &header, sizeof header);
   return view_pack(std::move(storage), size, header);
+}
+
+Pack seal_pack(const kernels::PackWriter& writer, std::span<const TokenId> invocation,
+               const HostAllocator& allocate) {
+  const auto write = [&](std::span<std::byte> zeros) { writer.copy_to(zeros); };
+  return seal_pack(writer.directory(), writer.size() / kTileBytes, write, invocation, allocate);
 }
 
 Pack open_pack(kernels::HostBytes storage, size_t size, const Architecture& architecture) {
@@ -131,11 +130,6 @@ Pack open_pack(kernels::HostBytes storage, size_t size, const Architecture& arch
       refuse("a pack doesn't fit this model's {}", module.path);
   }
   return pack;
-}
-
-kernels::HostBytes allocate_plain(size_t bytes) {
-  return {static_cast<std::byte*>(operator new(bytes, kHostAlignment)),
-          [](std::byte* memory) { operator delete(memory, kHostAlignment); }};
 }
 
 }  // namespace troupe

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "runtime/adapter/changes.h"
-#include "runtime/adapter/pack_bytes.h"
+#include "runtime/adapter/pack_draft.h"
 
 namespace troupe {
 namespace {
@@ -18,13 +18,13 @@ using kernels::TileIndex;
 class PackCutter {
  public:
   explicit PackCutter(const Pack& whole)
-      : whole_(whole), writer_(static_cast<int>(whole.directory.sites.size()), whole.directory.vocab) {}
+      : whole_(whole), draft_(static_cast<int>(whole.directory.sites.size()), whole.directory.vocab) {}
 
-  const kernels::PackWriter& writer() const { return writer_; }
+  const PackDraft& draft() const { return draft_; }
 
   void cut(int site, const Module& module, const ModuleSlice& slice) {
     const SiteChange& from = whole_.directory.sites[site];
-    SiteChange& to = writer_.site(site);
+    SiteChange& to = draft_.site(site);
     if (from.row_count != 0) cut_rows(from, module, slice, to);
     if (slice.zero) return;
 
@@ -56,33 +56,31 @@ class PackCutter {
   // Added tokens have no row in the base, so even a shard of zeros needs theirs.
   void cut_rows(const SiteChange& from, const Module& module, const ModuleSlice& slice, SiteChange& to) {
     to.row_count = from.row_count;
-    to.row_ids = writer_.add_bytes(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
+    to.row_ids = draft_.add_view(bytes(from.row_ids, 0, from.row_count * sizeof(int32_t)));
     TileIndex& rows =
         cut_rows_[{from.rows, from.row_count, slice.columns.first, slice.columns.count, slice.zero}];
     if (rows == 0) {
-      const int width = slice.columns.count;
-      rows = slice.zero ? writer_.add_rows(std::vector<kernels::Bf16>(size_t{from.row_count} * width), width)
+      rows = slice.zero ? draft_.add_tiles(kernels::matrix_tiles(from.row_count, slice.columns.count),
+                                           [](std::span<std::byte>) {})
                         : cut_columns(from.rows, from.row_count, module.columns, slice.columns);
     }
     to.rows = rows;
   }
 
-  TileIndex next_tile() const { return writer_.size() / kTileBytes; }
-
   TileIndex cut_columns(TileIndex down, size_t rank, size_t width, Range columns) {
-    const TileIndex first = next_tile();
+    const TileIndex first = draft_.next_tile();
     for (size_t band = 0; band < kernels::tiles_down(rank); ++band) {
       const size_t skipped = band * kernels::tiles_across(width) + columns.first / kTileWidth;
-      writer_.add_bytes(bytes(down, skipped * kTileBytes, kernels::tiles_across(columns.count) * kTileBytes));
+      draft_.add_view(bytes(down, skipped * kTileBytes, kernels::tiles_across(columns.count) * kTileBytes));
     }
     return first;
   }
 
   TileIndex cut_outputs(TileIndex up, size_t rank, const std::vector<Range>& outputs) {
-    const TileIndex first = next_tile();
+    const TileIndex first = draft_.next_tile();
     for (const Range& range : outputs) {
-      writer_.add_bytes(bytes(up, kernels::matrix_tiles(rank, range.first) * kTileBytes,
-                              kernels::matrix_tiles(rank, range.count) * kTileBytes));
+      draft_.add_view(bytes(up, kernels::matrix_tiles(rank, range.first) * kTileBytes,
+                            kernels::matrix_tiles(rank, range.count) * kTileBytes));
     }
     return first;
   }
@@ -93,11 +91,11 @@ class PackCutter {
       const auto part = bytes(array, range.first * sizeof(float), range.count * sizeof(float));
       kept.insert(kept.end(), part.begin(), part.end());
     }
-    return writer_.add_bytes(kept);
+    return draft_.add_copy(kept);
   }
 
   const Pack& whole_;
-  kernels::PackWriter writer_;
+  PackDraft draft_;
   // Tables go on sharing their rows if they are cut alike, which GPT-2's positions and tokens are not.
   std::map<std::tuple<TileIndex, uint32_t, int, int, bool>, TileIndex> cut_rows_;
 };
@@ -109,7 +107,7 @@ Pack shard_pack(const Pack& whole, const Architecture& architecture, const Shard
   PackCutter cutter(whole);
   for (int site = 0; site < architecture.shape.sites; ++site)
     cutter.cut(site, architecture.modules[site], sharding.sites[site]);
-  return seal_pack(cutter.writer(), whole.invocation, allocate);
+  return cutter.draft().seal(whole.invocation, allocate);
 }
 
 }  // namespace troupe

@@ -32,8 +32,10 @@ void PackCourier::cut(std::string content, std::shared_ptr<const Pack> whole) {
     for (size_t shard = 1; shard < shardings_.size(); ++shard) {
       own->followers.push_back(shard_pack(*whole, architecture_, shardings_[shard], allocate_plain));
     }
+    // The node's cache counts `whole` while it lives, and so bounds the parts that wait for pages too.
+    std::shared_ptr<const Pack> part(own.get(), [own, whole](const Pack*) {});
     const std::lock_guard lock(mutex_);
-    cut_.push_back({content, std::move(own)});
+    cut_.push_back({content, std::move(part)});
   });
 }
 

@@ -125,6 +125,23 @@ TEST_CASE("40 uploaded adapters pass through a pool and a cache that hold a few"
   CHECK(node.cache.used_bytes <= node.cache.budget_bytes);
 }
 
+TEST_CASE("a fetch that fails, or that nobody awaits any more, gives its room to the next") {
+  TestCluster cluster(std::vector<std::string>{});
+  cluster.start("a", [](NodeSettings& node) { node.host_cache_bytes = 1; });
+  const client::Client client = cluster.connect();
+  cluster.add({"r1"});
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(cluster.folder.path() / "store")) {
+    if (entry.path().stem().string().size() >= 62) std::filesystem::resize_file(entry, 100);
+  }
+  cluster.add({"r5", "r16", "r200"});
+
+  CHECK_THAT(failure_of([&] { client.complete(reference_request("r1")); }).message,
+             Catch::Contains("corrupt"));
+  for (const char* name : {"r200", "r16"}) client.stream(long_request(name, 1)).next();
+  CHECK(matches_reference(client.complete(reference_request("r5")), "r5"));
+  CHECK(cluster.status_of("a").cache.failed_fetches == 1);
+}
+
 TEST_CASE("adapters load on first use, bring their own text, and blend") {
   const TestCluster cluster;
   const client::Client client = cluster.connect();

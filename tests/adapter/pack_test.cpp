@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "edited_adapter.h"
+#include "runtime/adapter/changes.h"
 #include "runtime/adapter/dora.h"
 #include "runtime/adapter/shard_pack.h"
 
@@ -30,8 +31,20 @@ TEST_CASE("a summary's size is the pack's, or a bound on it") {
     CHECK(pack.directory.vocab == expected.vocab);
     CHECK(
         (summary.exact ? pack.tiles.size() == summary.pack_bytes : pack.tiles.size() <= summary.pack_bytes));
+    CHECK(summary.load_bytes >= summary.content_bytes + pack.bytes.size());
     CHECK(summary.warnings.empty());
   }
+}
+
+TEST_CASE("an adapter's matrices lie as the kernels' own writer lays them") {
+  const EditedAdapter adapter("llama", "r5");
+  const AdapterContent content = adapter.content();
+  kernels::PackWriter writer(adapter.model.modules.size(), adapter.model.shape.vocab);
+  for (const auto& [site, change] : resolve_changes(content, adapter.model).sites) {
+    writer.set_low_rank(site, change.rank, change.scale, change.down->second.floats(),
+                        change.up->second.floats());
+  }
+  CHECK((bytes_of(adapter.pack()) == bytes_of(seal_pack(writer, {}, allocate_plain))));
 }
 
 TEST_CASE("a table costs only the rows that differ from the base's") {
