@@ -5,6 +5,7 @@
 #include "actors/front/names.h"
 #include "actors/front/request.h"
 #include "actors/front/tokenizers.h"
+#include "actors/protocol/process_names.h"
 #include "actors/protocol/roster.h"
 #include "runtime/policy/waiting_limit.h"
 
@@ -117,6 +118,7 @@ class Front final : public Actor<Front, wire::FrontMessage> {
     std::vector<std::pair<std::string, wire::Body>> questions;
     client::Status status{settings_.base.name, settings_.version, network_.connected(wire::kHead)};
     for (const wire::Member& member : members_) {
+      if (is_device_process(member.name)) continue;  // its node answers for it
       if (member.state == wire::NodeState::down || (member.peer == wire::kHead && !status.head_reachable)) {
         status.nodes.push_back(down_status(member));
         continue;

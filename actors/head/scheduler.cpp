@@ -1,5 +1,6 @@
 #include "actors/head/scheduler.h"
 
+#include "actors/protocol/process_names.h"
 #include "actors/protocol/roster.h"
 #include "actors/system/actor.h"
 #include "runtime/policy/popularity.h"
@@ -81,7 +82,8 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
       return network_.answer(from, Done{});
     }
     const wire::Member* member = named(order.node);
-    if (!member) throw Error(ErrorKind::not_found, fmt::format("there is no node '{}'", order.node), "node");
+    if (!member || is_device_process(order.node))
+      throw Error(ErrorKind::not_found, fmt::format("there is no node '{}'", order.node), "node");
     if (member->peer == wire::kHead) refuse("'{}' is the head, which can't be drained", order.node);
     drain(member->peer, [this, from] { network_.answer(from, Done{}); });
   }
@@ -96,7 +98,8 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     if (!node || lost.peer == wire::kHead) return;
     if (node->member.state < NodeState::draining && !shutting_down_) {
       spdlog::warn("node {} is down: {}", node->member.name, lost.cause);
-      (down_[node->member.name] = node->member).state = NodeState::down;
+      if (!is_device_process(node->member.name))
+        (down_[node->member.name] = node->member).state = NodeState::down;
     }
     caches_.remove_node(node->id);
     roster_.remove(lost.peer);
@@ -145,6 +148,13 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     wire::Member member = *member_of(peer);
     member.state = state;
     roster_.update(member);
+    // The processes of a node's devices leave with it.
+    for (const auto& [other, node] : roster_.nodes()) {
+      if (state < NodeState::draining || node_of(node.member.name) != member.name) continue;
+      wire::Member device = node.member;
+      device.state = state;
+      roster_.update(device);
+    }
     announce_members();
   }
 
@@ -282,13 +292,23 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     });
   }
 
+  // A group counts as one.
+  int workers_of(const std::string& name) const {
+    int workers = 0;
+    for (const auto& [peer, node] : roster_.nodes()) {
+      if (node_of(node.member.name) == name && serves(node.member))
+        workers += std::ranges::count(node.member.workers, 0, &wire::WorkerCard::shard);
+    }
+    return workers;
+  }
+
   // Stops the standby node that joined last.
   void shrink(int spare_workers) {
     const Roster::Node* chosen = nullptr;
     for (const auto& [peer, node] : roster_.nodes()) {
-      const bool spare = node.member.standby && peer != wire::kHead && serves(node.member) &&
-                         std::ssize(node.workers) <= spare_workers;
-      if (spare && (!chosen || node.id > chosen->id)) chosen = &node;
+      if (!node.member.standby || peer == wire::kHead || node.member.state != NodeState::ready) continue;
+      const int workers = workers_of(node.member.name);
+      if (workers > 0 && workers <= spare_workers && (!chosen || node.id > chosen->id)) chosen = &node;
     }
     if (!chosen) return;
     const std::string name = chosen->member.name;

@@ -1,5 +1,7 @@
 #include "actors/node/agent.h"
 
+#include "actors/node/device_members.h"
+#include "actors/protocol/process_names.h"
 #include "actors/protocol/roster.h"
 #include "actors/system/actor.h"
 
@@ -9,12 +11,16 @@ namespace {
 constexpr Milliseconds kJoinRetry = 200ms;
 constexpr Milliseconds kWarmUpTime = 30s;
 constexpr Milliseconds kLastWordsTime = 150ms;  // for answers to leave before the process ends
+constexpr Milliseconds kDeviceStatusTime = 2s;  // less than a front waits for a node's
 // A name that stays taken for longer belongs to another node, not to this one's earlier process.
 constexpr Seconds kNameTakenTime{15};
 
 class Agent final : public Actor<Agent, wire::ToAgent> {
  public:
-  Agent(Network& network, AgentSettings settings) : Actor(network), settings_(std::move(settings)) {}
+  Agent(Network& network, AgentSettings settings)
+      : Actor(network),
+        settings_(std::move(settings)),
+        devices_(settings_.member.name, settings_.devices_elsewhere) {}
 
   void on(const Sender& from, wire::Begin) {
     on(from, wire::Membership{{settings_.member}});
@@ -29,9 +35,14 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
   }
 
   void on(const Sender&, const wire::Membership& membership) {
+    devices_.set_members(membership.members);
+    // A node's processes stop together.
+    std::vector<wire::Member> others = membership.members;
+    std::erase_if(
+        others, [this](const auto& other) { return node_of(other.name) == node_of(settings_.member.name); });
+    others_serve_ = any_serves_without(others, network_.self());
     // The head makes no connections: a node without one to it is not a member.
     std::map<std::string, std::vector<client::Address>> addresses;
-    others_serve_ = any_serves_without(membership.members, network_.self());
     for (const wire::Member& member : membership.members) {
       if (member.peer == network_.self()) continue;
 
@@ -65,7 +76,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
                                                           : client::WorkerStatus{.progressing = false});
                     status->cache.bytes_fetched += status->workers.back().bytes_from_leader;
                   }
-                  network_.answer(from, std::move(*status));
+                  answer_with_devices(from, query, std::move(*status));
                 });
               });
         });
@@ -77,6 +88,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     // With nobody to take them, the requests finish here.
     auto questions = to_each_worker(wire::Settle{settle.hand_over && others_serve_});
     if (settings_.member.front) questions.emplace_back(network_.self(), wire::ToFront(settle));
+    std::ranges::move(devices_.to_each(settle), std::back_inserter(questions));
     ask_each<int>(std::move(questions), kQuickAnswer, [=, this](std::vector<Result<int>>& counts) {
       int left = 0;
       for (Result<int>& count : counts) left += count.ok() ? count.value() : 1;
@@ -112,6 +124,14 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     return messages;
   }
 
+  void answer_with_devices(const Sender& asker, wire::StatusQuery query, client::NodeStatus status) {
+    ask_each<client::NodeStatus>(devices_.to_each(query), kDeviceStatusTime,
+                                 [this, asker, status = std::move(status)](auto& answers) mutable {
+                                   devices_.add_status(answers, status);
+                                   network_.answer(asker, std::move(status));
+                                 });
+  }
+
   template <class Message>
   void tell_cache_and_workers(const Message& message) {
     if (has_workers()) network_.send(network_.self(), wire::ToCache(message));
@@ -142,7 +162,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     last_obstacle_.clear();
     tell_cache_and_workers(wire::Joined{});
     if (settings_.member.front) network_.send(network_.self(), wire::ToFront(wire::Joined{}));
-    if (settings_.member.state != wire::NodeState::starting || !has_workers()) return declare_ready();
+    if (settings_.member.state != wire::NodeState::starting) return declare_ready();
     if (!leads(settings_.member)) return await_groups();
     // What fails to arrive in time is fetched on demand.
     ask<Done>(network_.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime,
@@ -156,7 +176,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
           const bool formed = std::ranges::all_of(workers, [](Result<client::WorkerStatus>& worker) {
             return worker.ok() && (worker.value().shards == 1 || worker.value().progressing);
           });
-          formed ? declare_ready() : inbox_->post_after(50ms, [this] { await_groups(); });
+          if (formed && devices_.all_ready()) return declare_ready();
+          inbox_->post_after(50ms, [this] { await_groups(); });
         });
   }
 
@@ -170,6 +191,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
   }
 
   AgentSettings settings_;
+  DeviceMembers devices_;
   bool joined_ = false;
   bool others_serve_ = false;
   bool stopping_ = false;

@@ -11,6 +11,7 @@ struct AgentSettings {
   std::function<void(bool)> on_ready;
   std::function<void(const Failure&)> on_refused;
   std::function<void()> on_stop;
+  std::vector<std::string> devices_elsewhere;  // see NodeSettings
 };
 
 // Speaks for its node: joins the cluster, again whenever the head has been away, and passes the head's news

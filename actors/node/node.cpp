@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <set>
 
 #include "actors/front/front.h"
 #include "actors/head/adapter_store.h"
@@ -23,6 +24,12 @@ using namespace std::chrono_literals;
 
 size_t default_cache_bytes() {
   return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
+}
+
+int count_gpus(const std::vector<EngineOptions>& workers) {
+  std::set<std::string> devices;
+  for (const EngineOptions& worker : workers) devices.insert(worker.device);
+  return static_cast<int>(devices.size() - devices.count("cpu"));
 }
 
 }  // namespace
@@ -45,7 +52,8 @@ struct Node::Parts {
 
   void start() {
     port = network->system().listen({settings.host, settings.port});
-    transfers.emplace(TransferOptions{settings.host, settings.transfer_port});
+    transfers.emplace(TransferOptions{
+        .host = settings.host, .port = settings.transfer_port, .gpus = count_gpus(settings.workers)});
     const Architecture architecture = read_architecture(settings.model_folder, settings.quantization);
     wire::Member member{settings.name,   network->self(),           {settings.host, port},
                         getpid(),        wire::NodeState::starting, settings.front,
@@ -65,7 +73,8 @@ struct Node::Parts {
                         settings.head_address,
                         [this](bool now) { set_ready(now, std::nullopt); },
                         [this](const Failure& failure) { set_ready(false, failure); },
-                        settings.on_stop};
+                        settings.on_stop,
+                        settings.devices_elsewhere};
     cast.agent = spawn_agent(*network, std::move(agent));
     set_routes();
     network->send(network->self(), wire::ToAgent(wire::Begin{}));

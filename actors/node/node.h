@@ -42,6 +42,9 @@ struct NodeSettings {
   std::vector<EngineOptions> workers;  // one for each device
   // With tensor parallel, for each of `workers`: the name that its group's shards share across the cluster.
   std::vector<std::string> groups;
+  // In place of `workers`: devices that each have a process, which joins under its device_process_name. This
+  // node is ready when they are, reports for them and waits for their requests.
+  std::vector<std::string> devices_elsewhere;
   kernels::Packing quantization = kernels::Packing::none;  // the same on every node
   size_t host_cache_bytes = 0;                             // 0: a quarter of the machine's RAM
 

@@ -140,8 +140,19 @@ void ShardGroup::break_up(const std::string& cause) {
     break_group(*device_, links, cause);
     engine.reset();
     // Behind whatever the break has ended.
-    runner_.post([this] { owner_->post([this] { session_.reset(); }); });
+    run<Done>([this] { return check_device(); },
+              [this](const Result<Done>& usable) {
+                if (usable.ok()) return session_.reset();
+                listener_.hopeless(
+                    fmt::format("{} is lost: {}", device_->options().device, usable.failure().message));
+              });
   });
+}
+
+// After a kernel's fault, every call of CUDA fails until the process ends. Any question shows that.
+Done ShardGroup::check_device() const {
+  device_->backend().memory();
+  return {};
 }
 
 }  // namespace troupe

@@ -48,6 +48,7 @@ class ShardGroup {
   void run(std::function<T()> work, Callback<T> done);
   void invite();
   void lead(const std::shared_ptr<Session>& session);
+  Done check_device() const;
   bool is_live(const std::shared_ptr<Session>& session) const {
     return session == session_ && !session->broken_at;
   }

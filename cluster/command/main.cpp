@@ -7,6 +7,7 @@
 #include "cluster/host/process.h"
 #include "cluster/host/supervisor.h"
 #include "cluster/launch/device_plans.h"
+#include "cluster/node/device_processes.h"
 #include "cluster/node/node_process.h"
 
 namespace troupe {
@@ -24,6 +25,7 @@ void run_internal(const InternalArguments& arguments) {
   if (arguments.role == "supervise") return supervise(state);
   if (arguments.role == "host") return answer_host_request(state);
   if (arguments.role == "node") std::exit(run_node(state, arguments.name));
+  if (arguments.role == "device") std::exit(run_device(state, arguments.name));
   if (arguments.role == "gpu") return print_gpu_memory(arguments.subject, arguments.name);
   if (arguments.role == "trial") std::exit(doctor::perform_trial(arguments.subject, arguments.name));
   throw UsageError("unknown role " + arguments.role);

@@ -1,9 +1,12 @@
 #include "cluster/doctor/trials.h"
 
 #include <fmt/format.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
+#include <csignal>
 #include <future>
+#include <iostream>
 #include <numeric>
 
 #include "cluster/config/values.h"
@@ -54,23 +57,54 @@ std::string try_kernels(const std::string& device) {
                      fmt::join(differences, ", "));
 }
 
+struct Invitation {
+  kernels::Shard shard;
+  Ticket steps;
+  Ticket packs;
+};
+
+// The secrets are bytes, and so come last.
+std::string encode(const Invitation& invitation) {
+  const auto& [shard, steps, packs] = invitation;
+  return fmt::format("{} {} {} {} {}{}", shard.index, shard.count, steps.port, packs.port, steps.secret,
+                     packs.secret);
+}
+
+Invitation read_invitation() {
+  Invitation invitation{.steps = {LinkOptions().host}, .packs = {LinkOptions().host}};
+  auto& [shard, steps, packs] = invitation;
+  (std::cin >> shard.index >> shard.count >> steps.port >> packs.port).ignore();
+  const std::string secrets(std::istreambuf_iterator<char>(std::cin), {});
+  steps.secret = secrets.substr(0, secrets.size() / 2);
+  packs.secret = secrets.substr(secrets.size() / 2);
+  return invitation;
+}
+
+// It always ends with a failure: at best that its leader has gone.
+[[noreturn]] void try_following(const std::string& device) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const auto [shard, steps, packs] = read_invitation();
+  const auto loaded = SampleModel(Packing::none).load(device, shard);
+  follow(*loaded, {connect_to_leader({}, steps, shard.index), connect_to_leader({}, packs, shard.index)});
+}
+
+// Each shard has a process, as when a node serves.
 std::string try_shards(const std::vector<std::string>& devices) {
   const SampleModel model(Packing::none);
   const int count = static_cast<int>(devices.size());
-  std::vector<std::shared_ptr<ModelShard>> shards;
-  shards.reserve(count);
-  for (int index = 0; index < count; ++index) shards.push_back(model.load(devices[index], {index, count}));
-
+  const auto leader = model.load(devices[0], {0, count});
   const LeaderLink steps = listen_for_followers({}, count);
   const LeaderLink packs = listen_for_followers({}, count);
+  const GroupLinks links{steps.link, packs.link};
   std::vector<std::future<void>> followers;  // they end with the engine
   for (int index = 1; index < count; ++index) {
-    const GroupLinks links{connect_to_leader({}, steps.invitation, index),
-                           connect_to_leader({}, packs.invitation, index)};
-    followers.push_back(
-        std::async(std::launch::async, [shard = shards[index], links] { follow(*shard, links); }));
+    followers.push_back(std::async(std::launch::async, [&, index] {
+      const CommandResult end = run_command({this_program(), "internal", "trial", "follower", devices[index]},
+                                            encode({{index, count}, steps.invitation, packs.invitation}));
+      break_group(*leader, links, fmt::format("{}: {}", devices[index], end.last_line()));
+    }));
   }
-  Engine engine(shards[0], {steps.link, packs.link});
+  Engine engine(leader, links);
   return "equal one CPU to within " + require_agreement(model, engine);
 }
 
@@ -100,6 +134,7 @@ std::string try_kind(const std::string& kind, const std::string& subject) {
   if (kind == "gpus") return try_counting_gpus();
   if (kind == "kernels") return try_kernels(subject);
   if (kind == "shards") return try_shards(split_list(subject));
+  if (kind == "follower") try_following(subject);
   if (kind == "nccl") return try_nccl(subject);
   if (kind == "ucx") return try_ucx(subject);
   refuse("unknown trial {}", kind);

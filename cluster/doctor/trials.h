@@ -15,6 +15,7 @@ struct Outcome {
 // gpus                     count the GPUs
 // kernels  a device        get the CPU's answers
 // shards   some devices    get them from a tensor-parallel group
+// follower a device        be a shard of that group, whose invitation it reads from stdin
 // nccl     a GPU           form a group of one
 // ucx      a local host    move bytes
 Outcome run_trial(const std::string& kind, const std::string& subject = {});

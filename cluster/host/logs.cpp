@@ -21,6 +21,11 @@ uintmax_t size_or_zero(const std::filesystem::path& file) {
   return missing ? 0 : size;
 }
 
+void log_to(const std::filesystem::path& file) {
+  const Descriptor log = open_log(file);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(log.get(), stream);
+}
+
 // A message as members of a JSON object. One that is an object itself gives its own members.
 class JsonMembers : public spdlog::custom_flag_formatter {
  public:
@@ -62,8 +67,14 @@ void start_logging(const std::string& source, const SharedConfig& settings) {
 void rotate_log(const std::filesystem::path& file) {
   if (size_or_zero(file) < kMaxLogBytes) return;
   std::filesystem::rename(file, file.string() + ".1");
-  const Descriptor log = open_log(file);
-  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(log.get(), stream);
+  log_to(file);
+}
+
+void follow_rotated_log(const std::filesystem::path& file) {
+  std::error_code missing;
+  if (!std::filesystem::equivalent(file, "/proc/self/fd/2", missing) &&
+      std::filesystem::exists(file, missing))
+    log_to(file);
 }
 
 LogFollower::LogFollower(StateDir state) : state_(std::move(state)) {

@@ -14,6 +14,8 @@ void start_logging(const std::string& source, const SharedConfig& settings);
 
 // For a process whose stderr is `file`: once that is large, renames it to `file`.1 and begins it anew.
 void rotate_log(const std::filesystem::path& file);
+// For a process that shares that file: goes on in the new one, if there is one.
+void follow_rotated_log(const std::filesystem::path& file);
 
 // Copies what the nodes of this machine log from now on to stderr, in whole lines.
 class LogFollower {

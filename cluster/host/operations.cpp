@@ -78,6 +78,10 @@ void stop_nodes(const StateDir& state, const HostRequest& request) {
         kill(pid, SIGTERM);
         kill(pid, SIGCONT);
       }
+      // They end with their node, but may outlast one that is killed.
+      for (int slot = 0; std::filesystem::exists(state.device_lock(name, slot)); ++slot) {
+        if (const int device = lock_holder(state.device_lock(name, slot))) ending.insert(device);
+      }
     }
     // An idle supervisor ends by itself, once it has reaped its nodes.
     if (!state.wanted_nodes().empty()) {

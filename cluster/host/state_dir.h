@@ -45,6 +45,13 @@ class StateDir {
   Path wanted(const std::string& node) const { return folder(node) / "wanted"; }
   Path report(const std::string& node) const { return folder(node) / "report.json"; }
   Path lock(const std::string& node) const { return folder(node) / "lock"; }
+  // Of a device that has a process of its own:
+  Path device_lock(const std::string& node, int slot) const {
+    return folder(node) / (std::to_string(slot) + ".lock");
+  }
+  Path device_failure(const std::string& node, int slot) const {
+    return folder(node) / (std::to_string(slot) + ".failure");
+  }
 
   // Those with a spec, by name.
   std::vector<std::string> installed_nodes() const;

@@ -10,16 +10,13 @@
 #include "cluster/host/operations.h"
 #include "cluster/host/process.h"
 #include "cluster/host/records.h"
+#include "cluster/host/restart_delay.h"
 #include "runtime/common/error.h"
 
 namespace troupe {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr auto kFirstRestartDelay = 200ms;
-constexpr std::chrono::milliseconds kLongestRestartDelay = 30s;
-constexpr auto kHealthyLife = 10s;  // after which a failure counts as the first again
 
 class Supervisor {
  public:
@@ -47,9 +44,7 @@ class Supervisor {
   struct Child {
     int pid = 0;
     std::string token;  // that it was started for
-    Deadline healthy_from;
-    Deadline next_start;
-    std::chrono::milliseconds delay = kFirstRestartDelay;
+    RestartDelay restart;
   };
 
   void reap(const std::string& name, Child& child) const {
@@ -61,10 +56,7 @@ class Supervisor {
   }
 
   void back_off(const std::string& name, Child& child, const std::string& cause) const {
-    if (has_passed(child.healthy_from)) child.delay = kFirstRestartDelay;
-    spdlog::warn("node {}: {}; next start in {} ms", name, cause, child.delay.count());
-    child.next_start = from_now(child.delay);
-    child.delay = std::min(2 * child.delay, kLongestRestartDelay);
+    spdlog::warn("node {}: {}; next start in {} ms", name, cause, child.restart.failed().count());
     // Someone may be waiting for the report that the node never made.
     if (read_if_present(state_.wanted(name)) == child.token &&
         load_record<NodeReport>(state_.report(name)).value_or(NodeReport{}).token != child.token) {
@@ -77,8 +69,8 @@ class Supervisor {
     const auto token = read_if_present(state_.wanted(name));
     if (!token) return;
     if (*token != child.token) child = {.token = *token};  // asked for anew: no waiting
-    if (!has_passed(child.next_start)) return;
-    child.healthy_from = from_now(kHealthyLife);
+    if (!child.restart.is_over()) return;
+    child.restart.started();
     try {
       const NodeSpec spec = load_record<NodeSpec>(state_.spec(name)).value_or(NodeSpec{});
       child.pid = spawn_daemon({spec.program, "internal", "node", state_.root(), name}, state_.log(name));

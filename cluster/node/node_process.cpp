@@ -4,31 +4,22 @@
 
 #include <csignal>
 
-#include "actors/node/node.h"
 #include "cluster/host/logs.h"
-#include "cluster/host/planning.h"
 #include "cluster/host/process.h"
 #include "cluster/http/front.h"
 #include "cluster/node/autoscaler.h"
 #include "cluster/node/declared_adapters.h"
+#include "cluster/node/device_processes.h"
 #include "cluster/node/join_service.h"
-#include "runtime/source/source.h"
+#include "cluster/node/node_settings.h"
+#include "runtime/common/error.h"
 
 namespace troupe {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kTimeToJoin = 10min;  // the head may itself be fetching or loading a model
-constexpr auto kTimeToFlush = 2s;    // for replies whose requests have ended
-
-NodeShare share_of_machine(const StateDir& state, const NodeSpec& spec) {
-  std::vector<NodeConfig> neighbours;
-  for (const std::string& name : state.installed_nodes()) {
-    if (const auto other = load_record<NodeSpec>(state.spec(name))) neighbours.push_back(other->node);
-  }
-  return share_of(spec, neighbours, Machine::here());
-}
+constexpr auto kTimeToFlush = 2s;  // for replies whose requests have ended
 
 class NodeProcess {
  public:
@@ -38,6 +29,7 @@ class NodeProcess {
     if (spec_.head && spec_.head->autoscale) autoscaler_.emplace(state_, spec_);
     node_.emplace(settings());
     if (spec_.head) join_service_.emplace(state_, spec_, node_->client());
+    if (needs_device_processes(spec_)) devices_.emplace(state_, spec_);
   }
 
   ~NodeProcess() { stop_requested() = true; }  // ends whatever the autoscaler waits for
@@ -49,6 +41,7 @@ class NodeProcess {
       const auto token = read_if_present(state_.wanted(name()));
       if (!token) break;
       if (*token != answered && await_admission()) answer(answered = *token);
+      if (devices_ && !stop_requested()) tolerating([&] { devices_->tend(serving_); });
       tolerating([&] { rotate_log(state_.log(name())); });
     }
     finish();
@@ -65,28 +58,11 @@ class NodeProcess {
   }
 
   NodeSettings settings() {
-    const NodeShare share = share_of_machine(state_, spec_);
-    NodeSettings settings;
-    settings.name = name();
-    settings.host = spec_.node.host;
-    settings.port = spec_.node.port;
-    settings.transfer_port = spec_.node.transfer_port;
-    settings.credentials = {state_.authority(), state_.certificate(name()), state_.key(name())};
-    settings.head_address = {spec_.head_address.host, spec_.head_address.port};
-    settings.front = spec_.head || spec_.node.http;
-    settings.standby = spec_.node.standby;
-    settings.model_folder = spec_.model_folder.empty()
-                                ? resolve_model(spec_.shared.model, spec_.shared.model_files())
-                                : spec_.model_folder;
-    settings.model_name = spec_.shared.name;
-    settings.model_source = spec_.shared.model;
-    settings.random_weights = spec_.shared.random_weights;
-    settings.quantization = parse_packing(spec_.shared.quantization);
-    settings.workers = share.workers;
-    for (const GroupSeat& seat : spec_.seats) settings.groups.push_back(seat.group);
-    settings.host_cache_bytes = share.host_cache_bytes;
-    settings.peer_timeout = in_milliseconds(spec_.shared.peer_timeout_seconds);
-    settings.step_timeout = in_milliseconds(spec_.shared.step_timeout_seconds);
+    NodeSettings settings = settings_of(state_, spec_);
+    if (needs_device_processes(spec_)) {
+      settings.workers.clear();
+      settings.devices_elsewhere = spec_.node.devices;
+    }
     if (spec_.head) {
       HeadSettings& head = settings.head.emplace();
       head.store_folder = state_.store();
@@ -95,18 +71,16 @@ class NodeProcess {
       if (autoscaler_) head.autoscaling = autoscaler_->hooks();
     }
     settings.on_stop = [this] { dismissed_ = true, stop_requested() = true; };
-    settings.on_failure = [](const std::string& cause) {
-      spdlog::error("{}", cause);
-      std::_Exit(1);
-    };
     return settings;
   }
 
   // False if the node is to stop first. Only one that has never served gives up.
-  bool await_admission() const {
+  bool await_admission() {
     for (const Deadline deadline = from_now(kTimeToJoin); !node_->wait_until_ready(100ms);) {
       if (stop_requested()) return false;
-      if (!serving_ && has_passed(deadline)) {
+      if (devices_) {
+        devices_->tend(serving_);  // they load their weights meanwhile, and keep the deadline themselves
+      } else if (!serving_ && has_passed(deadline)) {
         fail(ErrorKind::unavailable, "the head at {} does not answer", spec_.head_address.text());
       }
     }
@@ -135,6 +109,7 @@ class NodeProcess {
       node_->finish_requests(
           std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(deadline - from_now(0ms))));
     }
+    devices_.reset();
     front_.reset();
     join_service_.reset();
     stop_requested() = true;
@@ -163,6 +138,7 @@ class NodeProcess {
   std::optional<Node> node_;
   std::optional<http::Front> front_;
   std::optional<JoinService> join_service_;
+  std::optional<DeviceProcesses> devices_;
 };
 
 }  // namespace

@@ -114,7 +114,7 @@ class CudaBackend final : public Backend {
     peers->broadcast(std::as_writable_bytes(std::span(&graph_settings_, 1)));
     const auto group = std::make_shared<Group>();
     set_group(group);
-    group->connect(peers, shard_, device_);
+    group->connect(std::move(peers), shard_, device_);
   }
 
   void abort_group() override {
@@ -174,8 +174,11 @@ class CudaBackend final : public Backend {
     if (submitted_ == collected_) throw std::runtime_error("no step is in flight");
     select_device();
     const Flight& flight = flights_[collected_++ % flights_.size()];
-    check(cudaEventSynchronize(flight.done.get()), "running a step");
-    if (group_) group_->require_intact();
+    if (group_) {
+      group_->await(flight.done.get());
+    } else {
+      check(cudaEventSynchronize(flight.done.get()), "running a step");
+    }
     if (trace_) trace_->write_oldest();
     const auto* results = reinterpret_cast<const SampleResult*>(flight.results.get());
     return {results, results + flight.samples};

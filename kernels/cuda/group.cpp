@@ -4,140 +4,227 @@
 
 #if __has_include(<nccl.h>)
 
-#include <dlfcn.h>
 #include <nccl.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
+
+#include "kernels/cuda/handles.h"
+#include "kernels/cuda/nccl_symbol.h"
 
 namespace troupe::kernels::cuda {
 namespace {
 
-// Loaded on demand, so that a single GPU needs no NCCL.
-class Nccl {
-  void* library_ = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
-  template <class Function>
-  Function* find(const char* name) const {
-    void* symbol = library_ != nullptr ? dlsym(library_, name) : nullptr;
-    if (symbol == nullptr)
-      throw std::runtime_error(std::string("tensor parallel on GPUs needs NCCL: ") + dlerror());
-    return reinterpret_cast<Function*>(symbol);
-  }
+// How soon a shard notices a fault of NCCL's or of another shard's.
+constexpr auto kWatchInterval = 50ms;
+constexpr auto kPollInterval = 50us;
 
- public:
+struct Nccl {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
-#define TROUPE_NCCL_FUNCTION(name) decltype(::name)* name = find<decltype(::name)>(#name)
+#define TROUPE_NCCL_FUNCTION(name) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(nccl_symbol(#name))
   TROUPE_NCCL_FUNCTION(ncclGetUniqueId);
-  TROUPE_NCCL_FUNCTION(ncclCommInitRank);
+  TROUPE_NCCL_FUNCTION(ncclCommInitRankConfig);
+  TROUPE_NCCL_FUNCTION(ncclCommGetAsyncError);
   TROUPE_NCCL_FUNCTION(ncclCommAbort);
   TROUPE_NCCL_FUNCTION(ncclAllReduce);
   TROUPE_NCCL_FUNCTION(ncclGetErrorString);
   TROUPE_NCCL_FUNCTION(ncclGetLastError);
 #undef TROUPE_NCCL_FUNCTION
-
-  void require(ncclResult_t result, const std::string& doing) const {
-    if (result == ncclSuccess) return;
-    throw std::runtime_error("NCCL failed while " + doing + ": " + ncclGetErrorString(result) + ". " +
-                             ncclGetLastError(nullptr));
-  }
 };
+
+void prepare_environment() {
+  // It would override the communicator's setting.
+  if (const char* blocking = std::getenv("NCCL_COMM_BLOCKING"); blocking != nullptr && *blocking == '1')
+    throw std::runtime_error("unset NCCL_COMM_BLOCKING: a blocking communicator can't be aborted safely");
+  // NCCL refuses two ranks on one GPU of one host.
+  if (std::getenv("TROUPE_CUDA_SHARED_GPU") != nullptr)
+    setenv("NCCL_HOSTID", std::to_string(getpid()).c_str(), 1);
+}
+
+// Returns once `ready` has held on every shard. NCCL says nothing when a shard dies or gives up, but `peers`
+// does, so the shards keep telling each other how far they are.
+template <class Ready>
+void await_everywhere(Peers& peers, Ready ready) {
+  for (float unready = 1; unready > 0;) {
+    const Clock::time_point next_round = Clock::now() + kWatchInterval;
+    bool here = false;
+    while (!(here = ready()) && Clock::now() < next_round) std::this_thread::sleep_for(kPollInterval);
+    unready = here ? 0 : 1;
+    peers.all_reduce({&unready, 1});
+  }
+}
 
 }  // namespace
 
-// A thread of its own makes the communicator and ends it. The first blocks for ever if a shard has died,
-// and the second until the graphs are gone; neither may hold up the thread that gives up on the group.
-struct Group::State {
-  void keep_communicator(const ncclUniqueId& id, Shard shard, int device) {
+// NCCL allows an abort only while no thread is in a call, so the communicator is non-blocking and all calls
+// take one lock. A thread of its own aborts it: the steps' thread may be stuck in CUDA behind a collective,
+// and the abort itself waits until the graphs are gone.
+class Group::Communicator : public std::enable_shared_from_this<Communicator> {
+ public:
+  ncclUniqueId make_id() {
+    ncclUniqueId id{};
+    call([&] { return nccl_.ncclGetUniqueId(&id); }, "starting a group");
+    return id;
+  }
+
+  void start_joining(const ncclUniqueId& id, Shard shard, int device) {
+    set_watched(true);
+    std::thread(&Communicator::watch, shared_from_this(), device).detach();
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    call([&] { return nccl_.ncclCommInitRankConfig(&handle_, shard.count, id, shard.index, &config); },
+         "joining a group");
+  }
+
+  void start_sum(void* values, size_t count, ncclDataType_t type, cudaStream_t stream) {
+    call([&] { return nccl_.ncclAllReduce(values, values, count, type, ncclSum, handle_, stream); },
+         "summing over the group");
+  }
+
+  // Whether the last call has taken effect. Throws if the group has broken.
+  bool idle() {
+    return call([&] { return state(); }) == ncclSuccess;
+  }
+
+  // The first cause stands.
+  void set_broken(const std::string& cause) {
+    const std::lock_guard lock(mutex_);
+    if (!cause_) cause_ = cause;
+    changed_.notify_all();
+  }
+
+  void require_intact() {
+    const std::lock_guard lock(mutex_);
+    if (cause_) throw std::runtime_error(*cause_);
+  }
+
+  // The wait is bounded because NCCL's abort can itself wait for a dead shard.
+  void await_end() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, 10s, [&] { return !watched_; });
+  }
+
+ private:
+  ncclResult_t state() const {
+    ncclResult_t state = ncclSuccess;
+    const ncclResult_t asked = handle_ != nullptr ? nccl_.ncclCommGetAsyncError(handle_, &state) : state;
+    return asked == ncclSuccess ? state : asked;
+  }
+
+  void note(ncclResult_t result) {
+    if (result == ncclSuccess || result == ncclInProgress) return;
+    set_broken(std::string("NCCL failed while ") + doing_ + ": " + nccl_.ncclGetErrorString(result) + ". " +
+               nccl_.ncclGetLastError(nullptr));
+  }
+
+  template <class Call>
+  ncclResult_t call(Call call, const char* doing = nullptr) {
+    const std::lock_guard lock(calls_);
+    require_intact();
+    if (doing != nullptr) doing_ = doing;
+    const ncclResult_t result = call();
+    note(result);
+    require_intact();
+    return result;
+  }
+
+  void set_watched(bool watched) {
+    const std::lock_guard lock(mutex_);
+    watched_ = watched;
+    changed_.notify_all();
+  }
+
+  bool breaks_within(Clock::duration time) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, time, [&] { return cause_.has_value(); });
+  }
+
+  void watch(int device) {
     cudaSetDevice(device);
-    ncclComm_t made = nullptr;
-    const ncclResult_t result = nccl.ncclCommInitRank(&made, shard.count, id, shard.index);
-    std::unique_lock lock(mutex);
-    communicator = result == ncclSuccess ? made : nullptr;
-    joined = result;
-    changed.notify_all();
-    if (result != ncclSuccess) return;
-    changed.wait(lock, [&] { return aborted; });
-    // A call that stays this long is stuck behind a collective, which only the abort can end.
-    changed.wait_for(lock, std::chrono::seconds(2), [&] { return !in_call; });
+    while (!breaks_within(kWatchInterval)) {
+      const std::lock_guard lock(calls_);
+      note(state());
+    }
+    // A call that is under way ends first, and no other begins now that the group has broken.
+    std::unique_lock lock(calls_);
+    ncclComm_t handle = std::exchange(handle_, nullptr);
     lock.unlock();
-    nccl.ncclCommAbort(made);
-    lock.lock();
-    communicator = nullptr;
-    changed.notify_all();
+    if (handle != nullptr) nccl_.ncclCommAbort(handle);
+    set_watched(false);
   }
 
-  void require_intact() const {
-    if (aborted) throw std::runtime_error("the tensor-parallel group has broken");
-  }
+  const Nccl nccl_;
 
-  Nccl nccl;
+  std::mutex calls_;  // held during each call of NCCL, and guards the two below
+  ncclComm_t handle_ = nullptr;
+  const char* doing_ = "";
 
-  std::mutex mutex;
-  std::condition_variable changed;
-  ncclComm_t communicator = nullptr;
-  std::optional<ncclResult_t> joined;
-  bool in_call = false;
-  bool aborted = false;
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable changed_;
+  std::optional<std::string> cause_;
+  bool watched_ = false;
 };
 
-Group::Group() : state_(std::make_shared<State>()) {}
+Group::Group() : communicator_(std::make_shared<Communicator>()) {}
 
-// The wait is bounded because NCCL's abort can itself wait for a dead shard.
 Group::~Group() {
   abort();
-  std::unique_lock lock(state_->mutex);
-  state_->changed.wait_for(lock, std::chrono::seconds(10), [&] { return state_->communicator == nullptr; });
+  communicator_->await_end();
 }
 
-void Group::connect(const std::shared_ptr<Peers>& peers, Shard shard, int device) {
-  State& state = *state_;
-  // NCCL refuses two ranks on one GPU of one host.
-  if (std::getenv("TROUPE_CUDA_SHARED_GPU") != nullptr)
-    setenv("NCCL_HOSTID", std::to_string(getpid()).c_str(), 0);
-  ncclUniqueId id{};
-  if (shard.index == 0) state.nccl.require(state.nccl.ncclGetUniqueId(&id), "starting a group");
-  peers->broadcast(std::as_writable_bytes(std::span(&id, 1)));
-
-  std::unique_lock lock(state.mutex);
-  std::thread(&State::keep_communicator, state_, id, shard, device).detach();
-  state.changed.wait(lock, [&] { return state.joined || state.aborted; });
-  state.require_intact();
-  state.nccl.require(*state.joined, "joining as shard " + std::to_string(shard.index));
+void Group::connect(std::shared_ptr<Peers> peers, Shard shard, int device,
+                    std::chrono::milliseconds patience) try {
+  prepare_environment();
+  peers_ = std::move(peers);
+  ncclUniqueId id = shard.index == 0 ? communicator_->make_id() : ncclUniqueId{};
+  if (shard.count > 1) peers_->broadcast(std::as_writable_bytes(std::span(&id, 1)));
+  communicator_->start_joining(id, shard, device);
+  await_everywhere(*peers_, [&, deadline = Clock::now() + patience] {
+    if (Clock::now() < deadline) return communicator_->idle();
+    throw std::runtime_error("NCCL failed to connect the shards within " + std::to_string(patience.count()) +
+                             " ms; check NCCL_SOCKET_IFNAME");
+  });
+} catch (const std::exception& error) {
+  communicator_->set_broken(error.what());
+  throw;
 }
 
+// Until the call has taken effect its kernel is not in the stream, and the next would overtake it. That takes
+// microseconds, but for the first sum, which connects the shards.
 void Group::all_reduce(void* values, size_t count, cudaDataType_t type, cudaStream_t stream) {
-  State& state = *state_;
-  std::unique_lock lock(state.mutex);
-  state.require_intact();
-  state.in_call = true;
-  lock.unlock();
-  const ncclResult_t result =
-      state.nccl.ncclAllReduce(values, values, count, type == CUDA_R_32F ? ncclFloat32 : ncclBfloat16,
-                               ncclSum, state.communicator, stream);
-  lock.lock();
-  state.in_call = false;
-  if (state.aborted) state.changed.notify_all();
-  state.require_intact();
-  state.nccl.require(result, "summing over the group");
+  communicator_->start_sum(values, count, type == CUDA_R_32F ? ncclFloat32 : ncclBfloat16, stream);
+  for (const Clock::time_point spin_until = Clock::now() + 1ms; !communicator_->idle();) {
+    if (Clock::now() < spin_until) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kPollInterval);
+    }
+  }
 }
 
-void Group::abort() {
-  const std::lock_guard lock(state_->mutex);
-  state_->aborted = true;
-  state_->changed.notify_all();
+// A shard that aborts hands on stale data, with which the others' kernels finish as if all were well. So each
+// vouches for the step only if it finds itself unbroken after its own kernels have ended.
+void Group::await(cudaEvent_t done) {
+  await_everywhere(*peers_, [&] {
+    const cudaError_t status = cudaEventQuery(done);
+    if (status != cudaErrorNotReady) check(status, "running a step");
+    return communicator_->idle() && status == cudaSuccess;
+  });
 }
 
-void Group::require_intact() const {
-  const std::lock_guard lock(state_->mutex);
-  state_->require_intact();
-}
+void Group::abort() { communicator_->set_broken("the tensor-parallel group has broken"); }
+
+void Group::require_intact() const { communicator_->require_intact(); }
 
 }  // namespace troupe::kernels::cuda
 
@@ -150,8 +237,9 @@ Group::Group() {
   throw std::runtime_error("tensor parallel on GPUs needs a Troupe built where NCCL is installed");
 }
 Group::~Group() = default;
-void Group::connect(const std::shared_ptr<Peers>&, Shard, int) {}
+void Group::connect(std::shared_ptr<Peers>, Shard, int, std::chrono::milliseconds) {}
 void Group::all_reduce(void*, size_t, cudaDataType_t, cudaStream_t) {}
+void Group::await(cudaEvent_t) {}
 void Group::abort() {}
 void Group::require_intact() const {}
 

@@ -5,6 +5,7 @@
 
 #include "runtime/transfer/transfers.h"
 
+#include <spdlog/spdlog.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -63,6 +64,10 @@ std::vector<std::span<const std::byte>> cut(std::span<const std::byte> rest,
 
 }  // namespace
 
+bool ucx_handles_gpus(unsigned major, unsigned minor, int gpus) {
+  return gpus <= 1 || std::pair(major, minor) >= std::pair(1U, 19U);
+}
+
 // Its thread makes every UCX call.
 class Transfers::Loop {
  public:
@@ -79,7 +84,15 @@ class Transfers::Loop {
     thread_.join();
   }
 
-  bool reaches_gpu_memory() const { return worker_.reaches_gpu_memory(); }
+  bool reaches_gpu_memory() const {
+    unsigned major = 0, minor = 0, release = 0;
+    ucp_get_version(&major, &minor, &release);
+    if (!worker_.reaches_gpu_memory()) return false;
+    if (ucx_handles_gpus(major, minor, options_.gpus)) return true;
+    spdlog::info("adapters land in RAM first: several GPUs in one node need UCX 1.19, and this is {}",
+                 ucx_version());
+    return false;
+  }
 
   Ticket offer(Payload payload) {
     Ticket ticket{options_.host, port_, new_secret(), payload.bytes.size()};

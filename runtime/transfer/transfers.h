@@ -34,7 +34,11 @@ struct TransferOptions {
   std::chrono::milliseconds ticket_life{10000};
   // A transfer may take this long, and a second more for each 20 MB.
   std::chrono::milliseconds patience{10000};
+  int gpus = 1;  // that the process uses
 };
+
+// UCX supports several GPUs in one process from release 1.19.
+bool ucx_handles_gpus(unsigned major, unsigned minor, int gpus);
 
 // Moves bytes between nodes by UCX active messages. Any thread may call it.
 class Transfers {
@@ -46,7 +50,7 @@ class Transfers {
   // Peers of different versions can't connect.
   static std::string ucx_version();
 
-  // Whether this build of UCX can write to a GPU here.
+  // Whether this build of UCX can write to each of the process's GPUs.
   bool reaches_gpu_memory() const;
 
   // Reads the whole payload, unless it carries its checksum.

@@ -134,6 +134,13 @@ TEST_CASE("a fetch from a source that is gone or frozen ends") {
   }
 }
 
+TEST_CASE("several GPUs of one process need UCX 1.19") {
+  CHECK(ucx_handles_gpus(1, 13, 1));
+  CHECK_FALSE(ucx_handles_gpus(1, 18, 2));
+  CHECK(ucx_handles_gpus(1, 19, 2));
+  CHECK(ucx_handles_gpus(2, 0, 8));
+}
+
 TEST_CASE("a transfer port that is in use is named") {
   const SilentPort taken;
   CHECK_THROWS_WITH(Transfers({.port = taken.port}),

@@ -5,7 +5,7 @@ file(GLOB host_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 # This folder has stand-ins for these two.
 list(FILTER kernels EXCLUDE REGEX "/paged_attention.cu$")
-list(FILTER host_code EXCLUDE REGEX "/group.cpp$")
+list(FILTER host_code EXCLUDE REGEX "/nccl_symbol.cpp$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
 troupe_library(cuda_emulator PUBLIC troupe_kernels PRIVATE ${BOOST_CONTEXT} SOURCES ${host_code})

@@ -1,7 +1,10 @@
 // One small GPU and its memory. Allocations are exact, for the address sanitizer, and begin full of NaN.
+// TROUPE_EMULATED_GPUS shows it under several numbers.
 
 #include <cuda_runtime.h>
 
+#include <atomic>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -51,6 +54,14 @@ class Ranges {
 Ranges device_ranges;
 Ranges pinned_ranges;
 
+std::atomic<bool> has_faulted = false;
+[[maybe_unused]] const auto kEarlierHandler = std::signal(SIGUSR2, [](int) { has_faulted = true; });
+
+int count_of_gpus() {
+  const char* count = std::getenv("TROUPE_EMULATED_GPUS");
+  return count != nullptr ? std::atoi(count) : 1;
+}
+
 // Allocating and freeing are both refused during a capture.
 cudaError_t allocate_in(Ranges& ranges, void** memory, size_t bytes) {
   if (troupe::emulator::thread_is_capturing()) return cudaErrorStreamCaptureUnsupported;
@@ -79,9 +90,12 @@ const char* cudaGetErrorString(cudaError_t error) {
                                     "not ready",
                                     "not permitted during a capture",
                                     "a captured stream was not joined",
-                                    "a dependency crosses the capture's boundary"};
+                                    "a dependency crosses the capture's boundary",
+                                    "an illegal memory access was encountered"};
   return kNames[error];
 }
+
+cudaError_t troupe::emulator::sticky_error() { return has_faulted ? cudaErrorIllegalAddress : cudaSuccess; }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
@@ -91,7 +105,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = count_of_gpus();
   return cudaSuccess;
 }
 
@@ -100,7 +114,9 @@ cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidValue; }
+cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < count_of_gpus() ? cudaSuccess : cudaErrorInvalidValue;
+}
 
 // With one multiprocessor, grids are small enough that blocks take several items each.
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
@@ -116,7 +132,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = kDeviceBytes;
   *free = kDeviceBytes - device_ranges.total();
-  return cudaSuccess;
+  return troupe::emulator::sticky_error();
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) { return allocate_in(device_ranges, memory, bytes); }

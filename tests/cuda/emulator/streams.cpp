@@ -51,6 +51,9 @@ std::mutex stream_mutex;
 std::set<EmulatedStream*> live_streams;
 int launched_graphs = 0;
 thread_local bool thread_captures = false;
+thread_local bool thread_queries = false;
+
+struct Stalled {};
 
 void run(const Nodes& nodes) {
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
@@ -82,7 +85,7 @@ void reach(const Nodes& nodes, std::set<Node*>& reached) {
 cudaError_t wait_on_host(const Nodes& nodes, const EmulatedGraph* capture) {
   if (capture != nullptr || thread_captures) return cudaErrorStreamCaptureUnsupported;
   run(nodes);
-  return cudaSuccess;
+  return troupe::emulator::sticky_error();
 }
 
 }  // namespace
@@ -94,11 +97,14 @@ cudaError_t troupe::emulator::enqueue(cudaStream_t stream, std::function<void()>
   return cudaSuccess;
 }
 
-void troupe::emulator::while_others_run(const std::function<void()>& wait) {
+void troupe::emulator::stall_until(const std::function<bool()>& ready) {
   stream_mutex.unlock();
   const std::unique_ptr<std::mutex, void (*)(std::mutex*)> lock_again(
       &stream_mutex, [](std::mutex* mutex) { mutex->lock(); });
-  wait();
+  for (int naps = 0; !ready(); ++naps) {
+    if (thread_queries && naps == 50) throw Stalled();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 bool troupe::emulator::thread_is_capturing() { return thread_captures; }
@@ -174,7 +180,16 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 // Nothing is ready when first asked.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const std::lock_guard lock(stream_mutex);
-  return std::exchange(event->asked, true) ? wait_on_host(event->last, event->capture) : cudaErrorNotReady;
+  cudaError_t status = cudaErrorNotReady;
+  if (!std::exchange(event->asked, true)) return status;
+  thread_queries = true;
+  try {
+    status = wait_on_host(event->last, event->capture);
+  } catch (const Stalled&) {
+    status = cudaErrorNotReady;
+  }
+  thread_queries = false;
+  return status;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -218,9 +233,11 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
-  return troupe::emulator::enqueue(stream, [graph = *executable] {
-    ++launched_graphs;
-    for (const auto& node : graph.all) node->done = false;
+  return troupe::emulator::enqueue(stream, [graph = *executable, begun = false]() mutable {
+    if (!std::exchange(begun, true)) {
+      ++launched_graphs;
+      for (const auto& node : graph.all) node->done = false;
+    }
     run(graph.last);
   });
 }

@@ -46,6 +46,7 @@ enum cudaError_t {
   cudaErrorStreamCaptureUnsupported,
   cudaErrorStreamCaptureUnjoined,
   cudaErrorStreamCaptureIsolation,
+  cudaErrorIllegalAddress,
 };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrComputeCapabilityMajor };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
@@ -114,8 +115,10 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 cudaError_t enqueue_kernel(cudaStream_t stream, dim3 blocks, dim3 threads, std::function<void()> thread);
 // Ends the program, as a fault in a kernel ends a context.
 [[noreturn]] void fault(const char* cause);
-// For queued work that waits for another thread's.
-void while_others_run(const std::function<void()>& wait);
+// For queued work that waits for another GPU's. A query gives up on it, and the work is later run again.
+void stall_until(const std::function<bool()>& ready);
+// Once the process has had SIGUSR2, an error that stays, as a GPU's does after a kernel's fault.
+cudaError_t sticky_error();
 bool thread_is_capturing();
 int graph_launches();
 

@@ -1,0 +1,52 @@
+#include "cluster/node/node_settings.h"
+
+#include <spdlog/spdlog.h>
+
+#include "cluster/host/planning.h"
+#include "runtime/source/source.h"
+
+namespace troupe {
+namespace {
+
+NodeShare share_of_machine(const StateDir& state, const NodeSpec& spec) {
+  std::vector<NodeConfig> neighbours;
+  for (const std::string& name : state.installed_nodes()) {
+    if (const auto other = load_record<NodeSpec>(state.spec(name))) neighbours.push_back(other->node);
+  }
+  return share_of(spec, neighbours, Machine::here());
+}
+
+}  // namespace
+
+NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
+  const NodeShare share = share_of_machine(state, spec);
+  const std::string& name = spec.node.name;
+  NodeSettings settings;
+  settings.name = name;
+  settings.host = spec.node.host;
+  settings.port = spec.node.port;
+  settings.transfer_port = spec.node.transfer_port;
+  settings.credentials = {state.authority(), state.certificate(name), state.key(name)};
+  settings.head_address = {spec.head_address.host, spec.head_address.port};
+  settings.front = spec.head || spec.node.http;
+  settings.standby = spec.node.standby;
+  settings.model_folder = spec.model_folder.empty()
+                              ? resolve_model(spec.shared.model, spec.shared.model_files())
+                              : spec.model_folder;
+  settings.model_name = spec.shared.name;
+  settings.model_source = spec.shared.model;
+  settings.random_weights = spec.shared.random_weights;
+  settings.quantization = parse_packing(spec.shared.quantization);
+  settings.workers = share.workers;
+  for (const GroupSeat& seat : spec.seats) settings.groups.push_back(seat.group);
+  settings.host_cache_bytes = share.host_cache_bytes;
+  settings.peer_timeout = in_milliseconds(spec.shared.peer_timeout_seconds);
+  settings.step_timeout = in_milliseconds(spec.shared.step_timeout_seconds);
+  settings.on_failure = [](const std::string& cause) {
+    spdlog::error("{}", cause);
+    std::_Exit(1);
+  };
+  return settings;
+}
+
+}  // namespace troupe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "actors/node/node.h"
+#include "cluster/host/records.h"
+#include "cluster/host/state_dir.h"
+
+namespace troupe {
+
+// How long a process that has never served waits for the head, which may itself be fetching a model.
+inline constexpr std::chrono::minutes kTimeToJoin{10};
+
+// For a process that runs all of the node, but for the head's part and on_stop.
+NodeSettings settings_of(const StateDir& state, const NodeSpec& spec);
+
+}  // namespace troupe
