@@ -27,6 +27,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
       static_cast<int>(std::clamp<int64_t>(kRankOfOneWave * rows * sums_per_rank, 1 << 16, 1 << 25));
   constexpr int kRankOfOneToken = 16384;  // however small the steps
   scratch_floats = std::max(scratch_floats, kRankOfOneToken * sums_per_rank);
+  update_bytes = sizeof(LowRank) * slices * std::max(1, sites);
 
   const size_t largest_matrix = size_t{2} * model.intermediate * model.hidden;
   widened_elements = options.packing == Packing::none ? 0
@@ -46,7 +47,7 @@ Footprint cuda_footprint(const BackendOptions& options, std::span<const int> wid
   const size_t floats =
       samples * capacity.most_logits + capacity.partials * layout.heads + capacity.scratch_floats;
   const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
-                        cuda::kStepTables * cuda::kStepTableBytes;
+                        (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes;
 
   // Estimates, never measured: the context and the libraries' kernels, the graphs, NCCL's buffers.
   const size_t driver_mebibytes = 768 + 4 * options.shape.layers + (options.shard.count > 1 ? 768 : 0);

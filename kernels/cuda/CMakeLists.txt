@@ -1,3 +1,7 @@
+# The list that scripts/kernel-resources reads. It must not outlive the build that it describes.
+set(usage_list ${CMAKE_CURRENT_BINARY_DIR}/objects.txt)
+file(REMOVE ${usage_list})
+
 if(NOT TROUPE_CUDA)
   return()
 endif()
@@ -20,8 +24,11 @@ file(GLOB kernels CONFIGURE_DEPENDS *.cu)
 add_library(troupe_cuda MODULE ${kernels})
 troupe_sources(troupe_cuda)
 set_target_properties(troupe_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
+set_property(TARGET troupe_cuda PROPERTY
+  CUDA_COMPILER_LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/keep-resource-usage ${CMAKE_CUDA_COMPILER_LAUNCHER})
 target_compile_options(troupe_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;--Werror=cross-execution-space-call>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;--resource-usage;--Werror=cross-execution-space-call>")
+file(GENERATE OUTPUT ${usage_list} CONTENT "$<JOIN:$<FILTER:$<TARGET_OBJECTS:troupe_cuda>,INCLUDE,[.]cu[.]o$>,\n>\n")
 set_source_files_properties(paged_attention.cu PROPERTIES INCLUDE_DIRECTORIES "${FLASHINFER_INCLUDES}")
 target_link_libraries(troupe_cuda PRIVATE troupe_kernels CUDA::cublasLt CUDA::cudart_static ${CMAKE_DL_LIBS})
 # Pinned memory may outlive its back end, and is freed by the module's code.

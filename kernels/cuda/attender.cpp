@@ -1,5 +1,7 @@
 #include "kernels/cuda/attender.h"
 
+#include <numbers>
+
 namespace troupe::kernels::cuda {
 
 NormView view_of(const Norm& norm) {
@@ -36,6 +38,7 @@ void Attender::append(const Step& step, const Attention& attention, const RowSou
                 .frequencies = floats_of(rope.frequencies),
                 .long_frequencies = floats_of(rope.long_frequencies),
                 .rope_scale = rope.scale,
+                .query_scale = attention.scale * std::numbers::log2e_v<float>,
                 .queries = queries_.get(),
                 .kv = kv_of(step, attention.layer)},
                step.shape().rows, stream_);
@@ -53,8 +56,7 @@ void Attender::attend(const Step& step, const Attention& attention, const RowSou
                                   .slices = step.arrays.slices,
                                   .slice_count = shape.slices,
                                   .work = step.arrays.work,
-                                  .scale = attention.scale,
-                                  .soft_cap = attention.soft_cap,
+                                  .soft_cap = attention.soft_cap * std::numbers::log2e_v<float>,
                                   .window = attention.window,
                                   .out = result};
   if (shape.decode_blocks > 0) {

@@ -14,7 +14,7 @@ constexpr int padded_rows(int rows) {
 }
 
 inline constexpr size_t kMatmulWorkspaceBytes = size_t{32} << 20;  // as cuBLAS's manual recommends
-inline constexpr int kStepTables = 16;
+inline constexpr int kStepTables = 21;
 inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // at first
 // A step's decodes are split into at most this many chunks of keys beyond one a slice.
 inline constexpr int kMaxExtraChunks = 64;
@@ -41,6 +41,9 @@ struct Capacity {
   int most_logits;
   int sums_per_rank;  // the most that one row needs in the scratch: parts times splits
   int scratch_floats;
+  // The table of updates never outgrows this. Its size may differ between shards, whose graphs must stay
+  // alike.
+  size_t update_bytes;
   size_t widened_elements;
 };
 

@@ -11,9 +11,12 @@ class PagedPack {
   __device__ PagedPack(const StepView& step, int pack)
       : pool_(step.pool), pages_(step.pages + pack), page_tiles_(step.page_tiles) {}
 
+  __device__ uint32_t pool_tile(TileIndex index) const {
+    return pages_[index / page_tiles_] * page_tiles_ + index % page_tiles_;
+  }
+
   __device__ const std::byte* tile(TileIndex index) const {
-    const size_t first_of_page = static_cast<size_t>(pages_[index / page_tiles_]) * page_tiles_;
-    return pool_ + (first_of_page + index % page_tiles_) * kTileBytes;
+    return pool_ + size_t{pool_tile(index)} * kTileBytes;
   }
 
   // Only the rest of the element's tile follows it in memory.

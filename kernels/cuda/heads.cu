@@ -86,6 +86,7 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   }
   if (args.rope_size != 0) rotate(args, token, place.element, is_query_or_key, values);
   if (!exists) return;
+  if (is_query) values *= args.query_scale;
 
   // Padding is written too: the page may hold NaN there.
   Bf16* to = args.queries + (static_cast<size_t>(row) * layout.heads + place.head) * layout.padded_size;

@@ -27,6 +27,19 @@ __device__ __forceinline__ int thread_count() { return static_cast<int>(blockDim
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpLanes); }
 __device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / kWarpLanes); }
 
+// Reads a table's entry in one go. Field by field, each branch on one field would delay the load of the next.
+template <class T>
+__device__ __forceinline__ T load_whole(const T* entry) {
+  uint4 vectors[sizeof(T) / sizeof(uint4)];
+#pragma unroll
+  for (size_t i = 0; i < sizeof(T) / sizeof(uint4); ++i) {
+    vectors[i] = load_constant(reinterpret_cast<const uint4*>(entry) + i);
+  }
+  T value;
+  memcpy(&value, vectors, sizeof(T));
+  return value;
+}
+
 // Consecutive columns of a row. Eight are 16 bytes of bf16.
 template <int N>
 struct alignas(16) Columns {

@@ -10,7 +10,7 @@ namespace troupe::kernels::cuda {
 
 // transfer.cu
 
-inline constexpr int kMaxTransfers = 16;
+inline constexpr int kMaxTransfers = 24;
 inline constexpr int kTransferAlignment = 16;
 
 // Copies by kernel, to or from pinned memory: on a copy engine a step would queue behind adapters.
@@ -101,6 +101,7 @@ void finish_rows(const FinishArgs& args, int rows, cudaStream_t stream);
 
 struct LoraArgs {
   StepView step;
+  LowRankTable table;
   TileList list;
   Parts parts;
   const Bf16* in;
@@ -112,10 +113,13 @@ void shrink(const LoraArgs& args, cudaStream_t stream);
 // Writes the tiles' rows of `delta`, in the parts whose site has kLowRank.
 void expand(const LoraArgs& args, Bf16* delta, int width, cudaStream_t stream);
 void expand_into_logits(const LoraArgs& args, float* logits, int stride, cudaStream_t stream);
-// For a gated activation whose halves each lie within one part.
-void expand_and_activate(const LoraArgs& args, const ActivateArgs& activation, cudaStream_t stream);
 // Overwrites the logits of the head's rows that adapters replace or add.
 void multiply_replaced_rows(const LoraArgs& args, float* logits, int stride, cudaStream_t stream);
+
+// gated.cu
+
+// For a gated activation whose halves each lie within one part, and ranks up to kMostGatedRank.
+void expand_and_activate(const LoraArgs& args, const ActivateArgs& activation, cudaStream_t stream);
 
 // packed.cu
 
@@ -143,6 +147,7 @@ struct AppendArgs {
   const float* frequencies;
   const float* long_frequencies;
   float rope_scale;
+  float query_scale;
   Bf16* queries;
   KvView kv;
 };
@@ -161,6 +166,9 @@ void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream);
 
 // Causal attention on padded heads. With `log_sums`, slices have one token, and each chunk of keys writes
 // its result to row first_partial + chunk of `out`, and the base-2 logarithm of its softmax's sum beside it.
+//
+// The queries come scaled, so that a query times a key is the base-2 logarithm of the key's weight.
+// FlashInfer masks with -50,000 in place of -infinity, and an unscaled product could fall below that.
 struct PagedAttentionArgs {
   HeadLayout layout;
   Bf16* queries;
@@ -170,9 +178,8 @@ struct PagedAttentionArgs {
   int slice_count;
   AttentionWork work;
   int blocks;
-  bool prefill;  // which size of tile the work counts in
-  float scale;
-  float soft_cap;
+  bool prefill;    // which size of tile the work counts in
+  float soft_cap;  // in the scores' units
   int window;
   Bf16* out;
   float* log_sums;

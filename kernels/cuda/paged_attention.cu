@@ -17,30 +17,26 @@ namespace fi = flashinfer;
 
 struct Params : fi::BatchPrefillPagedParams<nv_bfloat16, nv_bfloat16, nv_bfloat16, int32_t> {
   const SequenceSlice* slices = nullptr;
+  float inverse_cap = 0;
 };
 
 // The kernel takes a slice's lengths from here alone, so its pages may lie anywhere in the plan's list.
+// The window is tested only in the tiles of keys that are masked anyway, so it needs no kernels of its own.
+template <bool kCapped>
 struct Scores : fi::AttentionVariantBase {
   uint32_t qo_len;
   uint32_t kv_len;
   uint32_t window_left;
-  // FlashInfer masks with -50,000, not -infinity. Scaling before the mask keeps real scores above that.
-  static constexpr float sm_scale_log2 = 1;
-  float before_cap;
-  float after_cap;
+  static constexpr float sm_scale_log2 = 1;  // the queries carry the scale
 
   __device__ Scores(const Params& params, uint32_t slice, uint8_t*) {
     qo_len = params.slices[slice].token_count;
     kv_len = params.slices[slice].first_position + qo_len;
     window_left = params.window_left >= 0 ? params.window_left : kv_len;
-    const bool capped = params.logits_soft_cap != 0;
-    before_cap = params.sm_scale * (capped ? 1 / params.logits_soft_cap : fi::math::log2e);
-    after_cap = params.logits_soft_cap * fi::math::log2e;
   }
 
   REGISTER_LOGITS_TRANSFORM(params, score, slice, query, key, head, kv_head, {
-    score *= before_cap;
-    return params.logits_soft_cap != 0 ? after_cap * fi::math::tanh(score) : score;
+    return kCapped ? params.logits_soft_cap * fi::math::tanh(score * params.inverse_cap) : score;
   })
 
   REGISTER_LOGITS_MASK(params, slice, query, key, head, kv_head,
@@ -53,27 +49,42 @@ struct Kernel {
   int shared_bytes;
 };
 
-template <uint32_t kHeadSize, uint32_t kQueries, uint32_t kKeyFragments>
+// FlashInfer's own entry leaves the blocks for a multiprocessor open, and ptxas then spills to fit one more.
+template <class Traits>
+__global__ __launch_bounds__(Traits::NUM_THREADS,
+                             1) void attention_kernel(const __grid_constant__ Params params) {
+  extern __shared__ uint8_t shared[];
+  fi::BatchPrefillWithPagedKVCacheDevice<Traits>(
+      params, reinterpret_cast<typename Traits::SharedStoragePaged&>(shared));
+}
+
+template <class Variant, uint32_t kHeadSize, uint32_t kQueries, uint32_t kKeyFragments>
 Kernel make_kernel() {
   using Traits = fi::KernelTraits<fi::MaskMode::kCausal, kQueries, fi::get_num_mma_q(kQueries), kKeyFragments,
                                   kHeadSize / 16, kHeadSize / 16, fi::get_num_warps_q(kQueries),
                                   fi::get_num_warps_kv(kQueries), fi::PosEncodingMode::kNone, nv_bfloat16,
-                                  nv_bfloat16, nv_bfloat16, float, int32_t, Scores>;
+                                  nv_bfloat16, nv_bfloat16, float, int32_t, Variant>;
   constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   static_assert(!Traits::IsInvalid() && kSharedBytes <= 99 * 1024);
-  return {fi::BatchPrefillWithPagedKVCacheKernel<Traits, Params>,
-          dim3(kWarpLanes, Traits::NUM_WARPS_Q, Traits::NUM_WARPS_KV), kSharedBytes};
+  return {attention_kernel<Traits>, dim3(kWarpLanes, Traits::NUM_WARPS_Q, Traits::NUM_WARPS_KV),
+          kSharedBytes};
 }
 
-template <uint32_t kHeadSize>
+template <class Variant, uint32_t kHeadSize>
 Kernel kernel_of_size(bool prefill) {
-  return prefill ? make_kernel<kHeadSize, prefill_tile_queries(kHeadSize), 4>()
-                 : make_kernel<kHeadSize, kDecodeTileQueries, 256 / kHeadSize>();
+  return prefill ? make_kernel<Variant, kHeadSize, prefill_tile_queries(kHeadSize), 4>()
+                 : make_kernel<Variant, kHeadSize, kDecodeTileQueries, 256 / kHeadSize>();
 }
 
-Kernel choose_kernel(int padded_size, bool prefill) {
-  if (padded_size == 64) return kernel_of_size<64>(prefill);
-  return padded_size == 128 ? kernel_of_size<128>(prefill) : kernel_of_size<256>(prefill);
+template <class Variant>
+Kernel kernel_of_variant(int padded_size, bool prefill) {
+  if (padded_size == 64) return kernel_of_size<Variant, 64>(prefill);
+  return padded_size == 128 ? kernel_of_size<Variant, 128>(prefill) : kernel_of_size<Variant, 256>(prefill);
+}
+
+Kernel choose_kernel(int padded_size, bool prefill, bool capped) {
+  return capped ? kernel_of_variant<Scores<true>>(padded_size, prefill)
+                : kernel_of_variant<Scores<false>>(padded_size, prefill);
 }
 
 nv_bfloat16* as_native(Bf16* values) { return reinterpret_cast<nv_bfloat16*>(values); }
@@ -82,10 +93,12 @@ nv_bfloat16* as_native(Bf16* values) { return reinterpret_cast<nv_bfloat16*>(val
 
 void prepare_paged_attention(int padded_size) {
   for (const bool prefill : {false, true}) {
-    const Kernel kernel = choose_kernel(padded_size, prefill);
-    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kernel.shared_bytes),
-          "loading the attention kernel");
+    for (const bool capped : {false, true}) {
+      const Kernel kernel = choose_kernel(padded_size, prefill, capped);
+      check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 kernel.shared_bytes),
+            "loading the attention kernel");
+    }
   }
 }
 
@@ -108,7 +121,7 @@ void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream) {
 
   params.window_left = args.window - 1;
   params.logits_soft_cap = args.soft_cap;
-  params.sm_scale = args.scale;
+  params.inverse_cap = args.soft_cap != 0 ? 1 / args.soft_cap : 0;
 
   params.request_indices = args.work.slice;
   params.qo_tile_indices = args.work.tile;
@@ -122,7 +135,7 @@ void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream) {
   params.o_indptr = params.partition_kv ? args.slices.first_partial : args.slices.first_token;
   params.lse = args.log_sums;
 
-  const Kernel kernel = choose_kernel(layout.padded_size, args.prefill);
+  const Kernel kernel = choose_kernel(layout.padded_size, args.prefill, args.soft_cap != 0);
   void* pointers[] = {&params};
   check(cudaLaunchKernel(kernel.function, dim3(args.blocks, 1, layout.kv_heads), kernel.threads, pointers,
                          kernel.shared_bytes, stream),

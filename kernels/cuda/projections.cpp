@@ -18,10 +18,8 @@ bool any_part_has(const Step& step, std::span<const LinearPart> parts, int flags
 }
 
 LoraArgs with_tiles(LoraArgs args, const Step& step, TileUse use, int wave) {
-  const int index = range_index(use, wave);
-  const int most_in_a_graph = use == TileUse::shrink ? 2 * step.shape().rows : step.shape().rows;
-  args.list = {step.arrays.tiles, step.arrays.ranges + index,
-               step.shape().recordable() ? most_in_a_graph : step.tables.ranges.at(index).count};
+  const TileLists::Wave& list = step.tables.lists[use].waves.at(wave);
+  args.list = {step.arrays.tiles[use] + list.first, list.expected};
   return args;
 }
 
@@ -49,7 +47,7 @@ LoraArgs Projections::lora_args(const Step& step, const Parts& parts, const Bf16
   if (parts.count * ceil_div(inputs, kShrinkInputs) > capacity_.sums_per_rank) {
     throw std::runtime_error("a linear layer is wider than the model's shape says");
   }
-  return {step.view, {}, parts, in, inputs, scratch_.get(), max_blocks_};
+  return {step.view, step.arrays.low_rank, {}, parts, in, inputs, scratch_.get(), max_blocks_};
 }
 
 // A wait is for the event as last recorded, so one event serves every handover.
@@ -72,8 +70,8 @@ void Projections::start(const Step& step, const Linear& linear, const DeviceRows
     order(stream_, lora_stream_);
     for (int wave = 0; wave < step.shape().waves; ++wave) {
       if (sum.shrunk) expand(*sum.shrunk, delta_.get(), out.width, lora_stream_);
-      shrink(with_tiles(args, step, TileUse::shrink, wave), lora_stream_);
-      sum.shrunk = with_tiles(args, step, TileUse::expand, wave);
+      shrink(with_tiles(args, step, kShrink, wave), lora_stream_);
+      sum.shrunk = with_tiles(args, step, kExpand, wave);
     }
   }
   multiply(weight, in, step.shape().rows, out);
@@ -131,6 +129,7 @@ bool Projections::can_fuse(const Step& step, const DeviceRows& in, const DeviceR
   if (!open_ || open_->rows != &in || !open_->shrunk || in.width != 2 * out.width) return false;
   const Parts& parts = open_->source.parts;
   return step.shape().prefill_blocks > 0 && step.shape().waves == 1 &&
+         step.tables.highest_rank <= kMostGatedRank &&
          (parts.count == 1 || (parts.count == 2 && parts.of[1].first_output == out.width));
 }
 
@@ -159,12 +158,12 @@ void Projections::compute_logits(const Step& step, const Linear& head, const Bf1
   const int site = head.parts.at(0).site;
   const LoraArgs args = lora_args(step, {{{site, 0, stride}}, 1}, in, weight.inputs);
   if (step.shape().head_rows) {
-    multiply_replaced_rows(with_tiles(args, step, TileUse::head_rows, 0), logits, stride, stream_);
+    multiply_replaced_rows(with_tiles(args, step, kHeadRows, 0), logits, stride, stream_);
   }
   if (!step.may_have(site, kLowRank)) return;
   for (int wave = 0; wave < step.shape().head_waves; ++wave) {
-    shrink(with_tiles(args, step, TileUse::head_shrink, wave), stream_);
-    expand_into_logits(with_tiles(args, step, TileUse::head_expand, wave), logits, stride, stream_);
+    shrink(with_tiles(args, step, kHeadShrink, wave), stream_);
+    expand_into_logits(with_tiles(args, step, kHeadExpand, wave), logits, stride, stream_);
   }
 }
 

@@ -1,5 +1,5 @@
 // Log-probabilities and sampling. A block makes a few passes over one row of logits, with no sort and no
-// atomics.
+// atomics. As the filters rule tokens out, the passes stop reading them.
 
 #include <cfloat>
 #include <climits>
@@ -11,6 +11,7 @@ namespace troupe::kernels::cuda {
 namespace {
 
 constexpr int kSampleThreads = 1024;
+constexpr int kLoadsAtOnce = 4;
 // The noise of kernels/random.h spans less than this, so a token further behind the best can't win.
 constexpr float kNoiseRange = 20;
 
@@ -49,20 +50,33 @@ struct JoinCuts {
   }
 };
 
-// One row. The whole block calls cut and threshold together.
+// One row. A thread's share is the same in every pass, and comes four tokens at a turn. The whole block calls
+// cut and keep_highest together.
 struct Logits {
   float* values;
   int vocab;
+  // Bit i is clear once all of this thread's turns i, i + 32 and so on are known to lie below a filter.
+  uint32_t live = ~0U;
 
-  // Visits this thread's share, which is the same in every pass.
+  // Visits the tokens of this thread's live turns. `visit` also gets the turn's bit.
   template <class Visit>
   __device__ void for_each(Visit visit) const {
-#pragma unroll 4
-    for (int first = 4 * thread_index(); first < vocab; first += 4 * thread_count()) {
-      const auto four = load<Columns<4>>(values + first);
+    const int stride = 4 * thread_count();
+#pragma unroll 1
+    for (int turn = 0; turn * stride < vocab; turn += kLoadsAtOnce) {
+      const auto first = [&](int i) { return (turn + i) * stride + 4 * thread_index(); };
+      const auto bit = [&](int i) { return 1U << (turn % 32 + i); };
+      const auto wanted = [&](int i) { return (live & bit(i)) != 0 && first(i) < vocab; };
+      Columns<4> fours[kLoadsAtOnce] = {};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (first + i < vocab) visit(first + i, four.at[i]);
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (wanted(i)) fours[i] = load<Columns<4>>(values + first(i));
+      }
+#pragma unroll
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (!wanted(i)) continue;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) visit(first(i) + j, fours[i].at[j], bit(i));
       }
     }
   }
@@ -76,33 +90,53 @@ struct Logits {
     }
   }
 
+  // Fills the last turn with tokens that can't be chosen, so that no pass need check each id.
+  __device__ void pad() const {
+    if (thread_index() != vocab / 4 % thread_count()) return;
+    for (int id = vocab; id % 4 != 0; ++id) values[id] = -INFINITY;
+  }
+
   __device__ Candidate own_best_after(const Candidate& previous) const {
     Candidate best = no_candidate();
-    for_each([&](int id, float value) {
+    for_each([&](int id, float value, uint32_t) {
       if (precedes(previous, {value, id})) best = Better{}(best, {value, id});
     });
     return best;
   }
 
-  __device__ Candidate own_best() const { return own_best_after({INFINITY, kNone}); }
-
-  template <class Weigh>
-  __device__ Cut cut(float pivot, Weigh weigh) const {
-    const Cut nothing{0, INFINITY, -INFINITY};
-    Cut own = nothing;
-    for_each([&](int, float value) {
-      own = JoinCuts{}(own, value >= pivot ? Cut{weigh(value), value, -INFINITY} : Cut{0, INFINITY, value});
+  __device__ Candidate own_best() const {
+    Candidate best{-INFINITY, 4 * thread_index()};
+    for_each([&](int id, float value, uint32_t) {
+      if (value > best.value) best = {value, id};
     });
-    return block_reduce(own, nothing, JoinCuts{});
+    return best;
   }
 
-  // The highest logit in [low, high] that, with those above it, weighs `needed`; failing that, `low`.
-  // Each pass halves the range and then shrinks it to the logits within it, so about a dozen are enough.
+  // If the tokens from `pivot` up weigh `needed`, the filter ends among them, and the rest are dropped.
   template <class Weigh>
-  __device__ float threshold(float low, float high, float needed, Weigh weigh) const {
+  __device__ Cut cut(float pivot, float needed, Weigh weigh) {
+    const Cut nothing{0, INFINITY, -INFINITY};
+    Cut own = nothing;
+    uint32_t above = 0;
+    for_each([&](int, float value, uint32_t bit) {
+      own = JoinCuts{}(own, value >= pivot ? Cut{weigh(value), value, -INFINITY} : Cut{0, INFINITY, value});
+      above |= value >= pivot ? bit : 0;
+    });
+    const Cut whole = block_reduce(own, nothing, JoinCuts{});
+    if (whole.weight_above >= needed) live = above;
+    return whole;
+  }
+
+  // Returns the logit of that rank, or the lowest float if too few are finite. Each pass halves the range and
+  // then shrinks it to the logits within it. About a dozen are enough, and only the first few read much.
+  __device__ float keep_highest(int count, float highest) {
+    const auto needed = static_cast<float>(count);
+    float low = -FLT_MAX;
+    float high = highest;
     while (low < high) {
       const float middle = low / 2 + high / 2;
-      const Cut parts = cut(middle > low && middle < high ? middle : high, weigh);
+      const Cut parts =
+          cut(middle > low && middle < high ? middle : high, needed, [](float) { return 1.0F; });
       if (parts.weight_above >= needed) {
         low = parts.lowest_above;
       } else {
@@ -145,61 +179,75 @@ __device__ float adjusted(float logit, const TokenAdjustment& adjustment, const 
 }
 
 // `best` is the highest logit.
-__device__ TokenId draw(const Logits& logits, const SampleRow& row, const Candidate& best) {
+__device__ TokenId draw(Logits logits, const SampleRow& row, const Candidate& best) {
   const Sampling& sampling = row.sampling;
   if (sampling.temperature == 0 || !(fabsf(best.value) < INFINITY)) return best.id;
   const float sharpness = fminf(1 / sampling.temperature, FLT_MAX);
   const auto scaled = [&](float value) { return (value - best.value) * sharpness; };
-  const auto probability = [&](float value) { return expf(scaled(value)); };
-  const auto one = [](float) { return 1.0F; };
+  const auto probability = [&](float value) { return fast_exp(scaled(value)); };
 
-  float lowest_kept = -FLT_MAX;
-  if (sampling.top_k > 0 && sampling.top_k < logits.vocab) {
-    const float lowest = logits.cut(lowest_kept, one).lowest_above;
-    lowest_kept = logits.threshold(lowest, best.value, static_cast<float>(sampling.top_k), one);
-  }
-  if (sampling.top_p < 1) {
-    const Cut kept = logits.cut(lowest_kept, probability);
-    lowest_kept =
-        logits.threshold(kept.lowest_above, best.value, sampling.top_p * kept.weight_above, probability);
-  }
-
+  const bool has_top_k = sampling.top_k > 0 && sampling.top_k < logits.vocab;
+  float lowest = has_top_k ? logits.keep_highest(sampling.top_k, best.value) : -FLT_MAX;
+  const float needed =
+      sampling.top_p < 1 ? sampling.top_p * logits.cut(lowest, 0, probability).weight_above : 0;
   const float least = sampling.min_p > 0 ? fmaxf(logf(sampling.min_p), -kNoiseRange) : -kNoiseRange;
   const uint64_t key = sampling_key(sampling.seed, row.position);
-  Candidate winner = no_candidate();
-  logits.for_each([&](int id, float value) {
-    if (value < lowest_kept || scaled(value) < least) return;
-    winner = Better{}(winner, {scaled(value) - logf(-logf(sampling_uniform(key, id))), id});
-  });
-  return best_of_block(winner).id;
+
+  // Top-p's threshold is never found. A token's noise is fixed, so the winner among more tokens than top-p
+  // keeps is also the winner among those that it keeps, if it is one of them. That is so with chance top_p.
+  // Otherwise the draw is repeated among the likelier tokens.
+  while (true) {
+    Candidate own{-logf(-logf(sampling_uniform(key, best.id))), best.id};
+    logits.for_each([&](int id, float value, uint32_t) {
+      if (!(value >= lowest && scaled(value) >= least)) return;
+      // As -log(u) >= 1 - u, few tokens need the logarithms. The margin is far more than any rounding.
+      const float u = sampling_uniform(key, id);
+      if (fast_exp(scaled(value) - own.value) < 0.99F * (1 - u)) return;
+      own = Better{}(own, {scaled(value) - logf(-logf(u)), id});
+    });
+    const TokenId winner = best_of_block(own).id;
+    if (!(sampling.top_p < 1)) return winner;
+    const float value = logits.values[winner];
+    const Cut likelier = logits.cut(nextafterf(value, INFINITY), needed, probability);
+    if (likelier.weight_above < needed || value == best.value) return winner;
+    lowest = likelier.lowest_above;
+  }
 }
 
-// Draws from the adjusted logits, and then puts the model's own back.
-__device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits, const SampleRow& row) {
+// Draws from the adjusted logits, and then puts the model's own back. `best` is the highest of those.
+__device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits, const SampleRow& row,
+                                   Candidate best) {
   TokenAdjustment* adjustments = args.adjustments + row.first_adjustment;
   const TokenId input = row.count_input ? args.step.tokens[row.token].token : kNone;
-  float listed = 0;
-  for (int i = thread_index(); i < row.adjustment_count; i += thread_count()) {
-    TokenAdjustment adjustment = adjustments[i];
-    if (adjustment.token >= logits.vocab) continue;
-    if (adjustment.token == input) {
-      adjustment.seen = 1;
-      ++adjustment.generated;
-      listed = 1;
-    }
-    float& logit = logits.values[adjustment.token];
-    adjustments[i].bias = logit;  // the bias has been read, so its place can keep the logit
-    logit = adjusted(logit, adjustment, row.sampling);
-  }
-  const bool unlisted = block_reduce(listed, 0.0F, Add{}) == 0 && input != kNone && input < logits.vocab;
+  const bool adjusts = row.adjustment_count > 0 || row.count_input;
+  bool unlisted = false;
   float input_logit = 0;
-  if (unlisted && thread_index() == 0) {
-    input_logit = logits.values[input];
-    logits.values[input] = adjusted(input_logit, {input, 1, 1, 0}, row.sampling);
+  if (adjusts) {
+    block_barrier();
+    float listed = 0;
+    for (int i = thread_index(); i < row.adjustment_count; i += thread_count()) {
+      TokenAdjustment adjustment = adjustments[i];
+      if (adjustment.token >= logits.vocab) continue;
+      if (adjustment.token == input) {
+        adjustment.seen = 1;
+        ++adjustment.generated;
+        listed = 1;
+      }
+      float& logit = logits.values[adjustment.token];
+      adjustments[i].bias = logit;  // the bias has been read, so its place can keep the logit
+      logit = adjusted(logit, adjustment, row.sampling);
+    }
+    unlisted = block_reduce(listed, 0.0F, Add{}) == 0 && input != kNone && input < logits.vocab;
+    if (unlisted && thread_index() == 0) {
+      input_logit = logits.values[input];
+      logits.values[input] = adjusted(input_logit, {input, 1, 1, 0}, row.sampling);
+    }
+    block_barrier();
+    best = best_of_block(logits.own_best());
   }
-  block_barrier();
 
-  const TokenId chosen = draw(logits, row, best_of_block(logits.own_best()));
+  const TokenId chosen = draw(logits, row, best);
+  if (!adjusts) return chosen;
 
   for (int i = thread_index(); i < row.adjustment_count; i += thread_count()) {
     if (adjustments[i].token < logits.vocab) logits.values[adjustments[i].token] = adjustments[i].bias;
@@ -209,7 +257,8 @@ __device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits,
   return chosen;
 }
 
-__global__ __launch_bounds__(kSampleThreads) void sample_kernel(const __grid_constant__ SampleArgs args) {
+// There are seldom more rows than multiprocessors, so a block may take all of one's registers.
+__global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_constant__ SampleArgs args) {
   const SampleRow row = args.samples[blockIdx.x].row;
   if (row.vocab == 0) return;
   const Logits logits = logits_of_block(args);
@@ -221,11 +270,12 @@ __global__ __launch_bounds__(kSampleThreads) void sample_kernel(const __grid_con
       for (float& x : four.at) x = args.soft_cap * tanhf(x / args.soft_cap);
     });
   }
+  logits.pad();
 
   Candidate own = logits.own_best();
   const Candidate best = best_of_block(own);
   float sum = 0;
-  logits.for_each([&](int, float value) { sum += expf(value - best.value); });
+  logits.for_each([&](int, float value, uint32_t) { sum += fast_exp(value - best.value); });
   // NaN or +infinity among the logits makes this NaN.
   const float log_sum = logf(block_reduce(sum, 0.0F, Add{}));
   const auto scored = [&](int id) -> TokenLogprob {
@@ -239,13 +289,7 @@ __global__ __launch_bounds__(kSampleThreads) void sample_kernel(const __grid_con
     if (own.id == next.id) own = logits.own_best_after(next);
   }
 
-  TokenId chosen = row.forced;
-  if (chosen < 0 && (row.adjustment_count > 0 || row.count_input)) {
-    block_barrier();
-    chosen = adjust_and_draw(args, logits, row);
-  } else if (chosen < 0) {
-    chosen = draw(logits, row, best);
-  }
+  const TokenId chosen = row.forced >= 0 ? row.forced : adjust_and_draw(args, logits, row, best);
   if (thread_index() == 0) result.chosen = scored(chosen);
 }
 

@@ -19,11 +19,12 @@ size_t transfer_bytes(std::span<const std::byte> content) {
 }  // namespace
 
 template <class T>
-T* StepBuffers::add(std::span<const T> table) {
+T* StepBuffers::add(std::span<const T> table, size_t first_bytes) {
   Buffer& buffer = buffers_.at(added_++);
   buffer.content = std::as_bytes(table);
   if (!buffer.memory || transfer_bytes(buffer.content) > buffer.bytes) {
-    buffer.bytes = room_for(transfer_bytes(buffer.content));
+    const size_t bytes = transfer_bytes(buffer.content);
+    buffer.bytes = bytes <= first_bytes ? first_bytes : room_for(bytes);
     outgrown_.push_back(std::exchange(buffer.memory, allocate_device(buffer.bytes)));
     moved_ = true;
   }
@@ -34,15 +35,16 @@ StepArrays StepBuffers::upload(const StepPlan& plan, const StepTables& tables, S
                                cudaStream_t stream) {
   added_ = 0;
   moved_ = false;
-  const auto put = [&](const auto& table) { return add(std::span(table)); };
+  const auto put = [&](const auto& table) { return add(std::span(table), kStepTableBytes); };
+  const auto list = [&](TileUse use) { return put(tables.lists[use].tiles); };
   const StepArrays arrays{
       .tokens = put(tables.tokens),
       .pages = put(plan.pages),
       .site_flags = put(tables.site_flags),
       .samples = put(tables.samples),
       .adjustments = put(plan.adjustments),
-      .tiles = put(tables.tiles),
-      .ranges = put(tables.ranges),
+      .tiles = {list(kShrink), list(kExpand), list(kHeadShrink), list(kHeadExpand), list(kHeadRows)},
+      .low_rank = {add(std::span(tables.updates), tables.most_update_bytes), put(tables.first_update)},
       .slices = {put(plan.slices), put(tables.first_token), put(tables.first_page), put(tables.first_partial),
                  put(std::span(&tables.chunk_tokens, 1))},
       .work = {put(tables.work_slice), put(tables.work_tile), put(tables.work_chunk), put(tables.work_valid)},

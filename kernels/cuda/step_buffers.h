@@ -16,8 +16,8 @@ struct StepArrays {
   uint8_t* site_flags;
   SampleInfo* samples;
   TokenAdjustment* adjustments;
-  LoraTile* tiles;
-  TileRange* ranges;
+  std::array<LoraTile*, kTileUses> tiles;
+  LowRankTable low_rank;
   SliceArrays slices;
   AttentionWork work;
   bool moved;  // since the step before, so that recorded graphs are void
@@ -42,7 +42,7 @@ class StepBuffers {
   };
 
   template <class T>
-  T* add(std::span<const T> table);
+  T* add(std::span<const T> table, size_t first_bytes);
   void send(Staging& staging, cudaStream_t stream);
 
   std::array<Buffer, kStepTables> buffers_;

@@ -21,6 +21,7 @@ int kv_length(const SequenceSlice& slice) { return slice.first_position + slice.
 struct AdapterSummary {
   int max_rank = 0;
   bool replaces_rows = false;
+  int adapter = kNone;  // as in LoraTile
 };
 
 AdapterSummary summarise(const PackDirectory& directory, std::vector<uint8_t>& site_flags) {
@@ -56,14 +57,14 @@ class TileLister {
       used += floats;
       waves.back().push_back(tile);
     }
-    for (int wave = 0; wave < count_of(waves); ++wave) {
-      add(waves[wave], expand, wave);
-      add(by_ranks(waves[wave]), shrink, wave);
+    for (const std::vector<LoraTile>& wave : waves) {
+      add(wave, expand);
+      add(by_ranks(wave), shrink);
     }
     return count_of(waves);
   }
 
-  void add_head_rows(const std::vector<LoraTile>& runs) { add(cut(runs), TileUse::head_rows, 0); }
+  void add_head_rows(const std::vector<LoraTile>& runs) { add(cut(runs), kHeadRows); }
 
  private:
   int floats_per_row(const LoraTile& tile) const { return tile.max_rank * capacity_.sums_per_rank; }
@@ -75,7 +76,9 @@ class TileLister {
       if (height == 0)
         throw std::runtime_error("rank " + std::to_string(run.max_rank) + " is too high for a GPU");
       for (int done = 0; done < run.rows; done += height) {
-        tiles.push_back({run.first_row + done, std::min(height, run.rows - done), run.pack, run.max_rank});
+        LoraTile& tile = tiles.emplace_back(run);
+        tile.first_row += done;
+        tile.rows = std::min(height, run.rows - done);
       }
     }
     return tiles;
@@ -89,11 +92,17 @@ class TileLister {
     return tiles;
   }
 
-  void add(const std::vector<LoraTile>& tiles, TileUse use, int wave) {
-    const int index = range_index(use, wave);
-    tables_.ranges.resize(std::max(count_of(tables_.ranges), index + 1));
-    tables_.ranges[index] = {count_of(tables_.tiles), count_of(tiles)};
-    tables_.tiles.insert(tables_.tiles.end(), tiles.begin(), tiles.end());
+  // A graph's grid must suit any adapters, so a step that only decodes pads its lists by its rows alone.
+  void add(std::vector<LoraTile> tiles, TileUse use) {
+    const StepShape& shape = tables_.shape;
+    const int size = count_of(tiles);
+    const int expected = shape.prefill_blocks > 0 ? size : shape.rows * (use == kShrink ? 2 : 1);
+    for (LoraTile& tile : tiles) tile.list_size = size;
+    tiles.resize(std::max(size, expected));
+
+    TileLists& lists = tables_.lists[use];
+    lists.waves.push_back({count_of(lists.tiles), expected});
+    lists.tiles.insert(lists.tiles.end(), tiles.begin(), tiles.end());
   }
 
   StepTables& tables_;
@@ -119,13 +128,51 @@ void list_tokens(const StepPlan& plan, StepTables& tables) {
   tables.samples.resize(tables.shape.sample_rows);
 }
 
+MatrixPlace place_of(TileIndex matrix, const AdapterSegment& segment, const StepPlan& plan,
+                     uint32_t page_tiles) {
+  const int first = segment.first_page + static_cast<int>(matrix / page_tiles);
+  const int second = std::min(first + 1, segment.first_page + segment.page_count - 1);
+  return {matrix % page_tiles, plan.pages.at(first) * page_tiles, plan.pages.at(second) * page_tiles, first};
+}
+
+// Does once what each block would otherwise do before it could ask for its first weight.
+void list_updates(const StepPlan& plan, const std::vector<const AdapterSegment*>& segments,
+                  const Capacity& capacity, StepTables& tables) {
+  int count = 0;
+  for (const uint8_t flags : tables.site_flags) {
+    const bool updated = (flags & kLowRank) != 0;
+    tables.first_update.push_back(updated ? count : kNone);
+    if (updated) count += count_of(segments);
+  }
+  tables.updates.resize(count);
+
+  const auto page_tiles = static_cast<uint32_t>(capacity.page_bytes() / kTileBytes);
+  for (int adapter = 0; adapter < count_of(segments); ++adapter) {
+    const AdapterSegment& segment = *segments[adapter];
+    for (int site = 0; site < count_of(segment.directory->sites); ++site) {
+      const SiteChange& change = segment.directory->sites[site];
+      if (change.rank == 0) continue;
+      tables.updates[tables.first_update[site] + adapter] = {
+          place_of(change.down, segment, plan, page_tiles), place_of(change.up, segment, plan, page_tiles),
+          static_cast<int>(change.rank), change.scale, static_cast<int>(change.outputs)};
+    }
+  }
+}
+
 void list_adapters(const StepPlan& plan, const Capacity& capacity, StepTables& tables) {
   tables.site_flags.resize(capacity.sites);
   std::vector<AdapterSummary> summaries;
+  std::vector<const AdapterSegment*> with_tiles;
   std::vector<LoraTile> runs;
   for (const AdapterSegment& segment : plan.segments) {
-    const int rank = summaries.emplace_back(summarise(*segment.directory, tables.site_flags)).max_rank;
-    if (rank != 0) runs.push_back({segment.first_token, segment.token_count, segment.first_page, rank});
+    AdapterSummary& summary = summaries.emplace_back(summarise(*segment.directory, tables.site_flags));
+    const int rank = summary.max_rank;
+    tables.highest_rank = std::max(tables.highest_rank, rank);
+    if (rank != 0) {
+      summary.adapter = count_of(with_tiles);
+      with_tiles.push_back(&segment);
+      runs.push_back({segment.first_token, segment.token_count, segment.first_page, summary.adapter, rank});
+    }
     for (int i = 0; i < segment.token_count; ++i) {
       TokenInfo& token = tables.tokens.at(segment.first_token + i);
       token.pack = segment.first_page;
@@ -139,15 +186,18 @@ void list_adapters(const StepPlan& plan, const Capacity& capacity, StepTables& t
     const int segment = plan.samples[first].segment;
     while (end < count_of(plan.samples) && plan.samples[end].segment == segment) ++end;
     if (segment == kNoSegment) continue;
-    const LoraTile run{first, end - first, plan.segments[segment].first_page, summaries[segment].max_rank};
+    const AdapterSummary& summary = summaries[segment];
+    const LoraTile run{first, end - first, plan.segments[segment].first_page, summary.adapter,
+                       summary.max_rank};
     if (run.max_rank != 0) head_runs.push_back(run);
-    if (summaries[segment].replaces_rows) runs_with_rows.push_back(run);
+    if (summary.replaces_rows) runs_with_rows.push_back(run);
   }
 
+  list_updates(plan, with_tiles, capacity, tables);
   TileLister lister(tables, capacity);
   tables.shape.adapters = !plan.segments.empty();
-  tables.shape.waves = lister.add_low_rank(runs, TileUse::shrink, TileUse::expand);
-  tables.shape.head_waves = lister.add_low_rank(head_runs, TileUse::head_shrink, TileUse::head_expand);
+  tables.shape.waves = lister.add_low_rank(runs, kShrink, kExpand);
+  tables.shape.head_waves = lister.add_low_rank(head_runs, kHeadShrink, kHeadExpand);
   tables.shape.head_rows = !runs_with_rows.empty();
   lister.add_head_rows(runs_with_rows);
 }
@@ -221,7 +271,8 @@ void list_attention(const StepPlan& plan, const HeadLayout& layout, int multipro
 
 }  // namespace
 
-StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multiprocessors) {
+StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multiprocessors)
+    : most_update_bytes(capacity.update_bytes) {
   shape.rows = padded_rows(count_of(plan.tokens));
   shape.sample_rows = padded_rows(count_of(plan.samples));
   if (shape.rows == 0 || shape.rows > capacity.rows || shape.sample_rows > capacity.sample_rows ||
@@ -229,8 +280,8 @@ StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multi
     throw std::runtime_error("a step is empty or exceeds the back end's limits");
   }
   list_tokens(plan, *this);
-  list_adapters(plan, capacity, *this);
   list_attention(plan, capacity.layout, multiprocessors, *this);
+  list_adapters(plan, capacity, *this);
   shape.logit_stride = has_added_tokens(plan, capacity) ? capacity.most_logits : capacity.base_logits;
 }
 

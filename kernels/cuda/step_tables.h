@@ -2,6 +2,7 @@
 
 // Turns a plan into the arrays that kernels read. It touches no device.
 
+#include <array>
 #include <vector>
 
 #include "kernels/cuda/capacity.h"
@@ -27,12 +28,18 @@ struct StepShape {
   auto operator<=>(const StepShape&) const = default;
 };
 
-enum class TileUse { shrink, expand, head_shrink, head_expand, head_rows, count };
+enum TileUse { kShrink, kExpand, kHeadShrink, kHeadExpand, kHeadRows, kTileUses };
 
-// Where a list of tiles has its entry in StepTables::ranges.
-constexpr int range_index(TileUse use, int wave) {
-  return wave * static_cast<int>(TileUse::count) + static_cast<int>(use);
-}
+// The lists of tiles for one use, one for each wave. The first begins at 0, where a graph expects it.
+struct TileLists {
+  struct Wave {
+    int first;
+    int expected;  // as in TileList
+  };
+
+  std::vector<LoraTile> tiles;
+  std::vector<Wave> waves;
+};
 
 struct StepTables {
   StepTables(const StepPlan& plan, const Capacity& capacity, int multiprocessors);
@@ -43,8 +50,12 @@ struct StepTables {
   std::vector<SampleInfo> samples;
   std::vector<uint8_t> site_flags;
 
-  std::vector<LoraTile> tiles;
-  std::vector<TileRange> ranges;
+  std::array<TileLists, kTileUses> lists;
+  // As in LowRankTable.
+  std::vector<LowRank> updates;
+  std::vector<int> first_update;
+  size_t most_update_bytes;
+  int highest_rank = 0;
 
   // As in SliceArrays and AttentionWork. The decodes' blocks come first.
   std::vector<int> first_token;

@@ -19,6 +19,7 @@ inline constexpr int kNone = -1;
 inline constexpr int kLoraTileRows = 32;
 inline constexpr int kShrinkRanks = 16;     // that one block computes
 inline constexpr int kShrinkInputs = 1024;  // that one block sums over
+inline constexpr int kMostGatedRank = 256;  // that expand_and_activate can hold in shared memory
 
 constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
 constexpr int round_up(int count, int size) { return ceil_div(count, size) * size; }
@@ -55,25 +56,44 @@ struct StepView {
   uint32_t page_tiles;
 };
 
+// Where a matrix of a pack lies in the pool. Most lie within two pages, and so need no page table.
+struct alignas(16) MatrixPlace {
+  uint32_t offset;       // in tiles, from the start of its first page
+  uint32_t first_page;   // the pool's tile at which that page begins
+  uint32_t second_page;  // the same for the next page
+  int pages;             // where its pages begin in StepView::pages
+};
+
+// One adapter's update at one site, which the host works out once a step from its SiteChange.
+struct alignas(16) LowRank {
+  MatrixPlace down;
+  MatrixPlace up;
+  int rank;
+  float scale;
+  int outputs;
+};
+
+// The updates of a site lie side by side, one for each adapter that has tiles.
+struct LowRankTable {
+  const LowRank* updates;
+  const int* first_of_site;  // kNone if no adapter has an update there
+};
+
 // Consecutive rows that use one adapter.
-struct LoraTile {
+struct alignas(16) LoraTile {
   int first_row;
   int rows;
   int pack;
+  int adapter;     // its place among a site's updates
   int max_rank;    // over the adapter's sites
   int scratch;     // where its partial sums begin: fp32 [part][split][row][max_rank]
   int first_rank;  // the shrink has a tile for each kShrinkRanks
-};
-
-struct TileRange {
-  int first;
-  int count;
+  int list_size;   // 0 in a tile that only pads its list
 };
 
 struct TileList {
   const LoraTile* tiles;
-  const TileRange* range;
-  int expected;  // only sizes the grid
+  int expected;  // So many may be read, and they size the grid. The list itself may be shorter or longer.
 };
 
 struct Parts {

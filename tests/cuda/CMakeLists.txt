@@ -3,4 +3,7 @@ add_library(troupe_cuda_tests OBJECT group_test.cpp)
 target_compile_options(troupe_cuda_tests PRIVATE -O0)
 target_link_libraries(troupe_cuda_tests PRIVATE troupe_conformance)
 
+add_test(NAME cuda_spills COMMAND ${PROJECT_SOURCE_DIR}/scripts/kernel-resources ${PROJECT_BINARY_DIR})
+set_tests_properties(cuda_spills PROPERTIES SKIP_RETURN_CODE 77)
+
 troupe_add_folders()

@@ -117,6 +117,26 @@ TEST_CASE("Sampling is right over a large vocabulary", "[conformance]") {
   check_draws(table, 1, {{.top_k = 3000, .top_p = 0.8F}}, 4);
 }
 
+// A GPU's thread takes 32 turns over 131,072 tokens, and its marks for them then wrap around.
+TEST_CASE("Filters find their tokens anywhere in a very large vocabulary", "[conformance]") {
+  LogitTable table(135'301);
+  const std::map<TokenId, float> likely{{0, 9},        {1, 9.5F},    {4096, 8.5F},    {70'003, 9.25F},
+                                        {131'072, 10}, {131'080, 9}, {135'300, 9.75F}};
+  for (const auto& [token, value] : likely) table.logit(0, token) = value;
+  check_draws(table, 0, {{.temperature = 2, .top_k = 7, .top_p = 0.6F}}, 6);
+}
+
+TEST_CASE("Top-p is right when it drops most draws, and top-k when few logits are finite", "[conformance]") {
+  LogitTable table(1500);
+  check_draws(table, 2, {{.temperature = 20, .top_p = 0.01F}}, 8);
+  table.set(0, {}, 1);
+  check_draws(table, 0, {{.top_k = 3, .top_p = 0.1F}}, 4);
+
+  Question question{{.top_k = 9, .top_p = 0.8F}};
+  for (TokenId token = 4; token < 1500; ++token) question.history.push_back({token, 0, 0, -kInfinity});
+  check_draws(table, 1, question, 8);
+}
+
 TEST_CASE("Filters keep ties, and extreme settings keep the best token", "[conformance]") {
   LogitTable table;
   table.set(0, {{200, 3}, {9, 2}, {77, 2}, {140, 2}}, -9);

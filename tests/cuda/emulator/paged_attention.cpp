@@ -39,9 +39,8 @@ void attend_one_head(const PagedAttentionArgs& args, int slice, int token, int h
     const Bf16* elements = args.kv.keys + offset_of(key);
     float score = 0;
     for (int i = 0; i < size; ++i) score += to_float(query[i]) * to_float(elements[i]);
-    score *= args.scale;
     if (args.soft_cap != 0) score = args.soft_cap * std::tanh(score / args.soft_cap);
-    largest = std::fmax(largest, scores.emplace_back(score * static_cast<float>(M_LOG2E)));
+    largest = std::fmax(largest, scores.emplace_back(score));
   }
 
   std::vector<float> sums(size);
