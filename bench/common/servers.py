@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-CLUSTER = ROOT / "build" / "bin" / "cluster"
+CLUSTER = Path(os.environ.get("TROUPE_CLUSTER", ROOT / "build" / "bin" / "cluster"))
 # Peers must not report usage, ask the hub for anything or listen beyond this machine.
 PRIVATE = {
     "DO_NOT_TRACK": "1",

@@ -53,19 +53,19 @@ const std::shared_ptr<const Pack>& Driver::pack(int rank) {
 const Answer& Driver::submit(Adapter adapter, EngineRequest request) {
   request.id = next_id_++;
   request.prompt_length = static_cast<int>(request.tokens.size());
-  request.sampling.temperature = 0;
+  request.sampling.seed = request.id;
   if (adapter.rank != 0) request.adapter = fmt::format("{}-{}", adapter.rank, adapter.number);
   const Answer& answer = answers_[request.id] = {adapter, request.tokens};
   engine_.submit(std::move(request));
   return answer;
 }
 
-const Answer& Driver::start(Adapter adapter, int prompt_tokens, int new_tokens) {
+const Answer& Driver::start(Adapter adapter, int prompt_tokens, int new_tokens, kernels::Sampling sampling) {
   std::vector<TokenId> prompt(prompt_tokens);
   uint64_t state = next_id_;
   for (TokenId& token : prompt)
     token = static_cast<TokenId>((state = kernels::mix_bits(state)) % model_.shape.vocab);
-  return submit(adapter, {.tokens = prompt, .max_new_tokens = new_tokens});
+  return submit(adapter, {.tokens = prompt, .max_new_tokens = new_tokens, .sampling = sampling});
 }
 
 double Driver::step() {
@@ -97,7 +97,7 @@ void Driver::clear() {
 double Driver::largest_error(const Answer& answer) {
   std::vector<TokenId> tokens = answer.prompt;
   for (const ScoredToken& scored : answer.scored) tokens.push_back(scored.token);
-  const Answer& own = submit(answer.adapter, {.tokens = tokens, .score_prompt = true});
+  const Answer& own = submit(answer.adapter, {.tokens = tokens, .sampling = kGreedy, .score_prompt = true});
   run_until_ended();
   double largest = 0;
   for (const ScoredToken& scored : answer.scored) {

@@ -15,6 +15,8 @@ struct Adapter {
   int number = 0;
 };
 
+inline constexpr kernels::Sampling kGreedy{.temperature = 0};
+
 struct Answer {
   Adapter adapter;
   std::vector<TokenId> prompt;
@@ -22,7 +24,7 @@ struct Answer {
   bool ended = false;
 };
 
-// An engine on random weights, and its greedy requests.
+// An engine on random weights, and its requests.
 class Driver {
  public:
   Driver(const Architecture& model, const std::string& device, size_t pool_bytes);
@@ -31,7 +33,8 @@ class Driver {
   size_t pack_bytes(int rank) { return rank == 0 ? 0 : pack(rank)->tiles.size(); }
 
   // On a random prompt. The result grows with each step, and is valid until clear().
-  const Answer& start(Adapter adapter, int prompt_tokens, int new_tokens);
+  const Answer& start(Adapter adapter, int prompt_tokens, int new_tokens,
+                      kernels::Sampling sampling = kGreedy);
   // Returns the seconds that it took.
   double step();
   double run_until_ended();

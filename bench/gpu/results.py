@@ -1,14 +1,22 @@
 """Turns what each part measured into the ratios of the targets."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from bench.common.report import Target, markdown_table, targets_table
-from bench.gpu.scale import Scale
+from bench.common.report import OURS, Target, markdown_table, targets_table
+from bench.gpu.scale import RANKS, Scale
 
 STEP_PARTS = ("bf16", "nf4", "fp8")
+PEERS = {"vllm": "vLLM", "sglang": "SGLang"}
+STEP_KINDS = {
+    "base": "base",
+    "adapters": "adapters of rank 16",
+    "mixed": "adapters of ranks 8 to 64",
+    "sampled": "base, sampled with top-p 0.9",
+}
 
 
 def logprob_tolerance(scale: Scale) -> float:
@@ -16,19 +24,27 @@ def logprob_tolerance(scale: Scale) -> float:
     return 4 * 2**-9 * math.sqrt(24 * (scale.shape.layers + 1))
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.2f}"
+
+
 class Results:
-    """`parts` lacks those that failed or were not asked for."""
+    """`parts` lacks those that were not asked for, and a part lacks the figures that it didn't reach."""
 
     def __init__(self, scale: Scale, parts: Mapping[str, Any]) -> None:
         self.scale = scale
         self.parts = parts
         self.middle = scale.batches[1]
 
+    def _errors(self) -> dict[str, float]:
+        return {
+            name: self.parts[name]["largest_error"]
+            for name in STEP_PARTS
+            if "largest_error" in self.parts.get(name, {})
+        }
+
     def wrong_answers(self) -> list[str]:
-        limit = logprob_tolerance(self.scale)
-        return [
-            name for name in STEP_PARTS if name in self.parts and self.parts[name]["largest_error"] > limit
-        ]
+        return [name for name, error in self._errors().items() if error > logprob_tolerance(self.scale)]
 
     def _step(self, kind: str, batch: int) -> Any:
         return self.parts["bf16"]["decode"][kind][str(batch)]
@@ -39,9 +55,12 @@ class Results:
     def _over_floor(self, kind: str, batch: int) -> Any:
         return self._step(kind, batch)["seconds"] / self._floor_seconds(self._step(kind, batch))
 
-    def _added_over_vllm(self, kind: str) -> Any:
-        added = self._step(kind, self.middle)["seconds"] - self._step("base", self.middle)["seconds"]
-        return added / self.parts["vllm"][kind]
+    def _added_seconds(self, kind: str) -> Any:
+        return self._step(kind, self.middle)["seconds"] - self._step("base", self.middle)["seconds"]
+
+    def _added_over_peer(self, peer: str, kind: str) -> Any:
+        best = min(self.parts[peer]["added_seconds"][kind].values())
+        return self._added_seconds(kind) / best if best > 0 else None
 
     def _prefill_rate(self) -> Any:
         seconds = self.parts["bf16"]["prefill_seconds"]
@@ -85,13 +104,16 @@ class Results:
                 for kind, bound, batches in [("base", 1.25, (1, middle)), ("adapters", 1.35, scale.batches)]
                 for batch in batches
             ),
-            target(
-                f"Time that {middle} adapters add / vLLM's kernels",
-                0.7,
-                True,
-                lambda: self._added_over_vllm("adapters"),
+            *(
+                target(
+                    f"Time that {middle} {STEP_KINDS[kind]} add / {name}'s kernels",
+                    bound,
+                    True,
+                    partial(self._added_over_peer, peer, kind),
+                )
+                for peer, name in PEERS.items()
+                for kind, bound in [("adapters", 0.7), ("mixed", 0.5)]
             ),
-            target("The same, ranks 8 to 64 mixed", 0.5, True, lambda: self._added_over_vllm("mixed")),
             target(
                 f"Prefill rate, {4 * scale.context} tokens over 8 adapters / base",
                 0.9,
@@ -123,27 +145,48 @@ class Results:
             target("The large NF4 model: error of the memory plan, in %", 3, True, self._plan_error_percent),
         ]
 
+    def _step_rows(self) -> Iterator[list[str]]:
+        steps = [
+            (name, batch, step)
+            for kind, name in STEP_KINDS.items()
+            for batch, step in self.parts.get("bf16", {}).get("decode", {}).get(kind, {}).items()
+        ]
+        steps += [(f"base in {name}", "1", self.parts[name]) for name in ("nf4", "fp8") if name in self.parts]
+        for name, batch, step in steps:
+            yield [name, batch, milliseconds(step["seconds"]), milliseconds(self._floor_seconds(step))]
+
+    def _added_rows(self) -> Iterator[list[str]]:
+        for kind in RANKS:
+            with suppress(KeyError):
+                yield [STEP_KINDS[kind], OURS, milliseconds(self._added_seconds(kind))]
+            for peer in [self.parts[name] for name in PEERS if name in self.parts]:
+                for mode, seconds in peer["added_seconds"].get(kind, {}).items():
+                    yield [STEP_KINDS[kind], f"{peer['version']}, {mode}", milliseconds(seconds)]
+
+    def _answers(self) -> str:
+        errors = self._errors()
+        verdicts = [
+            f"{name} {errors[name]:.3f}" if name in errors else f"{name} **not checked**"
+            for name in STEP_PARTS
+            if name in self.parts
+        ]
+        return (
+            f"Largest difference from the CPU's log-probabilities: {', '.join(verdicts) or 'not taken'}; "
+            f"the tolerance is {logprob_tolerance(self.scale):.3f}.\n"
+        )
+
     def markdown(self) -> str:
-        ceilings = self.parts["ceilings"]
+        ceilings, scale = self.parts["ceilings"], self.scale
         sections = [
             f"{ceilings['name']}: {ceilings['memory_bytes_per_second'] / 1e9:.0f} GB/s within memory, "
             f"{ceilings['upload_bytes_per_second'] / 1e9:.1f} GB/s from the host, "
             f"{ceilings['flops'] / 1e12:.0f} TFLOP/s in bf16.\n",
+            f"The models have {scale.shape.layers} layers for the steps and the peers, "
+            f"{scale.served_shape.layers} over HTTP, and {scale.large_shape.layers} for the large one.\n",
             targets_table(self.targets()),
         ]
-        if "bf16" in self.parts:
-            rows = [
-                [kind, batch, f"{1e3 * step['seconds']:.2f}", f"{1e3 * self._floor_seconds(step):.2f}"]
-                for kind, steps in self.parts["bf16"]["decode"].items()
-                for batch, step in steps.items()
-            ]
+        if rows := list(self._step_rows()):
             sections.append(markdown_table(["Decode step", "Requests", "ms", "Byte floor, ms"], rows))
-        errors = [
-            f"{name} {self.parts[name]['largest_error']:.3f}" for name in STEP_PARTS if name in self.parts
-        ]
-        if errors:
-            sections.append(
-                f"Largest difference from the CPU's log-probabilities: {', '.join(errors)}; "
-                f"the tolerance is {logprob_tolerance(self.scale):.3f}.\n"
-            )
-        return "\n".join(sections)
+        if rows := list(self._added_rows()):
+            sections.append(markdown_table([f"A step of {self.middle}", "Kernels", "Added ms"], rows))
+        return "\n".join([*sections, self._answers()])

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from bench.common.synthetic import LLAMA3_8B, Shape
 
 MIB = 1 << 20
+# The ranks that a batch's adapters take in turn, here and in steps.cpp.
+RANKS = {"adapters": [16], "mixed": [8, 16, 32, 64]}
 
 
 @dataclass(frozen=True)
 class Scale:
-    shape: Shape
+    shape: Shape  # for the steps and the peers
+    served_shape: Shape
     large_shape: Shape
     batches: tuple[int, int, int]
     context: int
     steps: int  # timed for each figure
     product_size: int
+    reserved_bytes: int  # beside weights and pool: a workspace, the driver, the programs themselves
     pool_bytes: int  # for the steps; 0: what is free
     checker_pool_bytes: int
     large_pool_bytes: int
@@ -29,11 +33,13 @@ class Scale:
 
 FULL = Scale(
     shape=LLAMA3_8B,
+    served_shape=LLAMA3_8B,
     large_shape=Shape(80, 8192, 28672, 64, 8, 128256, tied=False, rope_theta=5e5),
     batches=(16, 64, 128),
     context=512,
     steps=32,
     product_size=8192,
+    reserved_bytes=2560 * MIB,
     pool_bytes=0,
     checker_pool_bytes=1024 * MIB,
     large_pool_bytes=30 * 1024 * MIB,
@@ -46,13 +52,16 @@ FULL = Scale(
     trace_tokens="8-512",
 )
 
+TINY_SHAPE = Shape(2, 128, 256, 2, 1, 512, tied=False, rope_theta=5e5)
 TINY = Scale(
-    shape=Shape(2, 128, 256, 2, 1, 512, tied=False, rope_theta=5e5),
+    shape=TINY_SHAPE,
+    served_shape=TINY_SHAPE,
     large_shape=Shape(3, 128, 320, 2, 1, 512, tied=False, rope_theta=5e5),
     batches=(2, 4, 8),
     context=32,
     steps=4,
     product_size=64,
+    reserved_bytes=64 * MIB,
     pool_bytes=32 * MIB,
     checker_pool_bytes=32 * MIB,
     large_pool_bytes=32 * MIB,

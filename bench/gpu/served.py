@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,18 +20,16 @@ from bench.gpu.scale import Scale
 
 
 @contextmanager
-def serve(
-    folder: Path, logs: Path, settings: Mapping[str, object], worker: Mapping[str, object]
-) -> Iterator[Cluster]:
+def serve(folder: Path, settings: Mapping[str, object], worker: Mapping[str, object]) -> Iterator[Cluster]:
     try:
         with troupe_cluster(
             folder, {"random_weights": True, "prefix_cache": False, **settings}, worker
         ) as cluster:
             yield cluster
-    finally:
-        logs.mkdir(exist_ok=True)
-        for log in folder.rglob("*.log"):
-            shutil.copy(log, logs)
+    except (BenchError, OSError):
+        for log in sorted(folder.rglob("*.log")):
+            progress(f"{log.name} ends with:\n{log.read_text(errors='replace')[-4000:]}")
+        raise
 
 
 def load(cluster: Cluster, models: Sequence[str], *flags: object) -> Any:
@@ -84,7 +81,7 @@ def register(cluster: Cluster, scale: Scale, folder: Path) -> list[str]:
 
     def add(seed: int) -> str:
         name = f"a{seed}"
-        write_adapter(folder / name, scale.shape, seed, rank=8, targets=ATTENTION)
+        write_adapter(folder / name, scale.served_shape, seed, rank=8, targets=ATTENTION)
         body = json.dumps({"lora_name": name, "lora_path": str(folder / name)}).encode()
         url = f"http://127.0.0.1:{cluster.port}/v1/load_lora_adapter"
         DIRECT.open(Request(url, body, {"Content-Type": "application/json"}), timeout=600).close()
@@ -101,28 +98,30 @@ def greedy(cluster: Cluster, model: str) -> Any:
     return tuple(choice["logprobs"]["token_logprobs"])
 
 
-def measure_http(scale: Scale, device: str, model: Path, scratch: Path, out: Path) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-", dir=scratch) as name:
-        folder = Path(name).resolve()
-        sources, trace = folder / "sources", folder / "trace.jsonl"
-        sources.mkdir()
-        settings = {"model": model, "adapter_dirs": [sources]}
-        worker = {"devices": [device], "pool": scale.capped_pool_bytes, "host_cache": scale.host_cache_bytes}
-        os.environ["TROUPE_CUDA_TRACE"] = str(trace)
-        try:
-            with serve(folder / "cluster", out / "gpu-http", settings, worker) as cluster:
-                return measure_loads(cluster, scale, sources, trace)
-        finally:
-            del os.environ["TROUPE_CUDA_TRACE"]
+def measure_http(scale: Scale, device: str, model: Path) -> Iterator[dict[str, Any]]:
+    """Yields all that it has after each figure."""
+    folder = model.parent
+    sources, trace = folder / "sources", folder / "trace.jsonl"
+    sources.mkdir()
+    settings = {"model": model, "adapter_dirs": [sources]}
+    worker = {"devices": [device], "pool": scale.capped_pool_bytes, "host_cache": scale.host_cache_bytes}
+    os.environ["TROUPE_CUDA_TRACE"] = str(trace)
+    try:
+        with serve(folder / "cluster", settings, worker) as cluster:
+            yield from measure_loads(cluster, scale, sources, trace)
+    finally:
+        del os.environ["TROUPE_CUDA_TRACE"]
 
 
-def measure_loads(cluster: Cluster, scale: Scale, sources: Path, trace: Path) -> dict[str, Any]:
+def measure_loads(cluster: Cluster, scale: Scale, sources: Path, trace: Path) -> Iterator[dict[str, Any]]:
     result = {"base": base_load(cluster, scale)}
     if trace.exists():
         result["idle_share"] = idle_share(trace, scale.streams)
+    yield result
     progress(f"registering {scale.adapters} adapters")
     names = register(cluster, scale, sources)
     result["base_beside_idle"] = base_load(cluster, scale)
+    yield result
 
     watched = ["base", names[0], names[-1]]
     before = [greedy(cluster, name) for name in watched]
@@ -134,7 +133,7 @@ def measure_loads(cluster: Cluster, scale: Scale, sources: Path, trace: Path) ->
     result["trace_many"] = trace_load(cluster, scale, names)
     if len(set(before)) != len(before) or before != [greedy(cluster, name) for name in watched]:
         raise BenchError("adapters answered alike, or otherwise after the load than before it")
-    return result
+    yield result
 
 
 def gpu_bytes_used(device: str) -> int:
@@ -146,7 +145,7 @@ def gpu_bytes_used(device: str) -> int:
     return int(subprocess.check_output(["nvidia-smi", *query])) << 20
 
 
-def measure_large_model(scale: Scale, device: str, model: Path, out: Path) -> dict[str, Any]:
+def measure_large_model(scale: Scale, device: str, model: Path) -> dict[str, Any]:
     """Serves five adapters on NF4 weights, and asks the driver how much memory that took."""
     folder = model.parent
     adapters = {f"a{seed}": folder / f"large-{seed}" for seed in range(5)}
@@ -157,7 +156,7 @@ def measure_large_model(scale: Scale, device: str, model: Path, out: Path) -> di
 
     settings = {"model": model, "quantization": "nf4", "adapters": adapters}
     worker = {"devices": [device], "pool": scale.large_pool_bytes}
-    with serve(folder / "large-cluster", out / "gpu-large", settings, worker) as cluster:
+    with serve(folder / "cluster", settings, worker) as cluster:
         flags = ["--round-robin", "--requests", 10, "--concurrency", 5, "--input-tokens", scale.context]
         result = {"load": load(cluster, list(adapters), *flags, "--output-tokens", scale.steps)}
         if len({greedy(cluster, name) for name in adapters}) != len(adapters):

@@ -1,4 +1,6 @@
-// Times an engine's steps, with no cluster around it. `python -m bench.gpu` runs it and reads its JSON.
+// Times an engine's steps, with no cluster around it. `python -m bench.gpu` runs it.
+// After each figure it prints all that it has as a line of JSON, so a run that is cut short loses only the
+// rest.
 
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -19,6 +21,7 @@ namespace {
 
 constexpr int kRank = 16;
 constexpr int kWarmSteps = 4;  // a shape's graph is recorded in its second
+constexpr kernels::Sampling kTopP{.temperature = 1, .top_p = 0.9F};
 
 struct Settings {
   explicit Settings(const Json& json)
@@ -41,6 +44,8 @@ struct Settings {
   int product_size;
 };
 
+void report(const Json& result) { std::cout << result << "\n" << std::flush; }
+
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
@@ -57,7 +62,14 @@ kernels::GpuCeilings stand_in_ceilings() {
   return {"the CPU", 2 * rate, rate, 0};
 }
 
+size_t free_bytes(const std::string& device) {
+  return open_device(device, {.shape = {1, 64, 64, 1, 1, 64, 64, 1}, .limits = {1, 1, 1}})
+      ->memory()
+      .free_bytes;
+}
+
 Json measure_ceilings(const Settings& settings) {
+  const size_t free = free_bytes(settings.device);  // also refuses a device that the machine lacks
   kernels::GpuCeilings ceilings{};
   if (settings.device == "cpu") {
     ceilings = stand_in_ceilings();
@@ -67,6 +79,7 @@ Json measure_ceilings(const Settings& settings) {
     measure(std::stoi(settings.device.substr(std::strlen("cuda:"))), settings.product_size, &ceilings);
   }
   return {{"name", std::string(ceilings.name)},
+          {"free_bytes", free},
           {"memory_bytes_per_second", ceilings.memory_bytes_per_second},
           {"upload_bytes_per_second", ceilings.upload_bytes_per_second},
           {"flops", ceilings.flops}};
@@ -79,8 +92,9 @@ class Session {
       : settings_(settings), model_(model), driver_(model, settings.device, settings.pool_bytes) {}
 
   // Each request has an adapter of its own, of the `ranks` in turn. `last` receives the last one's answer.
-  Json decode(int batch, const std::vector<int>& ranks, Answer* last = nullptr) {
-    const std::vector<const Answer*> answers = start_decoding(batch, ranks);
+  Json decode(int batch, const std::vector<int>& ranks, Answer* last = nullptr,
+              const kernels::Sampling& sampling = kGreedy) {
+    const std::vector<const Answer*> answers = start_decoding(batch, ranks, sampling);
     std::vector<double> seconds(settings_.steps);
     for (double& step : seconds) step = driver_.step();
     if (driver_.engine().stats().running != batch) refuse("the pool is too small for a batch of {}", batch);
@@ -132,11 +146,12 @@ class Session {
   }
 
  private:
-  std::vector<const Answer*> start_decoding(int batch, const std::vector<int>& ranks) {
+  std::vector<const Answer*> start_decoding(int batch, const std::vector<int>& ranks,
+                                            const kernels::Sampling& sampling = kGreedy) {
     std::vector<const Answer*> answers(batch);
     for (int number = 0; number < batch; ++number) {
-      answers[number] =
-          &driver_.start({ranks[number % ranks.size()], number}, settings_.context - settings_.steps, 1024);
+      answers[number] = &driver_.start({ranks[number % ranks.size()], number},
+                                       settings_.context - settings_.steps, 1024, sampling);
     }
     const auto is_warm = [](const Answer* answer) { return answer->scored.size() >= kWarmSteps; };
     while (!std::ranges::all_of(answers, is_warm)) driver_.step();
@@ -187,14 +202,20 @@ Json measure_bf16(const Settings& settings) {
   Json result;
   {
     Session session(settings, model);
-    result["decode"]["base"]["1"] = session.decode(1, {0}, &answers[0]);
-    result["decode"]["base"][std::to_string(middle)] = session.decode(middle, {0});
-    for (const int batch : settings.batches)
-      result["decode"]["adapters"][std::to_string(batch)] = session.decode(batch, {kRank});
-    result["decode"]["mixed"][std::to_string(middle)] = session.decode(middle, {8, 16, 32, 64}, &answers[1]);
+    const auto note = [&](const char* kind, int batch, Json step) {
+      result["decode"][kind][std::to_string(batch)] = std::move(step);
+      report(result);
+    };
+    note("base", 1, session.decode(1, {0}, &answers[0]));
+    note("base", middle, session.decode(middle, {0}));
+    for (const int batch : settings.batches) note("adapters", batch, session.decode(batch, {kRank}));
+    note("mixed", middle, session.decode(middle, {8, 16, 32, 64}, &answers[1]));
+    for (const int batch : {1, middle}) note("sampled", batch, session.decode(batch, {0}, nullptr, kTopP));
     result["prefill_seconds"] = {{"base", session.prefill_seconds(0)},
                                  {"adapters", session.prefill_seconds(kRank)}};
+    report(result);
     result["arrivals"] = session.miss();
+    report(result);
   }
   result["largest_error"] = largest_error(settings, model, answers);
   return result;
@@ -207,6 +228,7 @@ Json measure_packed(const Settings& settings, kernels::Packing packing) {
   {
     Session session(settings, model);
     result = session.decode(1, {0});
+    report(result);
     answers.push_back(session.short_answer());
   }
   result["largest_error"] = largest_error(settings, model, answers);
@@ -238,7 +260,7 @@ int main(int count, char** arguments) {
   try {
     spdlog::set_default_logger(spdlog::stderr_logger_mt("stderr"));
     const troupe::bench::Settings settings(troupe::Json::parse(arguments[2]));
-    std::cout << troupe::bench::measure(arguments[1], settings) << "\n";
+    troupe::bench::report(troupe::bench::measure(arguments[1], settings));
   } catch (const std::exception& error) {
     std::cerr << "gpu_steps: " << error.what() << "\n";
     return 1;

@@ -1,5 +1,6 @@
 # Tests that run both under the emulator and on a GPU.
-add_library(troupe_cuda_tests OBJECT group_test.cpp)
+add_library(troupe_cuda_tests OBJECT backend_test.cpp group_test.cpp)
+troupe_expose_folder(troupe_cuda_tests)
 target_compile_options(troupe_cuda_tests PRIVATE -O0)
 target_link_libraries(troupe_cuda_tests PRIVATE troupe_conformance)
 

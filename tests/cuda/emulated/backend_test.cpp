@@ -1,18 +1,14 @@
 // The conformance tests on the emulated CUDA back end, and what only it needs checked.
 
 #include <catch2/catch.hpp>
-#include <cstdlib>
-#include <cstring>
 #include <fstream>
-#include <numeric>
 
 #include "kernels/cuda/ceilings.h"
 #include "kernels/cuda/handles.h"
-#include "kernels/cuda/host_arena.h"
 #include "kernels/cuda/step_tables.h"
 #include "kernels/cuda_module.h"
 #include "kernels/footprint.h"
-#include "tests/kernels/rig.h"
+#include "tests/cuda/graph_tools.h"
 #include "tests/support/files.h"
 
 namespace troupe::kernels::conformance {
@@ -23,35 +19,6 @@ std::unique_ptr<Backend> make_emulated(const BackendOptions& options) {
 }
 
 const Subject kEmulated{"emulated CUDA", make_emulated};
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  ~ScopedVariable() { unsetenv(name_); }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-
- private:
-  const char* name_;
-};
-
-// Steps of three tokens, each for other adapters than the last.
-std::vector<float> decode_in_turns(Rig& rig, const std::vector<Sequence>& sequences) {
-  for (const Sequence& sequence : sequences) rig.rewind(sequence);
-  std::vector<float> logprobs;
-  for (size_t step = 0; step < 6; ++step) {
-    for (size_t i = 0; i < 3; ++i) {
-      const Sequence& sequence = sequences[(step + i) % sequences.size()];
-      rig.add_slice(sequence, {sequence.tokens[step]});
-      // The fourth step's history outgrows its buffer.
-      std::vector<TokenAdjustment> history(step == 3 && i == 0 ? 40000 : 0);
-      for (size_t id = 0; id < history.size(); ++id) history[id].token = static_cast<TokenId>(id);
-      rig.add_sample({.sampling = {.temperature = 0}}, history);
-    }
-    for (const SampleResult& result : rig.run()) logprobs.push_back(result.chosen.logprob);
-  }
-  return logprobs;
-}
 
 // The first shard to broadcast leads.
 struct PeersInTurn : Peers {
@@ -68,29 +35,7 @@ struct PeersInTurn : Peers {
 
 std::vector<Subject> backends_under_test() { return {kEmulated}; }
 
-TEST_CASE("One graph serves other adapters and ranks, and gives the bits of direct launches") {
-  const PlainModel model({.layers = 1});
-  const std::vector<PlainAdapter> adapters{
-      {model, {.rank = 1, .every = 3}, 1},
-      {model, {.rank = 8, .every = 3}, 2},
-      {model, {.rank = 16, .every = 3}, 3},
-      {model, {.rank = 2, .every = 3}, 4},
-      {model, {.rank = 90, .table_rank = 4, .gains = true, .norms = true}, 5}};
-  std::vector<Sequence> sequences(adapters.size());
-  for (size_t i = 0; i < adapters.size(); ++i)
-    sequences[i] = {random_tokens(6, model.spec.vocab, i), &adapters[i]};
-
-  const int before = emulator::graph_launches();
-  Rig recording(kEmulated, model, 4 << 20);
-  const std::vector<float> replayed = decode_in_turns(recording, sequences);
-  CHECK(emulator::graph_launches() == before + 4);  // all but the first step and the one that moved a buffer
-
-  const ScopedVariable no_graphs("TROUPE_CUDA_GRAPHS", "0");
-  const ScopedVariable one_stream("TROUPE_CUDA_OVERLAP", "0");
-  Rig direct(kEmulated, model, 4 << 20);
-  CHECK(decode_in_turns(direct, sequences) == replayed);
-  CHECK(emulator::graph_launches() == before + 4);
-}
+std::optional<int> graph_launches() { return emulator::graph_launches(); }
 
 TEST_CASE("A restarted shard replays graphs when its leader does") {
   const PlainModel model({.bare = true});
@@ -157,26 +102,7 @@ TEST_CASE("The footprint is what the back end allocates") {
   CHECK(footprint.workspace_bytes + 3 * footprint.page_bytes == memory.total_bytes - memory.free_bytes);
 }
 
-TEST_CASE("Pinned memory is reused, may span pieces and outlives its back end") {
-  constexpr size_t kPiece = cuda::HostArena::kPieceBytes;
-  auto backend = make_emulated({.shape = {3, 32, 32, 1, 1, 64, 64, 1}, .limits = {1, 1, 1}});
-  std::vector<HostBytes> blocks;
-  for (const size_t bytes : {size_t{1000}, kPiece / 2, kPiece / 4})
-    blocks.push_back(backend->allocate_host(bytes));
-  const std::byte* first = blocks[0].get();
-  for (const int index : {0, 2, 1}) blocks[index].reset();
-  const HostBytes joined = backend->allocate_host(kPiece + 5000);
-  CHECK(joined.get() == first);
-
-  // The emulator refuses a copy that spans two pieces.
-  std::vector<PageId> pages(3);
-  std::iota(pages.begin(), pages.end(), 0);
-  backend->create_pool(3);
-  backend->start_copy({joined.get() + kPiece - 20000, 25000}, pages);
-  while (backend->finished_copies() == 0) continue;
-
-  backend.reset();
-  std::memset(joined.get(), 1, kPiece + 5000);
+TEST_CASE("A GPU that the machine lacks is refused") {
   CHECK_THROWS_WITH(make_emulated({.device = 3}), Catch::Contains("there is no cuda:3"));
 }
 

@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "runtime/engine/devices.h"
-#include "tests/kernels/subject.h"
+#include "tests/cuda/graph_tools.h"
 
 namespace {
 
@@ -16,7 +16,7 @@ class SkipWithoutGpu : public Catch::TestEventListenerBase {
 
   void testRunStarting(const Catch::TestRunInfo&) override {
     if (troupe::detect_devices().front() != "cpu") return;
-    std::cout << "skipped: there is no GPU" << std::endl;
+    std::cout << "SKIPPED: there is no GPU" << std::endl;
     std::exit(77);
   }
 };
@@ -28,3 +28,5 @@ CATCH_REGISTER_LISTENER(SkipWithoutGpu)
 std::vector<troupe::kernels::conformance::Subject> troupe::kernels::conformance::backends_under_test() {
   return {{"cuda:0", [](const BackendOptions& options) { return open_device("cuda:0", options); }}};
 }
+
+std::optional<int> troupe::kernels::conformance::graph_launches() { return std::nullopt; }

@@ -1,0 +1,1 @@
+"""The checks that scripts/test-gpu runs. It needs only Python itself."""
