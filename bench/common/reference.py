@@ -69,16 +69,23 @@ class Reference:
         return np.asarray(x / size * to_float(self.tensors[f"{path}.weight"]))
 
     def _linear(self, path: str, x: Floats) -> Floats:
-        weight = to_float(self.tensors[f"{path}.weight"])
+        """Widens a few rows of the weights at a time, so that they stay in the processor's cache."""
+        x, (outputs, inputs) = self._stored(x), self.tensors[f"{path}.weight"].shape
+        result = np.empty((len(x), outputs), np.float32)
+        count = max(256, 2**18 // inputs)
+        for rows in (slice(first, first + count) for first in range(0, outputs, count)):
+            np.matmul(x, self._weight(path, rows).T, out=result[:, rows])
+        return self._stored(result)
+
+    def _weight(self, path: str, rows: slice) -> Floats:
+        weight = to_float(self.tensors[f"{path}.weight"][rows])
         if self.packing and path != "lm_head":
             weight = quantised(weight, self.packing)
-        if f"{path}.lora_A.weight" in self.tensors:
-            weight += to_float(self.tensors[f"{path}.lora_B.weight"]) @ to_float(
-                self.tensors[f"{path}.lora_A.weight"]
-            )
+        if (lora_b := self.tensors.get(f"{path}.lora_B.weight")) is not None:
+            weight += to_float(lora_b[rows]) @ to_float(self.tensors[f"{path}.lora_A.weight"])
         if (magnitude := self.tensors.get(f"{path}.lora_magnitude_vector")) is not None:
-            weight *= (to_float(magnitude) / np.linalg.norm(weight, axis=1))[:, None]
-        return self._stored(self._stored(x) @ weight.T)
+            weight *= (to_float(magnitude[rows]) / np.linalg.norm(weight, axis=1))[:, None]
+        return weight
 
     def _attention(self, path: str, x: Floats) -> Floats:
         shape, count = self.shape, len(x)
@@ -96,10 +103,16 @@ class Reference:
             low, high = rows[..., :half], rows[..., half:]
             return np.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 
-        scores = rotated(heads("q")) @ rotated(heads("k")).transpose(0, 2, 1) / math.sqrt(shape.head_size)
-        weights = np.tril(np.exp(scores - scores.max(axis=-1, keepdims=True)))
-        mixed = weights / weights.sum(axis=-1, keepdims=True) @ heads("v")
-        return self._linear(f"{path}.o_proj", mixed.transpose(1, 0, 2).reshape(count, -1))
+        causal = np.tri(count, dtype=np.float32)
+
+        def mixed(queries: Floats, keys: Floats, values: Floats) -> Floats:
+            scores = rotated(queries) / math.sqrt(shape.head_size) @ rotated(keys).T
+            scores -= scores.max(axis=1, keepdims=True)
+            weights = np.exp(scores, out=scores)
+            weights *= causal
+            return np.asarray(weights @ values / weights.sum(axis=1, keepdims=True))
+
+        return self._linear(f"{path}.o_proj", np.hstack(list(map(mixed, heads("q"), heads("k"), heads("v")))))
 
 
 def bf16_tolerance(model: Path, shape: Shape, tokens: list[int]) -> float:

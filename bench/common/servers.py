@@ -49,11 +49,11 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def post(port: int, path: str, body: Mapping[str, object]) -> Any:
+def post(port: int, path: str, body: Mapping[str, object], timeout: float = 600) -> Any:
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode(), headers)
     try:
-        with DIRECT.open(request, timeout=600) as reply:
+        with DIRECT.open(request, timeout=timeout) as reply:
             return json.load(reply)
     except urllib.error.HTTPError as error:
         raise BenchError(f"{path} answered {error.code}: {error.read().decode(errors='replace')}") from error
@@ -69,9 +69,13 @@ def run_logged(command: Sequence[object], log: Path) -> None:
 
 @contextmanager
 def serving(
-    command: Sequence[object], port: int, log: Path, env: Mapping[str, str] | None = None
-) -> Iterator[None]:
-    """Runs a server for the length of the block, which begins once /health answers."""
+    command: Sequence[object],
+    port: int,
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    timeout: float = 600,
+) -> Iterator[int]:
+    """Runs a server for a block, which begins once /health answers and is given its process group."""
     with log.open("w") as output:
         process = subprocess.Popen(
             [str(word) for word in command],
@@ -82,12 +86,12 @@ def serving(
             process_group=0,
         )
     try:
-        deadline = time.monotonic() + 600
+        deadline = time.monotonic() + timeout
         while not is_healthy(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"the server did not start; see {log}")
-            time.sleep(0.2)
-        yield
+            time.sleep(0.05)
+        yield process.pid
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -108,10 +112,12 @@ class Cluster:
     port: int
     file: Path
 
+    def nodes(self) -> Any:
+        """Their entries in `cluster status`."""
+        return json.loads(subprocess.check_output([CLUSTER, "status", self.file, "--json"]))["nodes"]
+
     def worker_node(self) -> Any:
-        """Its entry in `cluster status`."""
-        status = json.loads(subprocess.check_output([CLUSTER, "status", self.file, "--json"]))
-        return next(node for node in status["nodes"] if node["workers"])
+        return next(node for node in self.nodes() if node["workers"])
 
 
 @contextmanager

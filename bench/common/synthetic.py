@@ -65,6 +65,7 @@ class Shape:
 
 
 SMOLLM2_135M = Shape(30, 576, 1536, 9, 3, 49152, tied=True, rope_theta=1e5)
+LLAMA32_1B = Shape(16, 2048, 8192, 32, 8, 128256, tied=True, rope_theta=5e5)
 LLAMA3_8B = Shape(32, 4096, 14336, 32, 8, 128256, tied=False, rope_theta=5e5)
 
 
@@ -74,7 +75,7 @@ def to_bf16(values: Floats) -> Bf16:
 
 
 def to_float(values: Bf16) -> Floats:
-    return (values.astype(np.uint32) << 16).view(np.float32)
+    return np.asarray(np.left_shift(values, 16, dtype=np.uint32)).view(np.float32)
 
 
 def write_tensors(path: Path, tensors: dict[str, Bf16]) -> None:

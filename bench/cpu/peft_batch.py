@@ -1,4 +1,4 @@
-"""peft_batch.py THREADS MODEL ADAPTER...: answers each line of requests with one mixed batch of PEFT."""
+"""peft_batch.py THREADS DTYPE MODEL ADAPTER...: answers each line of requests with one mixed batch."""
 
 import json
 import sys
@@ -10,14 +10,16 @@ from transformers import AutoModelForCausalLM
 
 
 def main() -> None:
-    threads, folder, first, *others = sys.argv[1:]
+    threads, dtype, folder, first, *others = sys.argv[1:]
     torch.set_num_threads(int(threads))
-    # Without bf16 instructions, PyTorch is far faster in fp32.
-    base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    model = PeftModel.from_pretrained(base, first, adapter_name=Path(first).name)
+    base = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype))
+    # By default PEFT would widen the adapters to fp32, and convert each layer's inputs for them.
+    options = {"autocast_adapter_dtype": False, "low_cpu_mem_usage": True}
+    model = PeftModel.from_pretrained(base, first, adapter_name=Path(first).name, **options)
     for adapter in others:
-        model.load_adapter(adapter, adapter_name=Path(adapter).name, low_cpu_mem_usage=True)
+        model.load_adapter(adapter, adapter_name=Path(adapter).name, **options)
     model.eval()
+    print("loaded", flush=True)
 
     for line in sys.stdin:
         requests = json.loads(line)

@@ -1,133 +1,139 @@
-"""A run's figures, and the tables and the chart that show them."""
+"""A run's figures at one shape, and what they say of the targets."""
 
-import json
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from statistics import median
 
-from bench.common.report import OURS, Target, bar_chart, markdown_table, targets_table
-from bench.cpu.workload import DECODING, NEW_TOKENS, OWN_HEADS, PROMPT_TOKENS, REQUESTS, SHAPE
+from bench.common.report import OURS, Target
+from bench.cpu.cases import (
+    ADAPTERS,
+    BASE,
+    DORA,
+    FP8,
+    LLAMA_CPP,
+    MAIN_CASES,
+    NF4,
+    OWN_HEADS,
+    PEFT,
+    PREFILL,
+    STREAM,
+    VLLM,
+    Case,
+    Size,
+    Turn,
+)
+from bench.cpu.limits import Ceilings, limit_rate
 
-HEADINGS = {
-    "adapters": f"{REQUESTS} requests on {REQUESTS} adapters",
-    "base": f"{REQUESTS} base requests",
-    DECODING: "One base request, decoding",
+LEAST_ROUNDS = 5
+LIMIT = "The limit"  # It is read like one more system.
+MEMORY_ROWS = {
+    "plain": "Worker's peak memory, to 1.1 × (weights + pool) + 200 MB",
+    "varied": "The same, with DoRA and own heads",
 }
-# Troupe's other kinds of work, each with the kind that it varies.
-VARIANTS = {
-    "dora": (f"{REQUESTS} DoRA adapters, to plain ones", "adapters"),
-    "own_heads": (
-        f"{REQUESTS} adapters of which {len(OWN_HEADS)} have an own head, to plain ones",
-        "adapters",
-    ),
-    "nf4": ("Decoding in NF4, to bf16", DECODING),
-    "fp8": ("Decoding in FP8, to bf16", DECODING),
-}
+
+
+@dataclass(frozen=True)
+class Ratio:
+    name: str
+    rounds: list[float]
+    bound: float | None = None
+    at_most: bool = False
+    doubt: str | None = None  # why it can have no verdict
+
+    @property
+    def verdict(self) -> str:
+        if self.bound is None:
+            return ""
+        if self.rounds and self.doubt:
+            return self.doubt
+        return Target(
+            self.name, self.bound, median(self.rounds) if self.rounds else None, self.at_most
+        ).verdict
+
+
+@dataclass
+class Round:
+    ceilings: Ceilings
+    rates: dict[Turn, float]
 
 
 @dataclass
 class Results:
+    size: Size
     processor: str
     threads: int
-    ceilings: dict[str, float]
     tolerance: float
+    rounds: list[Round] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    rates: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # system → kind → each round's
-    failures: dict[str, str] = field(default_factory=dict)
-    memory: dict[str, int] = field(default_factory=dict)  # of Troupe's worker, in bytes
+    settings: dict[Turn, list[str]] = field(default_factory=dict)
+    failures: dict[Turn, str] = field(default_factory=dict)
+    memory: dict[str, dict[str, int]] = field(default_factory=dict)  # the bytes of each cluster's worker
 
-    def rate(self, system: str, kind: str) -> float | None:
-        rounds = self.rates.get(system, {}).get(kind)
-        return median(rounds) if rounds else None
+    def rates(self, turn: Turn) -> list[float]:
+        return [rate for each in self.rounds if (rate := self._rate(each, turn))]
 
-    def ratio(self, kind: str, *others: float | None) -> float | None:
-        """Troupe's rate to the best of the others, if all were measured."""
-        ours = self.rate(OURS, kind)
-        return ours / max(filter(None, others)) if ours and all(others) else None
+    def ratios(self, turn: Turn, *others: Turn) -> list[float]:
+        """The turn's rate to the best of the others, within each round that has them all."""
+        rows = ([self._rate(each, one) for one in (turn, *others)] for each in self.rounds)
+        return [row[0] / max(row[1:]) for row in rows if all(row)]
 
-    def variant(self, kind: str) -> float | None:
-        return self.ratio(kind, self.rate(OURS, VARIANTS[kind][1]))
-
-    def limits(self) -> dict[str, float]:
-        """Tokens a second if the base weights' products ran at the machine's peak and all else were free."""
-        layers, head = SHAPE.layer_parameters(), SHAPE.vocab * SHAPE.hidden
-        flops = 2 * (layers * (PROMPT_TOKENS + NEW_TOKENS - 1) + head * NEW_TOKENS) / NEW_TOKENS
-        return {
-            "base": self.ceilings["flops_per_second"] / flops,
-            DECODING: self.ceilings["bytes_per_second"] / (2 * (layers + head)),
-        }
-
-    def targets(self) -> list[Target]:
-        def beside(kind: str, *peers: str) -> float | None:
-            return self.ratio(kind, *(self.rate(peer, kind) for peer in peers))
-
-        def memory(peak: str) -> float:
-            return self.memory[peak] / (1.1 * (self.memory["weights"] + self.memory["pool"]) + 200e6)
-
-        return [
-            Target("Adapters to base requests", 0.7, self.ratio("adapters", self.rate(OURS, "base"))),
-            Target(
-                "Adapters, to the better of llama.cpp and PEFT", 3, beside("adapters", "llama.cpp", "PEFT")
-            ),
-            Target("Adapters, to vLLM", 1.5, beside("adapters", "vLLM")),
-            Target("Base requests, to llama.cpp", 2, beside("base", "llama.cpp")),
-            Target("Decoding, to llama.cpp", 1, beside(DECODING, "llama.cpp")),
-            Target(VARIANTS["nf4"][0], 1, self.variant("nf4")),
-            Target(
-                "Worker's peak memory, to 1.1 × (weights + pool) + 200 MB", 1, memory("peak"), at_most=True
-            ),
-            Target("The same, once DoRA and own heads were loaded", 1, memory("later_peak"), at_most=True),
+    def nearest_to_limit(self) -> tuple[float, Turn]:
+        """The largest share of the limit that any system reached in any round. Over 1, a ceiling is wrong."""
+        shares = [
+            (share, (system, case))
+            for system, case in self.size.turns
+            if case in MAIN_CASES
+            for share in self.ratios((system, case), (LIMIT, case))
         ]
+        return max(shares, key=lambda each: each[0], default=(0, (OURS, BASE)))
 
-    def markdown(self, chart: str) -> str:
-        def cell(value: float | None) -> str:
-            return f"{value:.0f}" if value else ""
+    @property
+    def ceilings_hold(self) -> bool:
+        return self.nearest_to_limit()[0] <= 1
 
-        rates = [
-            [system, *(cell(self.rate(system, kind)) for kind in HEADINGS), version]
-            for system, version in self.versions.items()
+    def table(self) -> list[Ratio]:
+        size = self.size
+        rows: list[tuple[Case, str, list[Turn], float | None]] = [
+            (ADAPTERS, "the limit", [(LIMIT, ADAPTERS)], 0.65),
+            (ADAPTERS, "base requests", [(OURS, BASE)], size.adapters_to_base),
+            (ADAPTERS, "the better of llama.cpp and PEFT", [(LLAMA_CPP, ADAPTERS), (PEFT, ADAPTERS)], 3),
+            (ADAPTERS, VLLM, [(VLLM, ADAPTERS)], 1.5),
+            (BASE, LLAMA_CPP, [(LLAMA_CPP, BASE)], size.base_to_llama_cpp),
+            (PREFILL, "the limit", [(LIMIT, PREFILL)], 0.7),
+            (PREFILL, LLAMA_CPP, [(LLAMA_CPP, PREFILL)], 1.2),
+            (STREAM, LLAMA_CPP, [(LLAMA_CPP, STREAM)], size.stream_to_llama_cpp),
+            (NF4, "bf16", [(OURS, STREAM)], 1),
+            (FP8, "bf16", [(OURS, STREAM)], None),
+            (DORA, "plain ones", [(OURS, ADAPTERS)], None),
+            (OWN_HEADS, "plain ones", [(OURS, ADAPTERS)], None),
         ]
-        rates.append(["The machine's limit", *(cell(self.limits().get(kind)) for kind in HEADINGS), ""])
-        variants = [
-            [name, f"{ratio:.2f}"]
-            for kind, (name, _) in VARIANTS.items()
-            if kind != "nf4" and (ratio := self.variant(kind))
+        ratios = [
+            self._ratio(f"{case.heading}, to {beside}", (OURS, case), others, bound)
+            for case, beside, others, bound in rows
+            if all(turn in size.turns or turn[0] == LIMIT for turn in [(OURS, case), *others])
         ]
-        blocks = [
-            f"{self.processor}, {self.threads} threads. Measured ceilings: "
-            f"{self.ceilings['flops_per_second'] / 1e9:.0f} GFLOP/s in fp32, "
-            f"{self.ceilings['bytes_per_second'] / 1e9:.1f} GB/s of reads.\n",
-            f"![Generated tokens a second, by system]({chart})\n",
-            markdown_table(["Generated tokens a second", *HEADINGS.values(), "Version"], rates),
-            targets_table(self.targets()),
-            markdown_table(["Ratio, with no target", "Measured"], variants),
-            *(f"{system} failed: {cause}\n" for system, cause in self.failures.items()),
-        ]
-        return "\n".join(blocks)
+        if (OURS, DORA) in size.turns:
+            ratios += [self._memory_ratio(cluster) for cluster in MEMORY_ROWS]
+        return sorted(ratios, key=lambda ratio: ratio.bound is None)
 
-    def chart(self) -> str:
-        groups = {
-            heading: {system: rate for system in self.rates if (rate := self.rate(system, kind))}
-            for kind, heading in HEADINGS.items()
-        }
-        return bar_chart(
-            f"Generated tokens a second: SmolLM2-135M's shape, {self.threads} CPU threads", groups
+    def _rate(self, within: Round, turn: Turn) -> float:
+        system, case = turn
+        return (
+            limit_rate(self.size.shape, case, within.ceilings)
+            if system == LIMIT
+            else within.rates.get(turn, 0)
         )
 
-    def write(self, folder: Path) -> None:
-        content = asdict(self) | {
-            "limits": self.limits(),
-            "targets": [asdict(target) for target in self.targets()],
-        }
-        (folder / "cpu.json").write_text(json.dumps(content, indent=1) + "\n")
-        (folder / "cpu.md").write_text(self.markdown("cpu.svg"))
-        (folder / "cpu.svg").write_text(self.chart())
+    def _ratio(self, name: str, turn: Turn, others: list[Turn], bound: float | None) -> Ratio:
+        rounds, doubt = self.ratios(turn, *others), None
+        if len(rounds) < LEAST_ROUNDS:
+            doubt = "too few rounds"
+        elif others[0][0] == LIMIT and not self.ceilings_hold:
+            doubt = "**the limit is wrong**"
+        return Ratio(name, rounds, bound, doubt=doubt)
 
-    def write_docs(self, docs: Path) -> None:
-        """Replaces the figures in docs/performance.md."""
-        page = docs / "performance.md"
-        before, _, after = page.read_text().split(mark := "<!-- written by bench/cpu/run --docs -->\n")
-        page.write_text(f"{before}{mark}\n{self.markdown('performance/cpu.svg')}\n{mark}{after}")
-        (docs / "performance").mkdir(exist_ok=True)
-        self.write(docs / "performance")
-        (docs / "performance" / "cpu.md").unlink()
+    def _memory_ratio(self, cluster: str) -> Ratio:
+        """A peak is one figure for the whole run."""
+        used = self.memory.get(cluster)
+        peaks = [used["peak"] / (1.1 * (used["weights"] + used["pool"]) + 200e6)] if used else []
+        doubt = "too few rounds" if len(self.rounds) < LEAST_ROUNDS else None
+        return Ratio(MEMORY_ROWS[cluster], peaks, 1, at_most=True, doubt=doubt)
