@@ -104,7 +104,8 @@ void ThreadPool::work(size_t thread) {
   const int from = static_cast<int>(thread % 64);
   for (size_t turn = 0; turn < open_.size(); ++turn) {
     const size_t word = (thread / 64 + turn) % open_.size();
-    for (uint64_t unvisited = ~uint64_t{0}; const uint64_t open = open_[word].bits & unvisited;) {
+    uint64_t unvisited = ~uint64_t{0};
+    for (uint64_t open = open_[word].bits; open != 0; open = open_[word].bits & unvisited) {
       const int bit = (std::countr_zero(std::rotr(open, from)) + from) % 64;
       unvisited &= ~(uint64_t{1} << bit);
       finished += work_on(word * 64 + bit, false);

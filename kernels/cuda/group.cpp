@@ -28,10 +28,14 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kWatchInterval = 50ms;
 constexpr auto kPollInterval = 50us;
 
+template <class Function>
+Function* nccl_function(const char* name) {
+  return reinterpret_cast<Function*>(nccl_symbol(name));
+}
+
 struct Nccl {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
-#define TROUPE_NCCL_FUNCTION(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(nccl_symbol(#name))
+#define TROUPE_NCCL_FUNCTION(name) decltype(::name)* name = nccl_function<decltype(::name)>(#name)
   TROUPE_NCCL_FUNCTION(ncclGetUniqueId);
   TROUPE_NCCL_FUNCTION(ncclCommInitRankConfig);
   TROUPE_NCCL_FUNCTION(ncclCommGetAsyncError);
@@ -163,7 +167,7 @@ class Group::Communicator : public std::enable_shared_from_this<Communicator> {
     set_watched(false);
   }
 
-  const Nccl nccl_;
+  const Nccl nccl_{};
 
   std::mutex calls_;  // held during each call of NCCL, and guards the two below
   ncclComm_t handle_ = nullptr;

@@ -59,7 +59,7 @@ constexpr int kStreamingDistance = 4096;
 struct Lookahead {
   const std::byte* weights = nullptr;  // for the first strip
   size_t strip_bytes = 0;
-  size_t step = 0;  // bytes for each kTileRanks terms
+  size_t step = 0;          // bytes for each kTileRanks terms
   bool next_group = false;  // its rows and its sums
 };
 
