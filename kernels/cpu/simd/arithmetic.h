@@ -18,18 +18,10 @@ HWY_INLINE Vec half_of(Pairs pairs, int half) {
                      half == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(kWords, 0xFFFF0000)));
 }
 
-// A vector of columns has its weights for two terms in one of three forms: stored as bf16 pairs, stored as
-// two vectors of floats, or just unpacked.
-struct Unpacked {
-  Vec first;
-  Vec second;
-};
-
+// A vector of columns has its weights for two terms in one of three forms: bf16 pairs, two vectors of floats,
+// or the codes of packed.h.
 HWY_INLINE Vec term_of(const Bf16* pairs, int term) { return half_of(load_pairs(pairs), term); }
 HWY_INLINE Vec term_of(const float* vectors, int term) { return load(vectors + term * kLanes); }
-HWY_INLINE Vec term_of(const Unpacked& weights, int term) {
-  return term == 0 ? weights.first : weights.second;
-}
 
 // Loops over a block of sums are unrolled, so that the block lives in registers.
 template <int kRows, int kVectors>
@@ -56,9 +48,10 @@ struct FloatArithmetic {
     return {reinterpret_cast<const std::byte*>(in.data), in.stride * sizeof(float), in.count};
   }
 
-  static HWY_INLINE void keep(const Unpacked& weights, float* to) {
-    store(weights.first, to);
-    store(weights.second, to + kLanes);
+  template <class Weights>
+  static HWY_INLINE void keep(const Weights& weights, float* to) {
+    store(term_of(weights, 0), to);
+    store(term_of(weights, 1), to + kLanes);
   }
 
   // Adds two terms to each sum: a row's element `first` and its successor, times weights[vector].
@@ -127,7 +120,10 @@ struct Bf16Arithmetic {
     return {spare, spare_stride_bytes, in.count};
   }
 
-  static HWY_INLINE void keep(const Unpacked& weights, Bf16* to) { store_pairs(pairs_of(weights), to); }
+  template <class Weights>
+  static HWY_INLINE void keep(const Weights& weights, Bf16* to) {
+    store_pairs(pairs_of(weights), to);
+  }
 
   template <int kRows, int kVectors, class Weights>
   static HWY_INLINE void add(Sums<kRows, kVectors>& sums, const RowStarts<Bf16, kRows>& rows, size_t first,
@@ -154,7 +150,8 @@ struct Bf16Arithmetic {
 
  private:
   static HWY_INLINE Pairs pairs_of(const Bf16* pairs) { return load_pairs(pairs); }
-  static HWY_INLINE Pairs pairs_of(const Unpacked& weights) {
-    return Instructions::round_paired(weights.first, weights.second);
+  template <class Weights>
+  static HWY_INLINE Pairs pairs_of(const Weights& weights) {
+    return Instructions::round_paired(term_of(weights, 0), term_of(weights, 1));
   }
 };

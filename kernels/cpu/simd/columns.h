@@ -51,8 +51,8 @@ struct ValueColumns {
 
 constexpr int kCacheLine = 64;
 constexpr int kTileElements = kTileRanks * kTileWidth;
-// How far to look ahead in a stream of weights that are each used once.
-constexpr int kStreamingDistance = 4096;
+// How far to look ahead in a stream of weights that are each used once. Measured on Zen 5 and on Zen 3.
+constexpr int kStreamingDistance = HWY_TARGET == HWY_AVX3 ? 4096 : 2048;
 
 // What to bring into the cache while a group runs. Processors drop prefetches that come in bursts, so these
 // are spread over the product's loop.

@@ -69,6 +69,19 @@ struct Nf4Codes {
 #endif
 };
 
+// Each term is decoded only when it is used, since both at once would not fit AVX2's registers.
+template <class Codes>
+struct Coded {
+  const uint8_t* turn;
+  int vector;
+  Vec scale;
+};
+
+template <class Codes>
+HWY_INLINE Vec term_of(const Coded<Codes>& weights, int term) {
+  return hn::Mul(Codes::value(weights.turn, weights.vector + term * kStripVectors), weights.scale);
+}
+
 // Calls sink.take(input, weights) for each pair of a strip's inputs, in order.
 template <class Codes, class Sink>
 HWY_INLINE void unpack_strip(const std::byte* strip, int inputs, Sink& sink) {
@@ -84,12 +97,9 @@ HWY_INLINE void unpack_strip(const std::byte* strip, int inputs, Sink& sink) {
       prefetch(at + kStreamingDistance, code_bytes(Codes::kPacking, kTurnWeights));
 #pragma GCC unroll 2
       for (int first = 0; first < kTurnInputs; first += 2) {
-        Unpacked weights[kStripVectors];
+        Coded<Codes> weights[kStripVectors];
 #pragma GCC unroll 8
-        for (int v = 0; v < kStripVectors; ++v) {
-          weights[v] = {hn::Mul(Codes::value(at, first * kStripVectors + v), scales[v]),
-                        hn::Mul(Codes::value(at, (first + 1) * kStripVectors + v), scales[v])};
-        }
+        for (int v = 0; v < kStripVectors; ++v) weights[v] = {at, first * kStripVectors + v, scales[v]};
         sink.take(input + first, weights);
       }
       at += code_bytes(Codes::kPacking, kTurnWeights);
@@ -104,7 +114,8 @@ struct SumsOfRows {
   RowStarts<typename Arithmetic::Operand, kRows> in;
   Sums<kRows, kStripVectors> sums;
 
-  HWY_INLINE void take(size_t input, const Unpacked (&weights)[kStripVectors]) {
+  template <class Weights>
+  HWY_INLINE void take(size_t input, const Weights (&weights)[kStripVectors]) {
     Arithmetic::template add<kRows, kStripVectors>(sums, in, input, weights);
   }
 };
@@ -113,7 +124,8 @@ template <class Arithmetic>
 struct UnpackedStrip {
   typename Arithmetic::Operand* weights;
 
-  HWY_INLINE void take(size_t input, const Unpacked (&pair)[kStripVectors]) const {
+  template <class Weights>
+  HWY_INLINE void take(size_t input, const Weights (&pair)[kStripVectors]) const {
 #pragma GCC unroll 8
     for (int v = 0; v < kStripVectors; ++v) {
       Arithmetic::keep(pair[v], weights + paired_index(input, v * kLanes, kStrip));
