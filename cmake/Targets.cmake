@@ -49,12 +49,16 @@ function(troupe_sources target)
 endfunction()
 
 # troupe_library(NAME [PUBLIC libraries] [PRIVATE libraries] [SOURCES patterns]): makes troupe_NAME.
+# TROUPE_HEADERS, if a folder above has set it, names its precompiled headers.
 function(troupe_library name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE;SOURCES" ${ARGN})
   add_library(troupe_${name} STATIC)
   troupe_sources(troupe_${name} ${ARG_SOURCES})
   troupe_guide_fuzzers(troupe_${name})
   target_link_libraries(troupe_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(TROUPE_HEADERS)
+    troupe_use_headers(troupe_${name} ${TROUPE_HEADERS})
+  endif()
 endfunction()
 
 # troupe_test(NAME libraries...): test_NAME, a Catch2 program from this folder's sources.
@@ -64,6 +68,7 @@ function(troupe_test name)
   troupe_sources(test_${name})
   target_compile_options(test_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(test_${name} PRIVATE troupe_test_support ${ARGN})
+  troupe_use_headers(test_${name} test)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()

@@ -1,1 +1,2 @@
+set(TROUPE_HEADERS optimised)
 troupe_add_folders()

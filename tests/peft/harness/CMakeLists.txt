@@ -1,2 +1,3 @@
 troupe_library(peft_harness PUBLIC troupe_engine troupe_test_support)
 target_compile_options(troupe_peft_harness PRIVATE -O0)
+troupe_use_headers(troupe_peft_harness test)
