@@ -1,3 +1,4 @@
+find_package(Boost 1.81 REQUIRED)
 find_package(CapnProto REQUIRED)
 set(CAPNPC_SRC_PREFIX ${PROJECT_SOURCE_DIR})
 set(CAPNPC_OUTPUT_DIR ${PROJECT_BINARY_DIR}/generated)
@@ -6,4 +7,5 @@ capnp_generate_cpp(sources headers client.capnp cluster.capnp)
 
 add_library(troupe_schema STATIC ${sources})
 target_include_directories(troupe_schema SYSTEM PUBLIC ${CAPNPC_OUTPUT_DIR})
-target_link_libraries(troupe_schema PUBLIC CapnProto::capnp)
+troupe_expose_folder(troupe_schema)
+target_link_libraries(troupe_schema PUBLIC troupe_common Boost::headers CapnProto::capnp)

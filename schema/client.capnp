@@ -1,8 +1,8 @@
 @0xd1c4a7e3b95f2086;
 # What a client and a front say to each other. actors/api/troupe/ explains each field.
 #
-# A struct's fields are in the order of the C++ struct of the same name. An optional struct is a pointer that
-# may be null, and an optional number is a list of at most one.
+# A struct's fields have the names and the order of the C++ struct's of the same name. An optional struct is a
+# pointer that may be null, and an optional number is a list of at most one.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("troupe::schema");

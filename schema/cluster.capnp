@@ -15,7 +15,7 @@ struct Body {
   union {
     hello @0 :Hello;
     welcome @1 :Void;
-    ping @2 :Void;
+    goodbye @2 :Goodbye;
     answer @3 :Answer;
     toClient @4 :ToClient;
     toFront @5 :ToFront;
@@ -30,6 +30,10 @@ struct Body {
 struct Hello {
   from @0 :Text;
   to @1 :Text;
+}
+
+struct Goodbye {
+  cause @0 :Text;
 }
 
 struct Answer {
@@ -84,9 +88,13 @@ struct Files {
   files @0 :List(C.File);
 }
 
-struct ToClient {
+struct GenerationUpdate {
   generation @0 :UInt64;
   update @1 :C.Update;
+}
+
+struct ToClient {
+  updates @0 :List(GenerationUpdate);
 }
 
 # The scheduler.
@@ -121,6 +129,7 @@ struct Member {
 struct WorkerAddress {
   peer @0 :Text;
   slot @1 :Int32;
+  poolTokens @2 :Int64;
 }
 
 struct Join {
@@ -163,6 +172,8 @@ struct Place {
   prefixes @3 :List(PrefixMark);
   avoid @4 :Text;
   resuming @5 :Bool;
+  leastContext @6 :Int32;
+  leastPoolTokens @7 :Int64;
 }
 
 struct Locate {
@@ -227,6 +238,10 @@ struct GetHistory {
   name @0 :Text;
 }
 
+struct Subscribe {
+  known @0 :Versions;
+}
+
 struct OfferContent {
   content @0 :Text;
   textOnly @1 :Bool;
@@ -249,7 +264,7 @@ struct ToStore {
     list @4 :C.AdapterQuery;
     getHistory @5 :GetHistory;
     resolve @6 :Resolve;
-    subscribe @7 :Void;
+    subscribe @7 :Subscribe;
     offerContent @8 :OfferContent;
     measure @9 :Measure;
   }
@@ -257,8 +272,14 @@ struct ToStore {
 
 # A node's agent.
 
+struct MemberChanged {
+  name @0 :Text;
+  member @1 :Member;
+}
+
 struct Membership {
-  members @0 :List(Member);
+  changes @0 :List(MemberChanged);
+  whole @1 :Bool;
 }
 
 struct Settle {
@@ -414,6 +435,7 @@ enum Ending {
   handedOver @2;
   failed @3;
   groupBroke @4;
+  poolTooSmall @5;
 }
 
 struct Progress {

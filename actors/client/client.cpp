@@ -1,5 +1,7 @@
 #include "troupe/client.h"
 
+#include <spdlog/spdlog.h>
+
 #include <deque>
 #include <future>
 
@@ -19,6 +21,17 @@ T blocking(const std::function<void(Callback<T>)>& start) {
   const auto outcome = std::make_shared<std::promise<Result<T>>>();
   start([outcome](Result<T> result) { outcome->set_value(std::move(result)); });
   return std::move(outcome->get_future().get().value());
+}
+
+std::shared_ptr<Connection> connect(const Endpoint& endpoint) {
+  // With its gateway gone, the client's calls would wait for ever.
+  const auto on_crash = [](const std::string& cause) {
+    spdlog::critical("Troupe's client can't go on: {}", cause);
+    std::terminate();
+  };
+  return std::make_shared<Connection>(
+      start_caf({endpoint.credentials, std::chrono::seconds(10), /*threads=*/1, on_crash}),
+      endpoint.addresses);
 }
 
 // Sends an adapter's files a chunk at a time, each when the one before has arrived, and then registers it.
@@ -45,7 +58,8 @@ struct Upload {
       offset = 0;
     }
     connection->ask<Done>(wire::ToStore(std::move(chunk)), [upload](const Result<Done>& arrived) {
-      arrived.ok() ? go_on(upload) : upload->done(arrived.failure());
+      if (!arrived.ok()) return upload->done(arrived.failure());
+      go_on(upload);
     });
   }
 };
@@ -119,8 +133,7 @@ void Stream::cancel() {
 
 Client::Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
-Client::Client(const Endpoint& endpoint)
-    : connection_(attempt([&] { return std::make_shared<Connection>(endpoint); }).value()) {
+Client::Client(const Endpoint& endpoint) : connection_(attempt([&] { return connect(endpoint); }).value()) {
   blocking<int>([&](Callback<int> done) { connection_->ask(wire::CountRequests{}, std::move(done)); });
 }
 
@@ -184,7 +197,7 @@ ModelInfo Client::model_info(Model model) const {
 
 void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
   std::vector<File> files = std::exchange(adapter.files, {});
-  wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : random_id()};
+  wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : connection_->unique_id()};
   Upload::go_on(
       std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));
 }

@@ -36,16 +36,17 @@ void Subscribers::cancel(uint64_t generation) {
 
 void Subscribers::deliver(wire::ToClient message) {
   thread->post([self = shared_from_this(), message = std::move(message)]() mutable {
-    self->dispatch(message.generation, std::move(message.update));
+    for (auto& [generation, update] : message.updates) self->dispatch(generation, std::move(update));
   });
 }
 
 void Subscribers::lost(const LostPeer& lost) {
   if (lost.peer != front_ && lost.peer != network_.self()) return;
   const std::lock_guard lock(mutex_);
-  for (const auto& [generation, subscriber] : subscribers_) {
-    deliver({generation, {.failure = Failure{FailureKind::unavailable, lost.cause}}});
-  }
+  wire::ToClient failures;
+  for (const auto& [generation, subscriber] : subscribers_)
+    failures.updates.push_back({generation, {.failure = Failure{FailureKind::unavailable, lost.cause}}});
+  deliver(std::move(failures));
 }
 
 void Subscribers::dispatch(uint64_t generation, Update update) {
@@ -69,13 +70,12 @@ void Subscribers::dispatch(uint64_t generation, Update update) {
   run_callback([&] { subscriber->on_update(std::move(update)); });
 }
 
-Connection::Connection(const Endpoint& endpoint) : front_(wire::kAnyFront) {
-  network_ = std::make_shared<Network>(NetworkOptions{.self = unique_peer_name("client"),
-                                                      .credentials = endpoint.credentials,
-                                                      .peer_timeout = std::chrono::seconds(10),
-                                                      .threads = 1});
-  subscribers_ = std::make_shared<Subscribers>(*network_, front_);
-  network_->set_addresses({{front_, endpoint.addresses}});
+Connection::Connection(std::unique_ptr<Platform> platform, const std::vector<Address>& fronts)
+    : platform_(std::move(platform)),
+      network_(std::make_shared<Network>(*platform_, "client")),
+      front_(wire::kAnyFront),
+      subscribers_(std::make_shared<Subscribers>(*network_, front_)) {
+  network_->set_addresses(front_, fronts);
   const auto deliver = [subscribers = subscribers_](const Sender&, wire::Body body) {
     if (auto* message = std::get_if<wire::ToClient>(&body)) subscribers->deliver(std::move(*message));
   };
@@ -89,7 +89,7 @@ Connection::Connection(std::shared_ptr<Network> node)
       subscribers_(std::make_shared<Subscribers>(*network_, front_)) {}
 
 Connection::~Connection() {
-  if (front_ == wire::kAnyFront) network_->close();
+  if (platform_) network_->close();
   // On the callbacks' own thread, what is left runs after this object is gone.
   subscribers_->thread->post([network = network_] {});
   subscribers_->thread->finish();

@@ -7,7 +7,8 @@ namespace troupe::client {
 // Hands updates to the callbacks of a client's running requests.
 class Subscribers : public std::enable_shared_from_this<Subscribers> {
  public:
-  Subscribers(Network& network, std::string front) : network_(network), front_(std::move(front)) {}
+  Subscribers(Network& network, std::string front)
+      : thread(network.platform().start_threads(1)), network_(network), front_(std::move(front)) {}
 
   uint64_t add(int answers, std::function<void(Update)> on_update);
   void cancel(uint64_t generation);
@@ -20,7 +21,7 @@ class Subscribers : public std::enable_shared_from_this<Subscribers> {
   void dispatch(uint64_t generation, Update update);
 
   // Runs every callback of the client.
-  const std::shared_ptr<ThreadPool> thread = std::make_shared<ThreadPool>(1);
+  const std::shared_ptr<Threads> thread;
 
  private:
   struct Subscriber {
@@ -43,12 +44,13 @@ bool in_callback();
 class Connection {
  public:
   // Over a network of its own.
-  explicit Connection(const Endpoint& endpoint);
+  Connection(std::unique_ptr<Platform> platform, const std::vector<Address>& fronts);
   // Within a front node, which routes messages to subscribers().
   explicit Connection(std::shared_ptr<Network> node);
   ~Connection();
 
   const std::shared_ptr<Subscribers>& subscribers() const { return subscribers_; }
+  uint64_t unique_id() const { return network_->unique_id(); }
 
   template <class T>
   // NOLINTNEXTLINE(performance-unnecessary-value-param): clang-tidy 14 misses the move in a template
@@ -61,6 +63,7 @@ class Connection {
   }
 
  private:
+  std::unique_ptr<Platform> platform_;  // unless it is a node's
   std::shared_ptr<Network> network_;
   std::string front_;
   std::shared_ptr<Subscribers> subscribers_;

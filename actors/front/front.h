@@ -1,18 +1,20 @@
 #pragma once
 
-#include "actors/protocol/local.h"
-#include "actors/system/network.h"
+#include "actors/front/prepared.h"
+#include "actors/system/actor.h"
 #include "runtime/transfer/transfers.h"
 
 namespace troupe {
 
 struct FrontSettings {
   client::ModelInfo base;  // the fields that an adapter's text doesn't decide
-  wire::TextPointer text;
+  TextPointer text;
   std::string version;  // of Troupe
+  Milliseconds peer_timeout{};
 };
 
-// Takes clients' calls, and starts and ends the request actors.
-ActorRef<wire::FrontMessage> spawn_front(Network& network, Transfers& transfers, FrontSettings settings);
+// Takes clients' calls, and gives their requests to its lanes.
+std::unique_ptr<Recipient<wire::ToFront>> start_front(Network& network, Transfers& transfers,
+                                                      FrontSettings settings);
 
 }  // namespace troupe

@@ -5,11 +5,13 @@
 
 namespace troupe {
 
-// A front's copy of the names in use. The store keeps it current, and while the head is away it serves as it
-// stands. Part of the front's actor, in which its callbacks run.
+// A front's copy of the names in use, which the store keeps current. A front that may have missed a change
+// asks the store, and serves the copy as it stands only once it has tried the head and found it away.
 class Names {
  public:
-  Names(Network& network, ActorRef<wire::FrontMessage> owner, wire::Version base);
+  static constexpr Milliseconds kWatchPeriod = 100ms;
+
+  Names(const Actor& owner, wire::Version base, Milliseconds peer_timeout);
 
   void resolve(const client::Model& model, const std::optional<client::Blend>& blend,
                const Callback<wire::Version>& done);
@@ -17,23 +19,28 @@ class Names {
   client::AdapterPage list(const client::AdapterQuery& query) const;
 
   void subscribe();
-  void head_lost() { subscribed_ = false; }
   void changed(const wire::NameChanged& change);
+  void head_lost(const LostPeer& lost);
+  // Call it every kWatchPeriod. A longer gap was a pause, during which the head may have given up on us.
+  void watch();
 
  private:
-  struct Known {
-    wire::Version version;
-    int subscription = 0;  // changes between two subscriptions have been missed
-  };
+  bool head_is_away() const { return dials_to_fail_ == 0 && !owner_.network.connected(wire::kHead); }
+  void look_up(const wire::Resolve& question, const Callback<wire::Version>& done, int tries_left);
+  // `done` gets nothing if the head is lost meanwhile.
+  template <class T>
+  void ask_store(wire::ToStore question, std::function<void(Result<T>*)> done);
 
-  void ask_store(const wire::Resolve& question, const Callback<wire::Version>& done, int tries_left);
-
-  Network& network_;
-  ActorRef<wire::FrontMessage> owner_;
-  wire::Version base_;
-  Lru<Known> known_{65536};
-  int subscription_ = 0;
+  const Actor& owner_;
+  const wire::Version base_;
+  const Milliseconds shortest_pause_;
+  Lru<wire::Version> known_{65536};
   bool subscribed_ = false;
+  int losses_ = 0;         // of the head
+  int dials_to_fail_ = 1;  // before the head counts as away
+  Instant watched_ = owner_.now();
+  int pauses_ = 0;
+  int pauses_checked_ = 0;  // the store has answered a question that was asked after that many
 };
 
 }  // namespace troupe

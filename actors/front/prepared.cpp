@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/system/network.h"
-#include "actors/worker/job.h"
-#include "runtime/text/model_text.h"
+#include "actors/protocol/job.h"
 
 namespace troupe {
 namespace {
@@ -14,7 +12,6 @@ constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 4096;
 constexpr size_t kMaxListedTokens = 16384;
 constexpr size_t kMaxLabelBytes = 1024;
-constexpr int kMaxChoices = 128;
 constexpr int64_t kMaxPromptScores = 1 << 22;  // the front holds them until a prompt is wholly scored
 
 template <class... Args>
@@ -60,7 +57,7 @@ void check_limits(const client::Request& request) {
 }
 
 Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
-                 wire::TextPointer text, int max_context) {
+                 TextPointer text, int max_context) {
   const int length = static_cast<int>(prompt.size());
   wire::Job job{.tokens = std::move(prompt),
                 .prompt_length = length,
@@ -73,8 +70,6 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
                 .tenant = request.tenant,
                 .tenant_weight = request.tenant_weight,
                 .cache_salt = request.cache_salt};
-  // Below 2^53, so that it survives a JSON reader that has only doubles.
-  if (!job.sampling.seed) job.sampling.seed = random_id() >> 12;
   check_request(to_engine_request(0, job), version.vocab, max_context);
   require(job.max_new_tokens <= max_context - length, "max_tokens",
           "the prompt's {} tokens and max_tokens of {} are more than the context limit of {}", length,

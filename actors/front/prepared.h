@@ -1,14 +1,19 @@
 #pragma once
 
-#include "actors/protocol/local.h"
+#include "actors/protocol/messages.h"
+#include "runtime/text/model_text.h"
 
 namespace troupe {
+
+using TextPointer = std::shared_ptr<const ModelText>;
+
+inline constexpr int kMaxChoices = 128;
 
 // A request that is tokenized and found valid. Its n answers share it.
 struct Prepared {
   client::Request request;  // without its prompt
   wire::Version version;
-  wire::TextPointer text;
+  TextPointer text;
   wire::Job job;  // the first attempt at the first answer
   std::vector<PrefixMark> prefixes;
 };
@@ -20,7 +25,8 @@ void check_limits(const client::Request& request);
 void check_limits(const client::Prompt& prompt);
 
 // Refuses, by its field, a setting that is out of range or a request that can't fit the context.
+// `request` has a seed by now.
 Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
-                 wire::TextPointer text, int max_context);
+                 TextPointer text, int max_context);
 
 }  // namespace troupe

@@ -1,8 +1,5 @@
 #include "actors/front/request.h"
 
-#include "actors/system/actor.h"
-#include "runtime/policy/clock.h"
-
 namespace troupe {
 namespace {
 
@@ -10,141 +7,143 @@ constexpr int kFatalLosses = 2;
 // For how long a request goes on trying while no worker can take it.
 constexpr Seconds kPatience{30};
 
-// One answer, from the worker's choice to the last token. If its worker is lost it resumes on another.
-class Request final : public Actor<Request, wire::RequestMessage> {
- public:
-  Request(Network& network, RequestSettings settings)
-      : Actor(network), settings_(std::move(settings)), transcript_(settings_.prepared, settings_.choice) {}
-
-  void start() {
-    deliver();
-    if (!over_) place("");
-  }
-
-  void on(const Sender& from, const wire::Progress& progress) {
-    if (!worker_ || from.peer != worker_->peer || progress.attempt != attempt_) return;
-    const bool in_order = transcript_.accept(progress);
-    if (progress.ending != wire::Ending::none) worker_.reset();
-    if (!progress.tokens.empty()) {
-      stuck_since_.reset();
-      if (!std::exchange(runs_, true)) settings_.front->deliver({}, wire::RequestRuns{settings_.id});
-    }
-    deliver();
-    if (over_) return;
-    if (!in_order) return retry({FailureKind::unavailable, "a worker's tokens came out of order"}, from.peer);
-    if (progress.ending == wire::Ending::handed_over) {
-      return retry({FailureKind::unavailable, "its worker is being drained, or its group is forming"},
-                   from.peer);
-    }
-    if (progress.ending == wire::Ending::group_broke)
-      return resume({from.peer, true, "its group of shards broke"});
-    if (progress.ending != wire::Ending::failed) return;
-    const Failure failure =
-        progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
-    // Another node may have, or be able to get, the adapter.
-    failure.kind == FailureKind::unavailable ? retry(failure, from.peer) : fail(failure);
-  }
-
-  void on(const Sender&, wire::Cancel) { end(); }
-
-  void peer_lost(const LostPeer& lost) override {
-    if (!worker_ || lost.peer != worker_->peer) return;
-    if (!network_.connected(lost.peer)) worker_.reset();
-    resume(lost);
-  }
-
- private:
-  void resume(const LostPeer& lost) {
-    if (lost.was_reached && ++losses_ == kFatalLosses) {
-      return fail({FailureKind::internal,
-                   "two workers were lost while they served this request, so it is not given to a third"});
-    }
-    spdlog::info("request {} resumes after {} tokens: {}", settings_.prepared->request.id,
-                 transcript_.generated(), lost.cause);
-    if (lost.was_reached) stuck_since_.reset();
-    retry({FailureKind::unavailable, lost.cause}, lost.peer);
-  }
-
-  void place(const std::string& avoid) {
-    if (over_) return;
-    const Prepared& prepared = *settings_.prepared;
-    const wire::Place question{prepared.job.content,
-                               prepared.version.adapter.bytes,
-                               prepared.job.prompt_length + transcript_.generated(),
-                               prepared.prefixes,
-                               avoid,
-                               attempt_ > 0};
-    const auto placed = [this](Result<wire::WorkerAddress> worker) {
-      if (!over_) worker.ok() ? submit(worker.value()) : retry(worker.failure(), "");
-    };
-    // The front knows the workers too, though not their load.
-    const auto ask_front = [=, this] {
-      ask<wire::WorkerAddress>(network_.self(), wire::ToFront(question), kQuickAnswer, placed);
-    };
-    if (!network_.connected(wire::kHead)) return ask_front();
-    ask<wire::WorkerAddress>(
-        wire::kHead, wire::ToScheduler(question), 1s,
-        [=](const Result<wire::WorkerAddress>& worker) { worker.ok() ? placed(worker) : ask_front(); });
-  }
-
-  void submit(const wire::WorkerAddress& worker) {
-    worker_ = worker;
-    const std::string& name = settings_.prepared->version.adapter.name;
-    tell_worker(wire::Submit{settings_.id, ++attempt_, name, transcript_.resume()});
-  }
-
-  void tell_worker(wire::WorkerMessage message) {
-    network_.send(worker_->peer, wire::ToWorker{worker_->slot, std::move(message)});
-  }
-
-  void withdraw() {
-    if (worker_) tell_worker(wire::Withdraw{settings_.id});
-    worker_.reset();
-  }
-
-  // At once the first time, and then ever more slowly.
-  void retry(const Failure& cause, const std::string& avoid) {
-    withdraw();
-    if (!stuck_since_) stuck_since_ = Clock::now();
-    const auto stuck = std::chrono::duration_cast<Milliseconds>(Clock::now() - *stuck_since_);
-    if (stuck > kPatience) return fail(cause);
-    inbox_->post_after(std::min<Milliseconds>(stuck / 2 + 1ms, 500ms), [=, this] { place(avoid); });
-  }
-
-  void deliver() {
-    for (client::Update& update : transcript_.take_updates()) send(std::move(update));
-    if (transcript_.finished()) end();
-  }
-
-  void send(client::Update update) {
-    if (!network_.connected(settings_.client)) return;
-    network_.send(settings_.client, wire::ToClient{settings_.generation, std::move(update)});
-  }
-
-  void fail(const Failure& failure) {
-    send({.choice = settings_.choice, .failure = failure});
-    end();
-  }
-
-  void end() {
-    withdraw();
-    if (!std::exchange(over_, true)) settings_.front->deliver({}, wire::RequestEnded{settings_.id});
-  }
-
-  RequestSettings settings_;
-  Transcript transcript_;
-  std::optional<wire::WorkerAddress> worker_;  // of the present attempt
-  int attempt_ = 0;
-  int losses_ = 0;
-  std::optional<Instant> stuck_since_;
-  bool runs_ = false;
-  bool over_ = false;
-};
-
 }  // namespace
 
-ActorRef<wire::RequestMessage> spawn_request(Network& network, RequestSettings settings) {
-  return Request::spawn(network, std::move(settings));
+Request::Request(Lane& lane, GroupKey group, uint64_t id, int choice,
+                 std::shared_ptr<const Prepared> prepared)
+    : lane_(lane), group_(std::move(group)), id_(id), choice_(choice), prepared_(std::move(prepared)) {}
+
+template <class Work>
+void Request::guarded(Work work) try {
+  if (!over_) work();
+} catch (...) {
+  fail(current_failure());
+}
+
+void Request::start() {
+  guarded([&] {
+    transcript_.emplace(prepared_, choice_);
+    deliver();
+    if (!over_) place("", /*ask_head=*/true);
+  });
+}
+
+void Request::advance(const std::string& worker, const wire::Progress& progress) {
+  if (worker_ && worker == worker_->peer && progress.attempt == attempt_) guarded([&] { take(progress); });
+}
+
+void Request::take(const wire::Progress& progress) {
+  const bool in_order = transcript_->accept(progress);
+  if (!progress.tokens.empty()) {
+    stuck_since_.reset();
+    workers_cause_.reset();
+    if (std::exchange(waits_, false)) lane_.listener(group_, /*stopped_waiting=*/true, /*ended=*/false);
+  }
+  if (in_order && progress.ending == wire::Ending::none) return deliver();
+
+  const wire::WorkerAddress worker = *worker_;
+  if (progress.ending != wire::Ending::none) worker_.reset();
+  deliver();
+  if (over_) return;
+  if (!in_order) return retry({FailureKind::unavailable, "a worker's tokens came out of order"}, worker.peer);
+  if (progress.ending == wire::Ending::group_broke)
+    return resume({worker.peer, true, "its group of shards broke"});
+  if (progress.ending == wire::Ending::handed_over) {
+    // Waiting its turn at a worker is not being stuck.
+    if (stuck_since_) *stuck_since_ += lane_.now() - submitted_;
+    return retry({FailureKind::unavailable, "its worker is being drained, or its group is forming"},
+                 worker.peer);
+  }
+  workers_cause_ = progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
+  if (progress.ending == wire::Ending::pool_too_small) {
+    least_pool_tokens_ = worker.pool_tokens + 1;
+    return place("", /*ask_head=*/true);
+  }
+  // Another node may have, or be able to get, the adapter.
+  if (workers_cause_->kind == FailureKind::unavailable) return retry(*workers_cause_, worker.peer);
+  fail(*workers_cause_);
+}
+
+void Request::peer_lost(const LostPeer& lost) {
+  if (!worker_ || lost.peer != worker_->peer) return;
+  if (!lane_.network.connected(lost.peer)) worker_.reset();
+  guarded([&] { resume(lost); });
+}
+
+void Request::resume(const LostPeer& lost) {
+  if (lost.was_reached && ++losses_ == kFatalLosses) {
+    return fail({FailureKind::internal,
+                 "two workers were lost while they served this request, so it is not given to a third"});
+  }
+  spdlog::info("request {} resumes after {} tokens: {}", prepared_->request.id, transcript_->generated(),
+               lost.cause);
+  if (lost.was_reached) stuck_since_.reset();
+  retry({FailureKind::unavailable, lost.cause}, lost.peer);
+}
+
+// At once the first time, and then ever more slowly.
+void Request::retry(const Failure& cause, const std::string& avoid) {
+  withdraw();
+  if (!stuck_since_) stuck_since_ = lane_.now();
+  const auto stuck = std::chrono::duration_cast<Milliseconds>(lane_.now() - *stuck_since_);
+  if (stuck > kPatience) return fail(cause);
+  lane_.after(std::min<Milliseconds>(stuck / 2 + 1ms, 500ms), [self = shared_from_this(), avoid] {
+    self->guarded([&] { self->place(avoid, /*ask_head=*/true); });
+  });
+}
+
+// The front knows the workers too, though not their load.
+void Request::place(const std::string& avoid, bool ask_head) {
+  const wire::Job& job = prepared_->job;
+  const int tokens = job.prompt_length + transcript_->generated();
+  // With no max_tokens, the answer may end where its worker's context does.
+  const int least_context =
+      prepared_->request.max_tokens ? job.prompt_length + job.max_new_tokens : tokens + 1;
+  const wire::Place question{job.content,   prepared_->version.adapter.bytes,
+                             tokens,        prepared_->prefixes,
+                             avoid,         attempt_ > 0,
+                             least_context, least_pool_tokens_};
+  ask_head = ask_head && lane_.network.connected(wire::kHead);
+  const auto done = [self = shared_from_this(), avoid, ask_head](Result<wire::WorkerAddress> worker) {
+    self->guarded([&] { self->placed(avoid, ask_head, worker); });
+  };
+  if (ask_head) return lane_.ask<wire::WorkerAddress>(wire::kHead, wire::ToScheduler(question), 1s, done);
+  lane_.ask<wire::WorkerAddress>(lane_.network.self(), wire::ToFront(question), kQuickAnswer, done);
+}
+
+void Request::placed(const std::string& avoid, bool asked_head, Result<wire::WorkerAddress>& worker) {
+  if (!worker.ok()) {
+    if (asked_head) return place(avoid, /*ask_head=*/false);
+    const Failure cause = workers_cause_.value_or(worker.failure());
+    // Any other cause is a worker's refusal, which stands since there is no larger pool.
+    return cause.kind == FailureKind::unavailable ? retry(cause, "") : fail(cause);
+  }
+  worker_ = worker.value();
+  submitted_ = lane_.now();
+  wire::Submit submit{id_, ++attempt_, prepared_->version.adapter.name, transcript_->resume()};
+  lane_.network.send(worker_->peer, wire::ToWorker{worker_->slot, std::move(submit)});
+}
+
+void Request::withdraw() {
+  if (worker_) lane_.network.send(worker_->peer, wire::ToWorker{worker_->slot, wire::Withdraw{id_}});
+  worker_.reset();
+}
+
+void Request::deliver() {
+  for (client::Update& update : transcript_->take_updates()) lane_.send(group_, std::move(update));
+  if (transcript_->finished()) end();
+}
+
+void Request::fail(const Failure& failure) {
+  lane_.send(group_, {.choice = choice_, .failure = failure});
+  end();
+}
+
+void Request::end() {
+  if (std::exchange(over_, true)) return;
+  withdraw();
+  lane_.listener(group_, /*stopped_waiting=*/waits_, /*ended=*/true);
+  lane_.forget(id_);
 }
 
 }  // namespace troupe

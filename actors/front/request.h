@@ -1,20 +1,48 @@
 #pragma once
 
+#include "actors/front/lane.h"
 #include "actors/front/transcript.h"
-#include "actors/system/network.h"
 
 namespace troupe {
 
-struct RequestSettings {
-  uint64_t id = 0;
-  std::string client;  // a peer
-  uint64_t generation = 0;
-  int choice = 0;
-  std::shared_ptr<const Prepared> prepared;
-  ActorRef<wire::FrontMessage> front;
-};
+// One answer, from the worker's choice to the last token. If its worker is lost it resumes on another. It
+// lives in a lane, and whatever it throws fails only itself.
+class Request : public std::enable_shared_from_this<Request> {
+ public:
+  Request(Lane& lane, GroupKey group, uint64_t id, int choice, std::shared_ptr<const Prepared> prepared);
 
-// It ends by telling its front, which then makes it quit.
-ActorRef<wire::RequestMessage> spawn_request(Network& network, RequestSettings settings);
+  void start();
+  void advance(const std::string& worker, const wire::Progress& progress);
+  void peer_lost(const LostPeer& lost);
+  void end();
+
+ private:
+  template <class Work>
+  void guarded(Work work);
+  void take(const wire::Progress& progress);
+  void resume(const LostPeer& lost);
+  void retry(const Failure& cause, const std::string& avoid);
+  void place(const std::string& avoid, bool ask_head);
+  void placed(const std::string& avoid, bool asked_head, Result<wire::WorkerAddress>& worker);
+  void withdraw();
+  void deliver();
+  void fail(const Failure& failure);
+
+  Lane& lane_;
+  const GroupKey group_;
+  const uint64_t id_;
+  const int choice_;
+  const std::shared_ptr<const Prepared> prepared_;
+  std::optional<Transcript> transcript_;
+  std::optional<wire::WorkerAddress> worker_;  // of the present attempt
+  Instant submitted_;
+  int attempt_ = 0;
+  int losses_ = 0;
+  int64_t least_pool_tokens_ = 0;
+  std::optional<Instant> stuck_since_;
+  std::optional<Failure> workers_cause_;  // why the last worker could not serve it
+  bool waits_ = true;                     // for its first token
+  bool over_ = false;
+};
 
 }  // namespace troupe

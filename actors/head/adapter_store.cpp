@@ -1,12 +1,10 @@
 #include "actors/head/adapter_store.h"
 
-#include <set>
-
-#include "actors/head/uploads.h"
-#include "actors/system/actor.h"
+#include "actors/head/fronts.h"
+#include "actors/protocol/codec.h"
 #include "actors/system/single_flight.h"
-#include "runtime/adapter/blend.h"
 #include "runtime/policy/lru.h"
+#include "runtime/store/uploads.h"
 
 namespace troupe {
 namespace {
@@ -16,65 +14,72 @@ constexpr size_t kRecentNames = 4096;
 constexpr size_t kRememberedContents = 100'000;
 constexpr size_t kKeptBlends = 256;
 constexpr Seconds kBlendLife{300};
-// After a restart, the time for fronts that are alive to subscribe again.
-constexpr Milliseconds kSubscriptionTime = 1s;
 
 client::Adapter to_adapter(const StoredVersion& stored) {
   return {stored.name,   static_cast<int>(stored.version), stored.content, stored.source, stored.bytes,
           stored.created};
 }
 
+std::string text_files_of(const AdapterContent& content) {
+  wire::Files files;
+  for (const auto& [name, bytes] : content.text_files()) files.files.push_back({name, bytes});
+  return wire::encode(files);
+}
+
 // Names → versions → content, for the whole cluster. Changes go to the disk in order on one thread; a change
 // is acknowledged once every front has heard of it, and what it displaced is kept until no front uses it.
-class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
+class AdapterStore final : public Recipient<wire::ToStore> {
  public:
+  // It reads the catalogue itself, and so has a thread of its own.
   AdapterStore(Network& network, Transfers& transfers, std::unique_ptr<Library> library,
                std::string base_name)
-      : Actor(network),
+      : Recipient(network, Threading::own_thread),
         transfers_(transfers),
         library_(std::move(library)),
         base_name_(std::move(base_name)) {
-    if (store().totals().names > 0) fronts_known_at_ = Clock::now() + kSubscriptionTime;
-  }
-
-  void start() {
+    every(Fronts::kTick, [this] { fronts_.tick(); });
     every(1s, [this] {
-      uploads_.drop_idle(Clock::now());
-      while (!blends_.entries().empty() && Clock::now() - blends_.entries().back().value.used > kBlendLife) {
-        retire(blends_.entries().back().value.staged.lease);
+      uploads_.drop_idle(now());
+      while (!blends_.entries().empty() && now() - blends_.entries().back().value.used > kBlendLife) {
+        fronts_.retire(blends_.entries().back().value.staged.lease);
         blends_.erase(blends_.entries().back().key);
       }
     });
   }
 
-  void peer_lost(const LostPeer& lost) override { fronts_.erase(lost.peer); }
-
-  void on(const Sender& from, wire::Subscribe) {
-    fronts_.insert(from.peer);
+  void on(const Sender& from, const wire::Subscribe& question) {
+    fronts_.add(from.peer);
+    for (const wire::Version& known : question.known.versions) {
+      const auto stored = recent_.peek(known.adapter.name) ? std::nullopt : store().find(known.adapter.name);
+      if (stored && stored->content == known.adapter.fingerprint)
+        recent_.put(stored->name, {to_adapter(*stored), known.vocab, known.text});
+    }
     wire::Versions recent;
     for (const auto& entry : recent_.entries()) recent.versions.push_back(entry.value);
-    network_.answer(from, std::move(recent));
+    network.answer(from, std::move(recent));
   }
 
   void on(const Sender& from, const wire::Resolve& question) {
+    fronts_.add(from.peer);
     if (!question.blend) return resolve(question.model, answering<wire::Version>(from));
     blend(*question.blend, on_behalf_of<StagedContent>(from, [=, this](const StagedContent& staged) {
       const client::Adapter adapter{"blend", 0, staged.lease->content, staged.source, staged.lease->bytes};
-      network_.answer(from, wire::Version{adapter, staged.facts.vocab, staged.facts.text});
+      network.answer(from, wire::Version{adapter, staged.facts.vocab, staged.facts.text});
     }));
   }
 
   void on(const Sender& from, const wire::OfferContent& question) {
     const auto offer = [this, question] {
-      const auto bytes = std::make_shared<std::string>(library_->read(question.content, question.text_only));
+      const auto bytes = std::make_shared<std::string>(store().read(question.content));
+      if (question.text_only) *bytes = text_files_of(AdapterContent(std::move(*bytes)));
       return transfers_.offer({std::as_bytes(std::span(*bytes)), bytes});
     };
-    offload<Ticket>(readers_, offer, answering<Ticket>(from));
+    offload<Ticket>(*readers_, offer, answering<Ticket>(from));
   }
 
   void on(const Sender& from, const wire::Measure& question) {
     if (const ContentFacts* facts = facts_.use(question.content))
-      return network_.answer(from, wire::LoadSize{facts->load_bytes});
+      return network.answer(from, wire::LoadSize{facts->load_bytes});
     examine(question.content, on_behalf_of<Done>(from, [=, this](Done&) { on(from, question); }));
   }
 
@@ -89,7 +94,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       page.adapters.pop_back();
       page.next = page.adapters.back().name;
     }
-    network_.answer(from, std::move(page));
+    network.answer(from, std::move(page));
   }
 
   void on(const Sender& from, const wire::GetHistory& question) {
@@ -98,12 +103,12 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       history.versions.insert(history.versions.begin(), to_adapter(stored));
       if (stored.current) history.current = static_cast<int>(stored.version);
     }
-    network_.answer(from, std::move(history));
+    network.answer(from, std::move(history));
   }
 
   void on(const Sender& from, const wire::UploadChunk& chunk) {
-    uploads_.add(chunk, Clock::now());
-    network_.answer(from, Done{});
+    uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name, chunk.part.bytes, now());
+    network.answer(from, Done{});
   }
 
   void on(const Sender& from, const wire::AddAdapter& order) {
@@ -128,7 +133,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       return library_->stage_source(adapter.source,
                                     adapter.confined ? PathAccess::adapter_dirs : PathAccess::anywhere);
     };
-    offload<StagedContent>(importers_, stage, name_it);
+    offload<StagedContent>(*importers_, stage, name_it);
   }
 
   void on(const Sender& from, const wire::RollBack& order) {
@@ -143,7 +148,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       return client::Adapter{};
     };
     change(order.name, remove, on_behalf_of<client::Adapter>(from, [=, this](const client::Adapter&) {
-             network_.answer(from, Done{});
+             network.answer(from, Done{});
            }));
   }
 
@@ -153,7 +158,20 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     Instant used;
   };
 
+  void receive(const Sender& from, wire::ToStore& message) override {
+    // The first message shows that the head has opened, so that an earlier head's fronts can come back.
+    if (std::exchange(may_have_strays_, false)) fronts_.await_strays();
+    unpack(*this, from, message);
+  }
+
+  void peer_lost(const LostPeer& lost) override { fronts_.peer_lost(lost.peer); }
+
   Store& store() { return library_->store(); }
+
+  bool surely_displaced(const std::string& content) {
+    Result<bool> current = attempt([&] { return store().is_current(content); });
+    return current.ok() && !current.value();
+  }
 
   // Looking up.
 
@@ -177,10 +195,8 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
     const auto again = [=, this](const Result<Done>& outcome) {
       if (outcome.ok()) return resolve(model, done);
       // Its content goes when a name is removed.
-      if (stored && outcome.failure().kind == FailureKind::not_found &&
-          !store().is_current(stored->content)) {
+      if (stored && outcome.failure().kind == FailureKind::not_found && surely_displaced(stored->content))
         return resolve(model, done);
-      }
       done(Failure{outcome.failure().kind, outcome.failure().message, "model"});
     };
     stored ? examine(stored->content, again) : import_on_first_use(model, again);
@@ -189,7 +205,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
   void examine(const std::string& content, Callback<Done> done) {
     if (!examining_.wait(content, std::move(done))) return;
     offload<ContentFacts>(
-        readers_, [=, this] { return library_->examine(content); },
+        *readers_, [=, this] { return library_->examine(content); },
         [=, this](Result<ContentFacts> facts) {
           if (!facts.ok()) return examining_.finish(content, facts.failure());
           facts_.put(content, facts.value());
@@ -206,15 +222,16 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       importing_.finish(key, exists ? Result<Done>(Done{}) : adapter.failure());
     };
     offload<StagedContent>(
-        importers_, [=, this] { return library_->stage_first_use(model); },
+        *importers_, [=, this] { return library_->stage_first_use(model.name, model.source); },
         [=, this](Result<StagedContent> staged) {
-          staged.ok() ? add(model.name, staged.value(), false, added) : added(staged.failure());
+          if (!staged.ok()) return added(staged.failure());
+          add(model.name, staged.value(), /*replace=*/false, added);
         });
   }
 
   // Finds the parts one after another, then blends them unless that has been done.
   void blend(const client::Blend& recipe, const Callback<StagedContent>& done,
-             std::vector<ContentLease> parts = {}) {
+             std::vector<BlendIngredient> parts = {}) {
     if (recipe.parts.empty() || recipe.parts.size() > kMaxBlendParts) {
       return done(
           Failure{FailureKind::invalid, fmt::format("a blend has 1 to {} parts", kMaxBlendParts), "blend"});
@@ -223,21 +240,25 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       return resolve(recipe.parts[parts.size()].model, [=, this](Result<wire::Version> part) mutable {
         auto lease = attempt([&] { return store().lease(part.value().adapter.fingerprint); });
         if (!lease.ok()) return done(lease.failure());
-        parts.push_back(lease.value());
+        parts.push_back(
+            {recipe.parts[parts.size()].model.name, recipe.parts[parts.size()].weight, lease.value()});
         blend(recipe, done, parts);
       });
     }
 
     std::string key = fmt::format("{} {} {}", recipe.method, recipe.density, recipe.majority_sign);
-    for (size_t i = 0; i < parts.size(); ++i)
-      key += fmt::format(" {} {}", parts[i]->content, recipe.parts[i].weight);
+    for (const BlendIngredient& part : parts)
+      key += fmt::format(" {} {}", part.content->content, part.weight);
     if (KeptBlend* kept = blends_.use(key)) {
-      kept->used = Clock::now();
+      kept->used = now();
       return done(kept->staged);
     }
     if (!blending_.wait(key, done)) return;
     offload<StagedContent>(
-        importers_, [=, this] { return library_->stage_blend(recipe, parts); },
+        *importers_,
+        [=, this] {
+          return library_->stage_blend(parts, recipe.method, recipe.density, recipe.majority_sign);
+        },
         [=, this](Result<StagedContent> staged) {
           if (staged.ok()) keep_blend(key, staged.value());
           blending_.finish(key, staged);
@@ -246,7 +267,7 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
 
   void keep_blend(const std::string& key, const StagedContent& staged) {
     facts_.put(staged.lease->content, staged.facts);
-    for (const auto& oldest : blends_.put(key, {staged, Clock::now()})) retire(oldest.value.staged.lease);
+    for (const auto& oldest : blends_.put(key, {staged, now()})) fronts_.retire(oldest.value.staged.lease);
   }
 
   // Changing.
@@ -272,104 +293,78 @@ class AdapterStore final : public Actor<AdapterStore, wire::ToStore> {
       if (displaced && displaced->content == after.fingerprint) displaced = nullptr;
       return Outcome(std::move(after), std::move(displaced));
     };
-    offload<Outcome>(writer_, write, [=, this, done = std::move(done)](Result<Outcome> written) {
+    offload<Outcome>(*writer_, write, [=, this, done = std::move(done)](Result<Outcome> written) {
       if (!written.ok()) return done(written.failure());
-      const Outcome outcome = written.value();
-      const Task acknowledge = [=, this] {
-        if (outcome.second) retire(outcome.second);
+      announce(name, [this, done, outcome = written.value()] {
+        if (outcome.second) fronts_.retire(outcome.second);
         done(outcome.first);
-      };
-      announce(name, [=, this] {
-        const auto wait = std::chrono::ceil<Milliseconds>(fronts_known_at_ - Clock::now());
-        outcome.second&& wait > 0ms ? inbox_->post_after(wait, acknowledge) : acknowledge();
       });
     });
   }
 
-  std::vector<std::pair<std::string, wire::Body>> to_each_front(const wire::ToFront& question) const {
-    std::vector<std::pair<std::string, wire::Body>> questions;
-    questions.reserve(fronts_.size());
-    for (const std::string& front : fronts_) questions.emplace_back(front, question);
-    return questions;
-  }
-
-  // A front that is lost meanwhile checks its names again when it returns.
-  void announce(const std::string& name, const Task& then) {
-    const auto version = version_of(store().find(name));
+  // If the catalogue can't be read, the fronts are told to ask again.
+  void announce(const std::string& name, Task then) {
+    auto found = attempt([&] { return version_of(store().find(name)); });
+    const wire::NameChanged change{name, found.ok() ? found.value() : std::nullopt};
     recent_.erase(name);
-    if (version) recent_.put(name, *version);
-    ask_each<Done>(to_each_front(wire::NameChanged{name, version}), 30s, [then](auto&) { then(); });
+    if (change.version) recent_.put(name, *change.version);
+    fronts_.announce(change, std::move(then));
   }
 
   // Collecting.
 
-  void retire(const ContentLease& lease) {
-    retired_[lease->content] = lease;
-    if (!std::exchange(sweeping_, true)) inbox_->post([this] { sweep(); });
-  }
-
-  void sweep() {
-    sweeping_ = !retired_.empty();
-    if (!sweeping_) return;
-    const auto candidates =
-        std::make_shared<std::map<std::string, ContentLease>>(std::exchange(retired_, {}));
-    wire::WhichInUse question;
-    for (const auto& [content, lease] : *candidates) question.contents.hashes.push_back(content);
-    ask_each<wire::Contents>(to_each_front(question), kQuickAnswer, [=, this](auto& answers) {
-      inbox_->post_after(100ms, [this] { sweep(); });
-      for (Result<wire::Contents>& used : answers) {
-        for (const std::string& content : (used.ok() ? used.value() : question.contents).hashes) {
-          retired_.insert(candidates->extract(content));
-        }
-      }
-      if (!candidates->empty()) release(std::exchange(*candidates, {}));
-    });
-  }
-
-  void release(std::map<std::string, ContentLease> unused) {
+  void release(Fronts::Leases unused) {
     for (const auto& [content, lease] : unused) {
-      if (store().is_current(content)) continue;
+      if (!surely_displaced(content)) continue;
       facts_.erase(content);
-      network_.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
+      network.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
     }
     unused.clear();
+    collect();
+  }
+
+  void collect() {
+    const auto retry = [this](const Result<size_t>& collected) {
+      if (collected.ok()) return;
+      spdlog::error("can't collect unused adapters yet: {}", collected.failure().message);
+      if (!std::exchange(will_collect_, true)) after(10s, [this] { collect_again(); });
+    };
     offload<size_t>(
-        writer_, [this] { return store().collect().size(); },
-        [](const Result<size_t>& collected) {
-          if (!collected.ok())
-            spdlog::error("can't collect unused adapters: {}", collected.failure().message);
-        });
+        *writer_, [this] { return store().collect().size(); }, retry);
+  }
+
+  void collect_again() {
+    will_collect_ = false;
+    collect();
   }
 
   Transfers& transfers_;
   std::unique_ptr<Library> library_;
   std::string base_name_;
+  bool may_have_strays_ = store().totals().contents > 0;
 
-  std::set<std::string> fronts_;
-  Instant fronts_known_at_;
+  Fronts fronts_{*this, [this](Fronts::Leases unused) { release(std::move(unused)); }};
   Lru<wire::Version> recent_{kRecentNames};
   Lru<ContentFacts> facts_{kRememberedContents};
   Lru<KeptBlend> blends_{kKeptBlends};
   Uploads uploads_;
-  std::map<std::string, ContentLease> retired_;  // what requests that began earlier may still use
-  bool sweeping_ = false;
+  bool will_collect_ = false;
   SingleFlight<Done> examining_;
   SingleFlight<Done> importing_;
   SingleFlight<StagedContent> blending_;
 
   // Apart, so that a slow download holds up neither a change nor a worker's miss.
-  ThreadPool importers_{4};
-  ThreadPool readers_{4};
-  ThreadPool writer_{1};
+  const std::unique_ptr<Threads> importers_ = start_threads(4);
+  const std::unique_ptr<Threads> readers_ = start_threads(4);
+  const std::unique_ptr<Threads> writer_ = start_threads(1);
 };
 
 }  // namespace
 
-ActorRef<wire::ToStore> spawn_adapter_store(Network& network, Transfers& transfers,
-                                            std::unique_ptr<Library> library, std::string base_name) {
-  // It reads the catalogue itself.
-  return AdapterStore::spawn<Threading::own_thread>(network, transfers, std::move(library),
-                                                    std::move(base_name));
+std::unique_ptr<Recipient<wire::ToStore>> start_adapter_store(Network& network, Transfers& transfers,
+                                                              std::unique_ptr<Library> library,
+                                                              std::string base_name) {
+  return std::make_unique<AdapterStore>(network, transfers, std::move(library), std::move(base_name));
 }
 
 }  // namespace troupe

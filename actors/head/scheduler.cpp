@@ -1,8 +1,7 @@
 #include "actors/head/scheduler.h"
 
+#include "actors/head/roster.h"
 #include "actors/protocol/process_names.h"
-#include "actors/protocol/roster.h"
-#include "actors/system/actor.h"
 #include "runtime/policy/popularity.h"
 
 namespace troupe {
@@ -13,17 +12,16 @@ using wire::NodeState;
 constexpr size_t kHotAdapters = 16;
 constexpr double kHotRequests = 100;  // within about a half-life
 constexpr Seconds kPopularityHalfLife{30};
+// After a start, the time for nodes that are alive to join again.
+constexpr Seconds kRejoinTime{3};
 
 // Membership, placement and scaling. All that it knows comes from the nodes, which tell it again when it
 // has restarted.
-class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
+class Scheduler final : public Recipient<wire::ToScheduler> {
  public:
   Scheduler(Network& network, wire::Identity identity, std::optional<Autoscaling> autoscaling)
-      : Actor(network), identity_(std::move(identity)), autoscaling_(std::move(autoscaling)) {
+      : Recipient(network), identity_(std::move(identity)), autoscaling_(std::move(autoscaling)) {
     if (autoscaling_) scaling_.emplace(autoscaling_->options);
-  }
-
-  void start() {
     every(2s, [this] { replicate(); });
     if (scaling_) every(250ms, [this] { scale(); });
   }
@@ -36,8 +34,10 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     down_.erase(member.name);
     roster_.update(member);
     spdlog::info("node {} joined with {} workers", member.name, member.workers.size());
-    announce_members();
-    network_.answer(from, wire::Contents{popularity_.hottest(kHotAdapters, 0, Clock::now())});
+    if (!first_join_) first_join_ = now();
+    tell_all(wire::Membership{{{member.name, member}}});
+    network.send(from.peer, wire::ToAgent(whole_membership()));
+    network.answer(from, wire::Contents{popularity_.hottest(kHotAdapters, 0, now())});
     if (member.state == NodeState::draining) settle_drain(from.peer);
   }
 
@@ -45,7 +45,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     const wire::Member* member = member_of(from.peer);
     if (!member) fail(ErrorKind::unavailable, "the node has not joined");
     if (member->state < change.state) set_state(from.peer, change.state);
-    network_.answer(from, Done{});
+    network.answer(from, Done{});
   }
 
   void on(const Sender& from, wire::WorkerReport report) { roster_.report(from.peer, std::move(report)); }
@@ -58,10 +58,9 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   }
 
   void on(const Sender& from, const wire::Place& request) {
-    const auto now = Clock::now();
-    last_demand_ = now;
-    if (!request.content.empty()) popularity_.count(request.content, now);
-    network_.answer(from, roster_.place(request, caches_.holders(request.content), now));
+    last_demand_ = now();
+    if (!request.content.empty()) popularity_.count(request.content, last_demand_);
+    network.answer(from, roster_.place(request, caches_.holders(request.content), last_demand_));
   }
 
   void on(const Sender& from, wire::Locate question) {
@@ -78,37 +77,46 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
 
   void on(const Sender& from, const wire::Drain& order) {
     if (down_.erase(order.node)) {
-      announce_members();
-      return network_.answer(from, Done{});
+      tell_all(wire::Membership{{{order.node}}});
+      return network.answer(from, Done{});
     }
     const wire::Member* member = named(order.node);
+    if (!member && now() - first_join_.value_or(now()) < kRejoinTime) {
+      const Task again = [=, this] { on(from, order); };
+      return after(100ms, [=, this] { serve(from, again); });
+    }
     if (!member || is_device_process(order.node))
       throw Error(ErrorKind::not_found, fmt::format("there is no node '{}'", order.node), "node");
     if (member->peer == wire::kHead) refuse("'{}' is the head, which can't be drained", order.node);
-    drain(member->peer, [this, from] { network_.answer(from, Done{}); });
+    drain(member->peer, [this, from] { network.answer(from, Done{}); });
   }
 
   void on(const Sender& from, wire::ShutDown order) {
     shutting_down_ = true;
-    settle_all(from, Clock::now() + std::clamp<Milliseconds>(Milliseconds(order.grace_ms), 0ms, kSlowAnswer));
+    settle_all(from, now() + std::clamp<Milliseconds>(Milliseconds(order.grace_ms), 0ms, kSlowAnswer));
   }
+
+ private:
+  void receive(const Sender& from, wire::ToScheduler& message) override { unpack(*this, from, message); }
 
   void peer_lost(const LostPeer& lost) override {
     const Roster::Node* node = roster_.find(lost.peer);
     if (!node || lost.peer == wire::kHead) return;
+    wire::MemberChanged change{node->member.name};
     if (node->member.state < NodeState::draining && !shutting_down_) {
-      spdlog::warn("node {} is down: {}", node->member.name, lost.cause);
-      if (!is_device_process(node->member.name))
-        (down_[node->member.name] = node->member).state = NodeState::down;
+      spdlog::warn("node {} is down: {}", change.name, lost.cause);
+      if (!is_device_process(change.name)) {
+        change.member.emplace(node->member).state = NodeState::down;
+        down_[change.name] = *change.member;
+      }
     }
     caches_.remove_node(node->id);
     roster_.remove(lost.peer);
-    announce_members();
+    tell_all(wire::Membership{{change}});
     end_drain(lost.peer);
     retry_locating();
   }
 
- private:
   // Membership.
 
   const wire::Member* member_of(const std::string& peer) const {
@@ -145,28 +153,28 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   }
 
   void set_state(const std::string& peer, NodeState state) {
-    wire::Member member = *member_of(peer);
-    member.state = state;
-    roster_.update(member);
-    // The processes of a node's devices leave with it.
+    const std::string name = member_of(peer)->name;
+    wire::Membership news;
     for (const auto& [other, node] : roster_.nodes()) {
-      if (state < NodeState::draining || node_of(node.member.name) != member.name) continue;
-      wire::Member device = node.member;
-      device.state = state;
-      roster_.update(device);
+      // The processes of a node's devices leave with it.
+      if (other != peer && (state < NodeState::draining || node_of(node.member.name) != name)) continue;
+      wire::Member member = node.member;
+      member.state = state;
+      roster_.update(member);
+      news.changes.push_back({member.name, member});
     }
-    announce_members();
+    tell_all(news);
   }
 
   void tell_all(const wire::ToAgent& message) {
-    for (const auto& [peer, node] : roster_.nodes()) network_.send(peer, message);
+    for (const auto& [peer, node] : roster_.nodes()) network.send(peer, message);
   }
 
-  void announce_members() {
-    wire::Membership membership;
-    for (const auto& [peer, node] : roster_.nodes()) membership.members.push_back(node.member);
-    for (const auto& [name, member] : down_) membership.members.push_back(member);
-    tell_all(std::move(membership));
+  wire::Membership whole_membership() const {
+    wire::Membership whole{.whole = true};
+    for (const auto& [peer, node] : roster_.nodes()) whole.changes.push_back({node.member.name, node.member});
+    for (const auto& [name, member] : down_) whole.changes.push_back({name, member});
+    return whole;
   }
 
   // Draining and shutting down.
@@ -182,11 +190,11 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   void settle_drain(const std::string& peer) {
     ask<int>(peer, wire::ToAgent(wire::Settle{.hand_over = true}), kQuickAnswer, [=, this](Result<int> left) {
       if (!member_of(peer)) return;
-      if (!left.ok() || left.value() > 0) return inbox_->post_after(50ms, [=, this] { settle_drain(peer); });
+      if (!left.ok() || left.value() > 0) return after(50ms, [=, this] { settle_drain(peer); });
       spdlog::info("node {} is drained", member_of(peer)->name);
       set_state(peer, NodeState::drained);
       end_drain(peer);
-      network_.send(peer, wire::ToAgent(wire::Stop{}));
+      network.send(peer, wire::ToAgent(wire::Stop{}));
     });
   }
 
@@ -197,16 +205,16 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   }
 
   void settle_all(const Sender& asker, Instant deadline) {
-    std::vector<std::pair<std::string, wire::Body>> questions;
+    Questions questions;
     for (const auto& [peer, node] : roster_.nodes())
       questions.emplace_back(peer, wire::ToAgent(wire::Settle{}));
-    ask_each<int>(std::move(questions), kQuickAnswer, [=, this](std::vector<Result<int>>& left) {
-      const bool busy =
-          std::ranges::any_of(left, [](Result<int>& each) { return each.ok() && each.value() > 0; });
-      if (busy && Clock::now() < deadline) {
-        return inbox_->post_after(50ms, [=, this] { settle_all(asker, deadline); });
+    ask_each(std::move(questions), kQuickAnswer, [=, this](const std::vector<wire::Answer>& answers) {
+      for (const wire::Answer& answer : answers) {
+        const int* left = std::get_if<int>(&answer);
+        if (left && *left > 0 && now() < deadline)
+          return after(50ms, [=, this] { settle_all(asker, deadline); });
       }
-      network_.answer(asker, Done{});
+      network.answer(asker, Done{});
       tell_all(wire::Stop{});
     });
   }
@@ -223,7 +231,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
       source = caches_.choose_source(node->id, question.content, tried);
     }
     if (source.kind == FetchSource::wait) return false;
-    network_.answer(asker, source.kind == FetchSource::peer ? roster_.peer_of(source.node) : "");
+    network.answer(asker, source.kind == FetchSource::peer ? roster_.peer_of(source.node) : "");
     return true;
   }
 
@@ -234,7 +242,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   // A hot adapter is in two nodes' RAM, so that it outlives one. Of a cold one, all copies but the first
   // are the next to go.
   void replicate() {
-    const std::vector<std::string> hot = popularity_.hottest(kHotAdapters, kHotRequests, Clock::now());
+    const std::vector<std::string> hot = popularity_.hottest(kHotAdapters, kHotRequests, now());
     std::vector<const Roster::Node*> serving;
     for (const auto& [peer, node] : roster_.nodes()) {
       if (serves(node.member)) serving.push_back(&node);
@@ -244,7 +252,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
       if (holders.size() != 1 || serving.size() < 2) continue;
       size_t choice = std::hash<std::string>()(content) % serving.size();
       if (serving[choice]->id == holders[0]) choice = (choice + 1) % serving.size();
-      network_.send(serving[choice]->member.peer, wire::ToCache(wire::Warm{{{content}}}));
+      network.send(serving[choice]->member.peer, wire::ToCache(wire::Warm{{{content}}}));
     }
 
     spread_.merge(caches_.take_replicated());
@@ -252,7 +260,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
       if (std::ranges::count(hot, content)) return false;
       const std::span holders = caches_.holders(content);
       for (size_t i = 1; i < holders.size(); ++i) {
-        network_.send(roster_.peer_of(holders[i]), wire::ToCache(wire::Demote{content}));
+        network.send(roster_.peer_of(holders[i]), wire::ToCache(wire::Demote{content}));
       }
       return true;
     });
@@ -272,7 +280,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
         load.batch_use += double(report.running + report.waiting) / node.member.workers[slot].max_running;
       }
     }
-    if (load.workers == 0) return {.queue_delay = Clock::now() - last_demand_ < 1s ? Seconds::max() : 0s};
+    if (load.workers == 0) return {.queue_delay = now() - last_demand_ < 1s ? Seconds::max() : 0s};
     load.queue_delay /= load.workers;
     load.pool_pressure /= load.workers;
     load.batch_use /= load.workers;
@@ -282,11 +290,11 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   void scale() {
     if (shutting_down_ || !drains_.empty()) return;
     const ClusterLoad load = cluster_load();
-    const ScalingStep step = scaling_->decide(load, Clock::now());
+    const ScalingStep step = scaling_->decide(load, now());
     if (step == ScalingStep::shrink) return shrink(load.workers - autoscaling_->options.min_workers);
     if (step != ScalingStep::grow) return;
     spdlog::info("scaling up from {} workers", load.workers);
-    offload<bool>(launcher_, autoscaling_->start_node, [this](Result<bool> started) {
+    offload<bool>(*launcher_, autoscaling_->start_node, [this](Result<bool> started) {
       if (!started.ok()) spdlog::error("can't start a standby node: {}", started.failure().message);
       if (!started.ok() || !started.value()) scaling_->start_failed();
     });
@@ -313,14 +321,16 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
     if (!chosen) return;
     const std::string name = chosen->member.name;
     spdlog::info("scaling down: draining node {}", name);
-    drain(chosen->member.peer, [this, name] {
-      const auto release = [stop = autoscaling_->stop_node, name] {
-        if (stop) stop(name);
-        return Done{};
-      };
-      offload<Done>(launcher_, release, [name](const Result<Done>& stopped) {
-        if (!stopped.ok()) spdlog::error("can't stop node {}: {}", name, stopped.failure().message);
-      });
+    drain(chosen->member.peer, [this, name] { release(name); });
+  }
+
+  void release(const std::string& name) {
+    const auto stop = [this, name] {
+      if (autoscaling_->stop_node) autoscaling_->stop_node(name);
+      return Done{};
+    };
+    offload<Done>(*launcher_, stop, [name](const Result<Done>& stopped) {
+      if (!stopped.ok()) spdlog::error("can't stop node {}: {}", name, stopped.failure().message);
     });
   }
 
@@ -328,6 +338,7 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   Roster roster_;
   std::map<std::string, wire::Member> down_;         // by name, until they join again
   std::map<std::string, std::vector<Task>> drains_;  // by peer: what follows each
+  std::optional<Instant> first_join_;
   bool shutting_down_ = false;
 
   CacheMap caches_;
@@ -338,14 +349,14 @@ class Scheduler final : public Actor<Scheduler, wire::ToScheduler> {
   std::optional<Autoscaling> autoscaling_;
   std::optional<Scaling> scaling_;
   Instant last_demand_;
-  ThreadPool launcher_{1};
+  const std::unique_ptr<Threads> launcher_ = start_threads(1);
 };
 
 }  // namespace
 
-ActorRef<wire::ToScheduler> spawn_scheduler(Network& network, wire::Identity identity,
-                                            std::optional<Autoscaling> autoscaling) {
-  return Scheduler::spawn(network, std::move(identity), std::move(autoscaling));
+std::unique_ptr<Recipient<wire::ToScheduler>> start_scheduler(Network& network, wire::Identity identity,
+                                                              std::optional<Autoscaling> autoscaling) {
+  return std::make_unique<Scheduler>(network, std::move(identity), std::move(autoscaling));
 }
 
 }  // namespace troupe

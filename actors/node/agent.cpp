@@ -1,98 +1,90 @@
 #include "actors/node/agent.h"
 
-#include "actors/node/device_members.h"
+#include "actors/head/roster.h"
 #include "actors/protocol/process_names.h"
-#include "actors/protocol/roster.h"
-#include "actors/system/actor.h"
 
 namespace troupe {
 namespace {
 
 constexpr Milliseconds kJoinRetry = 200ms;
 constexpr Milliseconds kWarmUpTime = 30s;
-constexpr Milliseconds kLastWordsTime = 150ms;  // for answers to leave before the process ends
-constexpr Milliseconds kDeviceStatusTime = 2s;  // less than a front waits for a node's
+constexpr Milliseconds kLastWordsTime = 150ms;    // for answers to leave before the process ends
+constexpr Milliseconds kPartStatusTime = 2500ms;  // less than a front waits for a node's
 // A name that stays taken for longer belongs to another node, not to this one's earlier process.
 constexpr Seconds kNameTakenTime{15};
 
-class Agent final : public Actor<Agent, wire::ToAgent> {
+// Adds what the process of one of a node's devices says of itself.
+void add_device(const client::NodeStatus& process, client::NodeStatus& node) {
+  const client::CacheStatus& part = process.cache;
+  client::CacheStatus& sum = node.cache;
+  node.workers.push_back(process.workers[0]);
+  sum.bytes_fetched += part.bytes_fetched;
+  if (process.workers[0].shard > 0) return;  // only a leader caches adapters
+  sum.budget_bytes += part.budget_bytes;
+  sum.used_bytes += part.used_bytes;
+  sum.adapters_cached += part.adapters_cached;
+  sum.adapters.insert(sum.adapters.end(), part.adapters.begin(), part.adapters.end());
+  sum.hits += part.hits;
+  sum.peer_fetches += part.peer_fetches;
+  sum.store_fetches += part.store_fetches;
+  sum.failed_fetches += part.failed_fetches;
+  sum.direct_fetches += part.direct_fetches;
+  if (!part.transport.empty()) sum.transport = part.transport;
+}
+
+class Agent final : public Recipient<wire::ToAgent> {
  public:
-  Agent(Network& network, AgentSettings settings)
-      : Actor(network),
-        settings_(std::move(settings)),
-        devices_(settings_.member.name, settings_.devices_elsewhere) {}
+  Agent(Network& network, AgentSettings settings) : Recipient(network), settings_(std::move(settings)) {
+    network.set_addresses(wire::kHead, {settings_.head});
+  }
 
   void on(const Sender& from, wire::Begin) {
-    on(from, wire::Membership{{settings_.member}});
+    on(from, wire::Membership{{{settings_.member.name, settings_.member}}});
     join();
   }
 
-  void peer_lost(const LostPeer& lost) override {
-    if (lost.peer != wire::kHead || !std::exchange(joined_, false)) return;
-    if (!stopping_) spdlog::warn("{}; serving on without it", lost.cause);
-    settings_.on_ready(false);
-    join();
-  }
-
-  void on(const Sender&, const wire::Membership& membership) {
-    devices_.set_members(membership.members);
-    // A node's processes stop together.
-    std::vector<wire::Member> others = membership.members;
-    std::erase_if(
-        others, [this](const auto& other) { return node_of(other.name) == node_of(settings_.member.name); });
-    others_serve_ = any_serves_without(others, network_.self());
-    // The head makes no connections: a node without one to it is not a member.
-    std::map<std::string, std::vector<client::Address>> addresses;
-    for (const wire::Member& member : membership.members) {
-      if (member.peer == network_.self()) continue;
-
-      if (network_.self() != wire::kHead && member.state != wire::NodeState::down)
-        addresses[member.peer] = {member.address};
+  void on(const Sender&, wire::Membership news) {
+    if (std::exchange(news.whole, false)) {
+      // Departures come first, since a head under a new name keeps its peer.
+      std::map<std::string, wire::Member> gone = members_;
+      for (const wire::MemberChanged& change : news.changes) gone.erase(change.name);
+      for (const auto& [name, member] : gone) news.changes.insert(news.changes.begin(), {name});
     }
-    addresses[wire::kHead] = {settings_.head};
-    network_.set_addresses(std::move(addresses));
-    if (settings_.member.front) network_.send(network_.self(), wire::ToFront(membership));
-    tell_cache_and_workers(membership);
+    for (const auto& [name, member] : news.changes) {
+      if (const auto old = members_.extract(name)) set_address(old.mapped().peer, {});
+      if (member) members_[name] = *member;
+      if (member && member->state != wire::NodeState::down) set_address(member->peer, {member->address});
+    }
+    if (settings_.member.front) network.send(network.self(), wire::ToFront(news));
+    tell_cache_and_workers(news);
   }
 
   void on(const Sender&, const wire::Forget& forget) { tell_cache_and_workers(forget); }
 
+  // A part that this node lacks fails at once.
   void on(const Sender& from, wire::StatusQuery query) {
-    const wire::Member& member = settings_.member;
-    const auto status = std::make_shared<client::NodeStatus>(
-        client::NodeStatus{member.name, member.address.host, member.address.port, member.pid, member.state,
-                           network_.self() == wire::kHead, member.front});
-    // A part that this node lacks fails at once.
-    ask<int>(
-        network_.self(), wire::ToFront(wire::CountRequests{}), kQuickAnswer, [=, this](Result<int> open) {
-          if (open.ok()) status->open_requests = open.value();
-          ask<client::CacheStatus>(
-              network_.self(), wire::ToCache(query), kQuickAnswer,
-              [=, this](Result<client::CacheStatus> cache) {
-                if (cache.ok()) status->cache = std::move(cache.value());
-                ask_each<client::WorkerStatus>(to_each_worker(query), kQuickAnswer, [=, this](auto& workers) {
-                  for (Result<client::WorkerStatus>& worker : workers) {
-                    status->workers.push_back(worker.ok() ? std::move(worker.value())
-                                                          : client::WorkerStatus{.progressing = false});
-                    status->cache.bytes_fetched += status->workers.back().bytes_from_leader;
-                  }
-                  answer_with_devices(from, query, std::move(*status));
-                });
-              });
-        });
+    Questions questions = to_each_worker(query);
+    questions.emplace_back(network.self(), wire::ToCache(query));
+    questions.emplace_back(network.self(), wire::ToFront(wire::CountRequests{}));
+    for (const wire::Member* device : devices()) questions.emplace_back(device->peer, wire::ToAgent(query));
+    ask_each(std::move(questions), kPartStatusTime, [this, from](std::vector<wire::Answer>& answers) {
+      network.answer(from, status_from(answers));
+    });
   }
 
   void on(const Sender& from, wire::Settle settle) {
     stopping_ = true;
     if (settle.hand_over) settings_.member.state = wire::NodeState::draining;
-    // With nobody to take them, the requests finish here.
-    auto questions = to_each_worker(wire::Settle{settle.hand_over && others_serve_});
-    if (settings_.member.front) questions.emplace_back(network_.self(), wire::ToFront(settle));
-    std::ranges::move(devices_.to_each(settle), std::back_inserter(questions));
-    ask_each<int>(std::move(questions), kQuickAnswer, [=, this](std::vector<Result<int>>& counts) {
+    // With nobody to take them, the requests finish here. A node's processes stop together.
+    const bool hand_over = settle.hand_over && any_serves_without(members_, node_of(settings_.member.name));
+    Questions questions = to_each_worker(wire::Settle{hand_over});
+    if (settings_.member.front) questions.emplace_back(network.self(), wire::ToFront(settle));
+    for (const wire::Member* device : devices()) questions.emplace_back(device->peer, wire::ToAgent(settle));
+    ask_each(std::move(questions), kQuickAnswer, [this, from](const std::vector<wire::Answer>& counts) {
       int left = 0;
-      for (Result<int>& count : counts) left += count.ok() ? count.value() : 1;
-      network_.answer(from, left);
+      for (const wire::Answer& count : counts)
+        left += std::holds_alternative<int>(count) ? std::get<int>(count) : 1;
+      network.answer(from, left);
     });
   }
 
@@ -100,7 +92,7 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     // Whoever ends the process decides whether it comes back.
     settings_.on_stop = nullptr;
     settings_.member.state = wire::NodeState::draining;
-    if (!joined_) return network_.answer(from, Done{});
+    if (!joined_) return network.answer(from, Done{});
     ask<Done>(wire::kHead, wire::ToScheduler(wire::SetState{wire::NodeState::draining}), 1s,
               answering<Done>(from));
   }
@@ -109,76 +101,122 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
     stopping_ = true;
     if (settings_.member.state == wire::NodeState::draining)
       settings_.member.state = wire::NodeState::drained;
-    if (settings_.on_stop) inbox_->post_after(kLastWordsTime, std::exchange(settings_.on_stop, nullptr));
+    if (settings_.on_stop) after(kLastWordsTime, std::exchange(settings_.on_stop, nullptr));
   }
 
  private:
-  bool has_workers() const { return !settings_.member.workers.empty(); }
+  void receive(const Sender& from, wire::ToAgent& message) override { unpack(*this, from, message); }
 
-  std::vector<std::pair<std::string, wire::Body>> to_each_worker(const wire::WorkerMessage& message) const {
-    std::vector<std::pair<std::string, wire::Body>> messages;
-    messages.reserve(settings_.member.workers.size());
-    for (int slot = 0; slot < std::ssize(settings_.member.workers); ++slot) {
-      messages.emplace_back(network_.self(), wire::ToWorker{slot, message});
+  void peer_lost(const LostPeer& lost) override {
+    if (lost.peer != wire::kHead || !std::exchange(joined_, false)) return;
+    if (!stopping_) spdlog::warn("{}; serving on without it", lost.cause);
+    settings_.on_ready(false);
+    join();
+  }
+
+  // The head makes no connections: a node without one to it is not a member.
+  void set_address(const std::string& peer, std::vector<client::Address> address) {
+    if (network.self() != wire::kHead && peer != wire::kHead) network.set_addresses(peer, std::move(address));
+  }
+
+  // The processes of this node's devices that have joined.
+  std::vector<const wire::Member*> devices() const {
+    std::vector<const wire::Member*> joined;
+    for (int slot = 0; slot < std::ssize(settings_.devices_elsewhere); ++slot) {
+      const auto found = members_.find(device_process_name(settings_.member.name, slot));
+      if (found != members_.end()) joined.push_back(&found->second);
     }
+    return joined;
+  }
+
+  Questions to_each_worker(const wire::WorkerMessage& message) const {
+    Questions messages;
+    for (int slot = 0; slot < std::ssize(settings_.member.workers); ++slot)
+      messages.emplace_back(network.self(), wire::ToWorker{slot, message});
     return messages;
   }
 
-  void answer_with_devices(const Sender& asker, wire::StatusQuery query, client::NodeStatus status) {
-    ask_each<client::NodeStatus>(devices_.to_each(query), kDeviceStatusTime,
-                                 [this, asker, status = std::move(status)](auto& answers) mutable {
-                                   devices_.add_status(answers, status);
-                                   network_.answer(asker, std::move(status));
-                                 });
+  // The workers' answers come first. A device that has not answered shows as not progressing.
+  client::NodeStatus status_from(std::vector<wire::Answer>& answers) const {
+    const wire::Member& member = settings_.member;
+    client::NodeStatus status{member.name,  member.address.host,           member.address.port, member.pid,
+                              member.state, network.self() == wire::kHead, member.front};
+    std::map<std::string, const client::NodeStatus*> processes;
+    for (wire::Answer& answer : answers) {
+      if (const int* open = std::get_if<int>(&answer)) status.open_requests = *open;
+      if (auto* cache = std::get_if<client::CacheStatus>(&answer)) status.cache = std::move(*cache);
+      if (auto* process = std::get_if<client::NodeStatus>(&answer); process && process->workers.size() == 1)
+        processes[process->name] = process;
+    }
+    for (size_t slot = 0; slot < member.workers.size(); ++slot) {
+      auto* worker = std::get_if<client::WorkerStatus>(&answers[slot]);
+      status.workers.push_back(worker ? std::move(*worker) : client::WorkerStatus{.progressing = false});
+      status.cache.bytes_fetched += status.workers.back().bytes_from_leader;
+    }
+    for (int slot = 0; slot < std::ssize(settings_.devices_elsewhere); ++slot) {
+      if (const client::NodeStatus* process = processes[device_process_name(member.name, slot)]) {
+        add_device(*process, status);
+      } else {
+        status.workers.push_back({.device = settings_.devices_elsewhere[slot], .progressing = false});
+      }
+    }
+    return status;
   }
 
   template <class Message>
   void tell_cache_and_workers(const Message& message) {
-    if (has_workers()) network_.send(network_.self(), wire::ToCache(message));
-    for (auto& [peer, body] : to_each_worker(message)) network_.send(peer, std::move(body));
+    if (!settings_.member.workers.empty()) network.send(network.self(), wire::ToCache(message));
+    for (auto& [peer, body] : to_each_worker(message)) network.send(peer, std::move(body));
   }
 
   void join() {
     ask<wire::Contents>(wire::kHead, wire::ToScheduler(wire::Join{settings_.member, settings_.identity}),
                         kQuickAnswer, [this](Result<wire::Contents> hottest) {
-                          hottest.ok() ? admitted(hottest.value()) : not_admitted(hottest.failure());
+                          if (!hottest.ok()) return not_admitted(hottest.failure());
+                          admitted(hottest.value());
                         });
   }
 
   void not_admitted(const Failure& failure) {
     if (failure.message != last_obstacle_) {
       last_obstacle_ = failure.message;
-      obstructed_since_ = Clock::now();
+      obstructed_since_ = now();
       if (!stopping_) spdlog::info("waiting to join: {}", failure.message);
     }
     const bool name_taken =
-        failure.kind == FailureKind::conflict && Clock::now() - obstructed_since_ > kNameTakenTime;
-    if (failure.kind == FailureKind::invalid || name_taken) return settings_.on_refused(failure);
-    inbox_->post_after(kJoinRetry, [this] { join(); });
+        failure.kind == FailureKind::conflict && now() - obstructed_since_ > kNameTakenTime;
+    if (failure.kind == FailureKind::invalid || name_taken) return settings_.on_ready(failure);
+    after(kJoinRetry, [this] { join(); });
   }
 
   void admitted(const wire::Contents& hottest) {
     joined_ = true;
     last_obstacle_.clear();
     tell_cache_and_workers(wire::Joined{});
-    if (settings_.member.front) network_.send(network_.self(), wire::ToFront(wire::Joined{}));
+    if (settings_.member.front) network.send(network.self(), wire::ToFront(wire::Joined{}));
     if (settings_.member.state != wire::NodeState::starting) return declare_ready();
     if (!leads(settings_.member)) return await_groups();
     // What fails to arrive in time is fetched on demand.
-    ask<Done>(network_.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime,
+    ask<Done>(network.self(), wire::ToCache(wire::Warm{hottest}), kWarmUpTime,
               [this](const auto&) { await_groups(); });
   }
 
   void await_groups() {
-    ask_each<client::WorkerStatus>(
-        to_each_worker(wire::StatusQuery{false}), kQuickAnswer, [this](auto& workers) {
-          if (!joined_) return;
-          const bool formed = std::ranges::all_of(workers, [](Result<client::WorkerStatus>& worker) {
-            return worker.ok() && (worker.value().shards == 1 || worker.value().progressing);
-          });
-          if (formed && devices_.all_ready()) return declare_ready();
-          inbox_->post_after(50ms, [this] { await_groups(); });
-        });
+    ask_each(to_each_worker(wire::StatusQuery{false}), kQuickAnswer,
+             [this](const std::vector<wire::Answer>& answers) {
+               if (!joined_) return;
+               if (all_formed(answers)) return declare_ready();
+               after(50ms, [this] { await_groups(); });
+             });
+  }
+
+  bool all_formed(const std::vector<wire::Answer>& workers) const {
+    for (const wire::Answer& answer : workers) {
+      const auto* worker = std::get_if<client::WorkerStatus>(&answer);
+      if (!worker || (worker->shards > 1 && !worker->progressing)) return false;
+    }
+    return std::ranges::count(devices(), wire::NodeState::ready, &wire::Member::state) ==
+           std::ssize(settings_.devices_elsewhere);
   }
 
   void declare_ready() {
@@ -191,9 +229,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
   }
 
   AgentSettings settings_;
-  DeviceMembers devices_;
+  std::map<std::string, wire::Member> members_;  // by name
   bool joined_ = false;
-  bool others_serve_ = false;
   bool stopping_ = false;
   std::string last_obstacle_;
   Instant obstructed_since_;
@@ -201,8 +238,8 @@ class Agent final : public Actor<Agent, wire::ToAgent> {
 
 }  // namespace
 
-ActorRef<wire::ToAgent> spawn_agent(Network& network, AgentSettings settings) {
-  return Agent::spawn(network, std::move(settings));
+std::unique_ptr<Recipient<wire::ToAgent>> start_agent(Network& network, AgentSettings settings) {
+  return std::make_unique<Agent>(network, std::move(settings));
 }
 
 }  // namespace troupe

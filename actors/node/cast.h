@@ -1,58 +1,52 @@
 #pragma once
 
 #include "actors/client/connection.h"
-#include "actors/protocol/local.h"
+#include "actors/node/base_model.h"
+#include "actors/system/actor.h"
+#include "runtime/transfer/transfers.h"
 
 namespace troupe {
 
-// The actors of a node, any of which it may lack.
-struct Cast {
-  std::shared_ptr<client::Subscribers> client;
-  ActorRef<wire::FrontMessage> front;
-  ActorRef<wire::ToAgent> agent;
-  ActorRef<wire::ToScheduler> scheduler;
-  ActorRef<wire::ToStore> store;
-  ActorRef<wire::CacheMessage> cache;
-  std::vector<ActorRef<wire::WorkerMessage>> workers;
+class Cache;
 
-  template <class Visit>
-  void for_each(Visit visit) const {
-    const auto visit_present = [&](const auto&... actors) { ((actors ? visit(*actors) : void()), ...); };
-    visit_present(front, agent, scheduler, store, cache);
-    for (const auto& worker : workers) visit(*worker);
-  }
+// The actors of one node, on a real platform or a simulated one. No call waits for them but the destructor.
+class Cast {
+ public:
+  // Listens.
+  Cast(NodeSettings settings, std::unique_ptr<Platform> platform);
+  ~Cast();
 
-  template <class Actor>
-  static Actor& the(const std::shared_ptr<Actor>& actor, const char* role) {
-    if (!actor) fail(ErrorKind::unavailable, "this node is not {}", role);
-    return *actor;
-  }
+  // Opens the store, loads the weights and joins. `on_ready` hears whenever the node begins or ceases to be a
+  // serving member, and of the head's refusal.
+  void start(std::unique_ptr<Transfers> transfers, const BaseModel& model, const BackendFactory& make_backend,
+             const Callback<bool>& on_ready);
 
-  void deliver(const Sender&, wire::ToClient& message) const {
-    the(client, "a front").deliver(std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToFront& message) const {
-    the(front, "a front").deliver(from, std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToAgent& message) const {
-    the(agent, "serving").deliver(from, std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToScheduler& message) const {
-    the(scheduler, "the head").deliver(from, std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToStore& message) const {
-    the(store, "the head").deliver(from, std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToCache& message) const {
-    the(cache, "a worker").deliver(from, std::move(message));
-  }
-  void deliver(const Sender& from, wire::ToWorker& message) const {
-    if (static_cast<size_t>(message.slot) >= workers.size())
-      refuse("this node has no worker {}", message.slot);
-    workers[message.slot]->deliver(from, std::move(message.message));
-  }
-  // The network handles the rest itself.
-  void deliver(const Sender&, const auto&) const {}
+  const NodeSettings& settings() const { return settings_; }
+  Network& network() const { return *network_; }
+  int port() const { return port_; }
+  // Null unless it is a front.
+  const std::shared_ptr<client::Connection>& connection() const { return connection_; }
+
+ private:
+  void start_head(const BaseModel& model, const HeadSettings& head);
+  std::vector<wire::WorkerCard> start_workers(const BaseModel& model, const BackendFactory& make_backend);
+  void deliver(const Sender& from, wire::Body body) const;
+  void notify(const LostPeer& lost) const;
+
+  const NodeSettings settings_;
+  const std::unique_ptr<Platform> platform_;
+  const std::shared_ptr<Network> network_;  // a client may keep it, closed
+  const int port_;
+  std::unique_ptr<Transfers> transfers_;
+  std::shared_ptr<client::Connection> connection_;
+
+  // It may lack any but the agent.
+  std::unique_ptr<Recipient<wire::ToStore>> store_;
+  std::unique_ptr<Recipient<wire::ToScheduler>> scheduler_;
+  std::unique_ptr<Recipient<wire::ToFront>> front_;
+  std::unique_ptr<Cache> cache_;
+  std::vector<std::unique_ptr<Recipient<wire::WorkerMessage>>> workers_;
+  std::unique_ptr<Recipient<wire::ToAgent>> agent_;
 };
 
 }  // namespace troupe

@@ -54,7 +54,7 @@ struct NodeSettings {
   // Each is called at most once, on another thread, and must not block.
   // The node was drained or the cluster shut down: destroy the node, exit 0 and don't restart.
   std::function<void()> on_stop;
-  // A device failed or hung: end the process without destroying the node, and restart it.
+  // A device failed or hung, or an actor threw: end the process without destroying the node, and restart it.
   std::function<void(const std::string& cause)> on_failure;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every message that may cross between processes. Fields and alternatives are in the order of
+// Every message that may cross between processes. Fields and alternatives have the names and order of
 // schema/cluster.capnp. "→" gives the answer to a message that is a question; any may also be a Failure.
 //
 // A peer is a process: a node or a client. A content is an adapter's hash.
@@ -43,9 +43,13 @@ struct Files {
   std::vector<client::File> files;
 };
 
-struct ToClient {
+struct GenerationUpdate {
   uint64_t generation = 0;
   client::Update update;
+};
+
+struct ToClient {
+  std::vector<GenerationUpdate> updates;
 };
 
 // To the scheduler.
@@ -57,6 +61,8 @@ struct WorkerCard {
   std::string group;  // empty if it works alone
   int shard = 0;      // only shard 0 takes requests
   int shards = 1;
+
+  bool operator==(const WorkerCard&) const = default;
 };
 
 // What all nodes must share.
@@ -81,6 +87,7 @@ struct Member {
 struct WorkerAddress {
   std::string peer;
   int slot = 0;
+  int64_t pool_tokens = 0;  // only in the answer to Place
 };
 
 struct Join {  // → Contents: the hottest
@@ -119,6 +126,8 @@ struct Place {  // → WorkerAddress
   std::vector<PrefixMark> prefixes;
   std::string avoid;      // a peer
   bool resuming = false;  // then a draining node is better than none
+  int least_context = 0;
+  int64_t least_pool_tokens = 0;
 };
 
 struct Locate {  // → the peer whose cache to fetch from, or "" for the store
@@ -174,7 +183,9 @@ struct GetHistory {  // → AdapterHistory
 };
 
 // From a front, which then hears of every change of a name.
-struct Subscribe {};  // → Versions: those in recent use
+struct Subscribe {  // → Versions: those in recent use, and those of `known` that still stand
+  Versions known;
+};
 
 struct OfferContent {  // → Ticket
   std::string content;
@@ -195,8 +206,15 @@ using ToStore = std::variant<UploadChunk, AddAdapter, RollBack, RemoveAdapter, c
 
 // To a node's agent, which passes some on to the node's other actors.
 
+struct MemberChanged {
+  std::string name;
+  std::optional<Member> member;  // absent: it has left
+};
+
+// A node gets the whole when it joins, and then the changes. Its agent passes on only changes.
 struct Membership {
-  std::vector<Member> members;
+  std::vector<MemberChanged> changes;
+  bool whole = false;
 };
 
 // Take no new requests from clients.
@@ -328,7 +346,7 @@ struct Scored {
   std::vector<Alternative> top;
 };
 
-enum class Ending { none, finished, handed_over, failed, group_broke };
+enum class Ending { none, finished, handed_over, failed, group_broke, pool_too_small };
 
 struct Progress {
   uint64_t request = 0;
@@ -368,14 +386,18 @@ struct Hello {
 };
 
 struct Welcome {};
-struct Ping {};  // → Done
+
+// The sender has ended the link.
+struct Goodbye {
+  std::string cause;
+};
 
 using Answer = std::variant<Failure, Done, std::string, int, Contents, client::Adapter, client::AdapterPage,
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
                             WorkerAddress, Ticket, TileOffer, LoadSize>;
 
-using Body = std::variant<Hello, Welcome, Ping, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
+using Body = std::variant<Hello, Welcome, Goodbye, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
                           ToCache, ToWorker>;
 
 struct Envelope {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "actors/protocol/local.h"
 #include "actors/system/network.h"
 
 namespace troupe {
@@ -16,107 +15,99 @@ inline constexpr Milliseconds kQuickAnswer = 5s;
 // For one that may need a download.
 inline constexpr Milliseconds kSlowAnswer = 1h;
 
-// The base of every actor's logic. `Self` has an on(sender, message) for each alternative of `Message`, and
-// may have a start(). What an on() throws is the answer to its message. Every callback runs in the actor.
-template <class Self, class Message>
-class Actor : public Behavior<Message> {
+using Questions = std::vector<std::pair<std::string, wire::Body>>;  // each with its peer
+
+// Ends the node unless the invariant holds.
+void expect(bool holds, const char* invariant);
+
+// What an actor, and each of its parts, works with. Every callback runs in the actor, and one that throws
+// ends the node. Its owner stops the platform before destroying it.
+class Actor {
  public:
-  template <Threading kThreading = Threading::shared, class... Arguments>
-  static ActorRef<Message> spawn(Network& network, Arguments&&... arguments) {
-    auto logic = std::make_unique<Self>(network, std::forward<Arguments>(arguments)...);
-    Self* const self = logic.get();
-    ActorRef<Message> inbox = network.system().spawn<Message>(std::move(logic), kThreading);
-    self->inbox_ = inbox;
-    inbox->post([self] { self->start(); });
-    return inbox;
-  }
+  explicit Actor(Network& network, Threading threading = Threading::shared);
+  virtual ~Actor() = default;
+  Actor(const Actor&) = delete;
 
-  void start() {}
+  // Any thread may call these three.
+  virtual void notify(const LostPeer& lost);
+  void post(Task task) const { mailbox->post(std::move(task)); }
+  Instant now() const { return network.platform().now(); }
 
-  void receive(const Sender& from, Message message) final {
-    try {
-      unpack(from, message);
-    } catch (...) {
-      if (from.call == 0) throw;
-      network_.answer(from, current_failure());
-    }
-  }
-
- protected:
-  using Clock = std::chrono::steady_clock;
-
-  explicit Actor(Network& network) : network_(network) {}
-
-  template <class Variant>
-  void unpack(const Sender& from, Variant& message) {
-    std::visit([&](auto& chosen) { static_cast<Self*>(this)->on(from, std::move(chosen)); }, message);
-  }
+  void after(Milliseconds delay, Task task) const { mailbox->post_after(delay, std::move(task)); }
+  void every(Milliseconds period, const Task& task) const;
+  std::unique_ptr<Threads> start_threads(int count) const { return network.platform().start_threads(count); }
 
   template <class T>
   // NOLINTNEXTLINE(performance-unnecessary-value-param): clang-tidy 14 misses the move in a template
-  void ask(const std::string& peer, wire::Body question, Milliseconds timeout, Callback<T> done) {
-    network_.ask(peer, std::move(question), timeout, inbox_, expecting(std::move(done)));
+  void ask(const std::string& peer, wire::Body question, Milliseconds timeout, Callback<T> done) const {
+    network.ask(peer, std::move(question), timeout, mailbox, expecting(std::move(done)));
   }
-
-  // Asks several at once. The results are in the order of the questions.
-  template <class T>
-  void ask_each(std::vector<std::pair<std::string, wire::Body>> questions, Milliseconds timeout,
-                std::function<void(std::vector<Result<T>>&)> done) {
-    auto results = std::make_shared<std::vector<Result<T>>>(questions.size(), Failure{});
-    if (questions.empty()) return done(*results);
-    const auto missing = std::make_shared<size_t>(questions.size());
-    for (size_t i = 0; i < questions.size(); ++i) {
-      ask<T>(questions[i].first, std::move(questions[i].second), timeout, [=](Result<T> result) {
-        (*results)[i] = std::move(result);
-        if (--*missing == 0) done(*results);
-      });
-    }
-  }
+  // Asks several at once. The answers are in the order of the questions.
+  void ask_each(Questions questions, Milliseconds timeout,
+                std::function<void(std::vector<wire::Answer>&)> done) const;
 
   // A callback for another thread, which brings its result here.
   template <class T>
-  Callback<T> here(Callback<T> done) {
-    return [inbox = inbox_, done = std::move(done)](Result<T> result) {
-      inbox->post([done, result = std::move(result)]() mutable { done(std::move(result)); });
+  Callback<T> here(Callback<T> done) const {
+    return [mailbox = mailbox, done = std::move(done)](Result<T> result) {
+      mailbox->post([done, result = std::move(result)]() mutable { done(std::move(result)); });
     };
   }
 
-  // Runs `work`, which may block, in the pool.
+  // Runs `work`, which may block or throw, on the threads.
   template <class T>
-  void offload(ThreadPool& pool, std::function<T()> work, Callback<T> done) {
-    pool.post([work = std::move(work), done = here(std::move(done))] { done(attempt(work)); });
+  void offload(Threads& threads, std::function<T()> work, Callback<T> done) const {
+    threads.post([work = std::move(work), done = here(std::move(done))] { done(attempt(work)); });
+  }
+
+  // What `work` throws rejects the sender's message. Unless that is an Error, or a lack of memory, the
+  // actor's state is in doubt, and it ends the node too.
+  void serve(const Sender& sender, const Task& work) const;
+
+  // A callback that goes on with its value, and answers with any failure on the way.
+  template <class T>
+  Callback<T> on_behalf_of(const Sender& asker, std::function<void(T&)> next) const {
+    return [this, asker, next = std::move(next)](Result<T> result) {
+      serve(asker, [&] { next(result.value()); });
+    };
   }
 
   // A callback that answers with its result.
   template <class T>
-  Callback<T> answering(const Sender& asker) {
-    return [this, asker](Result<T> result) {
-      if (!result.ok()) return network_.answer(asker, result.failure());
-      network_.answer(asker, std::move(result.value()));
-    };
+  Callback<T> answering(const Sender& asker) const {
+    return on_behalf_of<T>(asker, [this, asker](T& value) { network.answer(asker, std::move(value)); });
   }
 
-  // A callback that goes on with its value, and answers with any failure on the way.
-  template <class T>
-  Callback<T> on_behalf_of(const Sender& asker, std::function<void(T&)> next) {
-    return [this, asker, next = std::move(next)](Result<T> result) {
-      try {
-        next(result.value());
-      } catch (...) {
-        network_.answer(asker, current_failure());
-      }
-    };
-  }
+  Network& network;
+  const std::shared_ptr<Mailbox> mailbox;
 
-  void every(Milliseconds period, const Task& task) {
-    inbox_->post_after(period, [=, this] {
-      every(period, task);
-      task();
+ private:
+  virtual void peer_lost(const LostPeer&) {}
+  // After each message and each callback: the place to check invariants, and to send what was gathered.
+  virtual void end_turn() {}
+};
+
+// An actor that peers can send messages to. Any thread may deliver one.
+template <class Message>
+class Recipient : public Actor {
+ public:
+  using Actor::Actor;
+
+  virtual void deliver(const Sender& from, Message message) {
+    post([this, from, message = std::move(message)]() mutable {
+      serve(from, [&] { receive(from, message); });
     });
   }
 
-  Network& network_;
-  ActorRef<Message> inbox_;
+ protected:
+  // For receive(): calls the actor's on(sender, alternative).
+  template <class Self>
+  static void unpack(Self& self, const Sender& from, Message& message) {
+    std::visit([&](auto& chosen) { self.on(from, std::move(chosen)); }, message);
+  }
+
+ private:
+  virtual void receive(const Sender& from, Message& message) = 0;
 };
 
 }  // namespace troupe

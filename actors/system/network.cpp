@@ -2,14 +2,12 @@
 
 #include <spdlog/spdlog.h>
 
-#include <random>
-
 #include "actors/protocol/codec.h"
 
 namespace troupe {
 namespace {
 
-constexpr Milliseconds kHeartbeat{250};
+constexpr Milliseconds kTick{250};
 // Just after a connection has ended, CAF may hand out its dead handle again; only silence tells.
 constexpr Milliseconds kWelcomeTime{2000};
 
@@ -20,43 +18,39 @@ std::string spoken(const std::string& peer) {
   return peer.substr(0, peer.rfind('#'));
 }
 
+// CAF can't close a connection, so the peer is told.
+void say_goodbye(const Remote& remote, const std::string& cause) {
+  remote.send(wire::encode(wire::Envelope{0, wire::Goodbye{cause}}));
+}
+
 }  // namespace
 
-uint64_t random_id() {
-  thread_local std::random_device device;
-  return std::uniform_int_distribution<uint64_t>(1)(device);
+Network::Network(Platform& platform, const std::string& name)
+    : platform_(platform),
+      self_(name == wire::kHead ? name : fmt::format("{}#{:016x}", name, platform.random())),
+      last_id_(platform.random() / 2),
+      timer_(platform.spawn(Threading::shared, nullptr)) {
+  platform_.open(*this);
+  timer_->post([this] { tick(); });
 }
-
-std::string unique_peer_name(const std::string& stem) { return fmt::format("{}#{:x}", stem, random_id()); }
-
-Network::Network(NetworkOptions options) : options_(std::move(options)) {
-  GatewayListener& listener = *this;
-  system_ =
-      std::make_unique<ActorSystem>(options_.credentials, options_.peer_timeout, options_.threads, listener);
-  pacemaker_ = std::thread([this] {
-    std::unique_lock lock(mutex_);
-    while (!closing_.wait_for(lock, kHeartbeat, [&] { return closed_; })) beat();
-  });
-}
-
-Network::~Network() { close(); }
 
 void Network::close() {
-  {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(closed_, true)) return;
-    const std::string cause = "this process is stopping";
-    fail_calls([](const Call&) { return true; }, cause);
-    if (routes_.lost) routes_.lost({self(), true, cause});
-    routes_ = {};
-    links_.clear();
-    peers_by_remote_.clear();
-  }
-  closing_.notify_all();
-  pacemaker_.join();
-  dialers_.stop();
-  system_->await_actors();
-  system_.reset();
+  std::unique_lock lock(mutex_);
+  if (std::exchange(closed_, true)) return;
+  const std::string cause = "this process is stopping";
+  fail_calls([](const Call&) { return true; }, cause);
+  if (routes_.lost) routes_.lost({self(), true, cause});
+  routes_ = {};
+  links_.clear();
+  peers_by_remote_.clear();
+  timer_.reset();
+  lock.unlock();
+  platform_.stop();
+}
+
+uint64_t Network::unique_id() {
+  const std::lock_guard lock(mutex_);
+  return ++last_id_;
 }
 
 void Network::set_routes(Routes routes) {
@@ -64,24 +58,24 @@ void Network::set_routes(Routes routes) {
   routes_ = std::move(routes);
 }
 
-void Network::set_addresses(std::map<std::string, std::vector<client::Address>> addresses) {
+void Network::set_addresses(const std::string& peer, std::vector<client::Address> addresses) {
   const std::lock_guard lock(mutex_);
-  addresses_ = std::move(addresses);
+  addresses_.erase(peer);
+  if (!addresses.empty()) addresses_[peer] = std::move(addresses);
 }
 
 bool Network::connected(const std::string& peer) const {
   const std::lock_guard lock(mutex_);
   const auto link = links_.find(peer);
-  return peer == self() ? !closed_ : link != links_.end() && link->second.up;
+  return peer == self() ? routes_.deliver != nullptr : link != links_.end() && link->second.up;
 }
 
-void Network::send(const std::string& peer, wire::Body body) { transmit(peer, {0, std::move(body)}); }
-
 void Network::ask(const std::string& peer, wire::Body question, Milliseconds timeout,
-                  std::shared_ptr<Mailbox> mailbox, std::function<void(wire::Answer&)> done) {
+                  std::shared_ptr<Executor> executor, std::function<void(wire::Answer&)> done) {
   std::unique_lock lock(mutex_);
-  const uint64_t call = ++last_call_;
-  calls_[call] = {peer, Clock::now() + timeout, std::move(mailbox), std::move(done)};
+  const uint64_t call = ++last_id_;
+  calls_[call] = {peer, closed_ ? Instant() : platform_.now() + timeout, std::move(executor),
+                  std::move(done)};
   if (closed_) return complete(call, Failure{FailureKind::unavailable, "this process is stopping"});
   lock.unlock();
   try {
@@ -101,70 +95,75 @@ void Network::answer(const Sender& asker, wire::Answer answer) {
   }
 }
 
+void Network::reject(const Sender& sender, const Failure& cause) {
+  if (sender.call != 0) return answer(sender, cause);
+  spdlog::error("rejected a message from {}: {}", spoken(sender.peer), cause.message);
+  const std::lock_guard lock(mutex_);
+  if (links_.contains(sender.peer)) hang_up(sender.peer, "a message was rejected: " + cause.message);
+}
+
 void Network::transmit(const std::string& peer, wire::Envelope envelope) {
-  if (peer == self()) {
-    const std::lock_guard lock(mutex_);
-    return arrive(peer, std::move(envelope));
-  }
-  std::string bytes = wire::encode(envelope);
+  std::string bytes = peer == self() ? "" : wire::encode(envelope);
   const std::lock_guard lock(mutex_);
   if (closed_) return;
+  if (peer == self()) return arrive(peer, std::move(envelope));
   const auto [entry, is_new] = links_.try_emplace(peer);
   Link& link = entry->second;
   if (link.up) return link.remote->send(std::move(bytes));
   link.unsent.push_back(std::move(bytes));
-  if (!is_new) return;
-  const auto known = addresses_.find(peer);
-  if (known == addresses_.end()) return lose(peer, spoken(peer) + " is not connected");
-  dialers_.post([this, peer, addresses = known->second] { dial(peer, addresses); });
+  if (is_new) dial(peer, 0, "it is not connected");
 }
 
-void Network::dial(const std::string& peer, const std::vector<client::Address>& addresses) {
-  RemoteRef remote;
-  std::string cause = "it has no address";
-  for (auto address = addresses.begin(); address != addresses.end() && !remote; ++address) {
-    try {
-      remote = system_->connect(*address);
-    } catch (...) {
-      cause = current_failure().message;
-    }
-  }
-  const std::lock_guard lock(mutex_);
+// Tries the peer's addresses from that one on.
+void Network::dial(const std::string& peer, size_t address, const std::string& last_cause) {
+  const auto known = addresses_.find(peer);
+  if (known == addresses_.end() || address >= known->second.size())
+    return lose(peer, fmt::format("can't reach {}: {}", spoken(peer), last_cause));
+  platform_.connect(known->second[address], [=, this](Result<RemoteRef> remote) {
+    const std::lock_guard lock(mutex_);
+    dialed(peer, address, std::move(remote));
+  });
+}
+
+void Network::dialed(const std::string& peer, size_t address, Result<RemoteRef> remote) {
   const auto link = links_.find(peer);
   if (link == links_.end() || link->second.remote) return;  // it has connected to us meanwhile
+  if (!remote.ok()) return dial(peer, address + 1, remote.failure().message);
   // A node that restarted has its old address under a new name.
-  if (remote && peers_by_remote_.contains(remote->id())) {
-    remote = nullptr;
-    cause = "it has restarted";
-  }
-  if (!remote) return lose(peer, fmt::format("can't reach {}: {}", spoken(peer), cause));
-  link->second.remote = remote;
-  peers_by_remote_[remote->id()] = peer;
-  remote->send(wire::encode(wire::Envelope{0, wire::Hello{self(), peer}}));
+  if (!peers_by_remote_.try_emplace(remote.value()->id(), peer).second)
+    return dial(peer, address + 1, "it has restarted");
+  link->second.remote = remote.value();
+  remote.value()->send(wire::encode(wire::Envelope{0, wire::Hello{self(), peer}}));
 }
 
 void Network::received(const RemoteRef& from, std::string bytes) {
   Result<wire::Envelope> decoded = attempt([&] { return wire::decode_envelope(bytes); });
   const std::lock_guard lock(mutex_);
   if (closed_) return;
-  if (const auto* hello = decoded.ok() ? std::get_if<wire::Hello>(&decoded.value().body) : nullptr) {
-    return greet(from, *hello);
-  }
+  const wire::Body* body = decoded.ok() ? &decoded.value().body : nullptr;
+  if (const auto* hello = std::get_if<wire::Hello>(body)) return greet(from, *hello);
+  // What a peer sent before it was lost is void.
   const auto known = peers_by_remote_.find(from->id());
-  const std::string peer = known == peers_by_remote_.end() ? "" : known->second;
-  if (!decoded.ok()) {
-    return spdlog::error("dropped a malformed message from {}: {}",
-                         peer.empty() ? "a stranger" : spoken(peer), decoded.failure().message);
+  if (known == peers_by_remote_.end()) {
+    // It must not go on believing in a link that its own Goodbye has ended.
+    if (std::get_if<wire::Welcome>(body)) say_goodbye(*from, "the link has ended");
+    return;
   }
-  if (peer.empty()) return;
+  const std::string peer = known->second;
+  if (!body) return reject({peer}, decoded.failure());
   Link& link = links_.at(peer);
-  link.silent_beats = 0;
-  if (std::holds_alternative<wire::Welcome>(decoded.value().body)) return bring_up(link);
+  if (std::holds_alternative<wire::Welcome>(*body)) return bring_up(link);
+  if (const auto* goodbye = std::get_if<wire::Goodbye>(body)) {
+    const std::string cause = fmt::format("{} hung up: {}", spoken(peer), goodbye->cause);
+    // It may yet answer a Hello that crossed its Goodbye.
+    return link.up ? lose(peer, cause) : hang_up(peer, cause);
+  }
   if (link.up) arrive(peer, std::move(decoded.value()));
 }
 
 void Network::greet(const RemoteRef& from, const wire::Hello& hello) {
   if ((hello.to != self() && hello.to != wire::kAnyFront) || hello.from == self()) return;
+  if (!routes_.deliver) return say_goodbye(*from, "it is still starting");
   const auto known = peers_by_remote_.find(from->id());
   if (known != peers_by_remote_.end() && known->second != hello.from) {
     lose(std::string(known->second), "a node has restarted");
@@ -175,7 +174,6 @@ void Network::greet(const RemoteRef& from, const wire::Hello& hello) {
   Link& link = links_[hello.from];
   if (link.remote) peers_by_remote_.erase(link.remote->id());
   link.remote = from;
-  link.silent_beats = 0;
   peers_by_remote_[from->id()] = hello.from;
   from->send(wire::encode(wire::Envelope{0, wire::Welcome{}}));
   bring_up(link);
@@ -190,12 +188,11 @@ void Network::arrive(const std::string& peer, wire::Envelope envelope) {
   if (auto* reply = std::get_if<wire::Answer>(&envelope.body))
     return complete(envelope.call, std::move(*reply));
   const Sender from{peer, envelope.call};
-  if (std::holds_alternative<wire::Ping>(envelope.body)) return answer(from, Done{});
   try {
-    if (!routes_.deliver) fail(ErrorKind::unavailable, "the node is not serving");
+    if (!routes_.deliver) fail(ErrorKind::unavailable, "the node is still starting");
     routes_.deliver(from, std::move(envelope.body));
-  } catch (...) {
-    answer(from, current_failure());
+  } catch (const Error& error) {
+    reject(from, to_failure(error));
   }
 }
 
@@ -205,6 +202,11 @@ void Network::disconnected(const std::string& id) {
   if (known == peers_by_remote_.end()) return;
   const std::string peer = known->second;
   lose(peer, "lost the connection to " + spoken(peer));
+}
+
+void Network::hang_up(const std::string& peer, const std::string& cause) {
+  if (const RemoteRef& remote = links_.at(peer).remote) say_goodbye(*remote, cause);
+  lose(peer, cause);
 }
 
 void Network::lose(const std::string& peer, const std::string& cause) {
@@ -218,10 +220,8 @@ void Network::lose(const std::string& peer, const std::string& cause) {
 void Network::complete(uint64_t call, wire::Answer answer) {
   auto entry = calls_.extract(call);
   if (!entry) return;
-  entry.mapped().mailbox->post(
-      [done = std::move(entry.mapped().done), answer = std::make_shared<wire::Answer>(std::move(answer))] {
-        done(*answer);
-      });
+  entry.mapped().executor->post(
+      [done = std::move(entry.mapped().done), answer = std::move(answer)]() mutable { done(answer); });
 }
 
 void Network::fail_calls(const std::function<bool(const Call&)>& which, const std::string& cause) {
@@ -232,19 +232,18 @@ void Network::fail_calls(const std::function<bool(const Call&)>& which, const st
   for (const uint64_t id : failed) complete(id, Failure{FailureKind::unavailable, cause});
 }
 
-// CAF's heartbeats watch the connection. These pings also end a link that only one side still has.
-void Network::beat() {
-  const auto now = Clock::now();
+void Network::tick() {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return;
+  timer_->post_after(kTick, [this] { tick(); });
+  const Instant now = platform_.now();
   fail_calls([&](const Call& call) { return call.deadline < now; }, "a node did not answer in time");
 
   std::vector<std::string> silent;
-  const std::string ping = wire::encode(wire::Envelope{0, wire::Ping{}});
   for (auto& [peer, link] : links_) {
-    if (link.up) link.remote->send(ping);
-    const Milliseconds patience = link.up ? 2 * options_.peer_timeout : kWelcomeTime;
-    if (link.remote && ++link.silent_beats * kHeartbeat > patience) silent.push_back(peer);
+    if (link.remote && !link.up && ++link.ticks_unanswered * kTick > kWelcomeTime) silent.push_back(peer);
   }
-  for (const std::string& peer : silent) lose(peer, spoken(peer) + " does not answer");
+  for (const std::string& peer : silent) hang_up(peer, spoken(peer) + " does not answer");
 }
 
 }  // namespace troupe

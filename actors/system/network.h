@@ -1,21 +1,25 @@
 #pragma once
 
-#include <condition_variable>
 #include <map>
 #include <mutex>
 
 #include "actors/protocol/failure.h"
 #include "actors/protocol/messages.h"
-#include "actors/system/actor_system.h"
-#include "actors/system/thread_pool.h"
+#include "actors/system/platform.h"
 
 namespace troupe {
 
-struct NetworkOptions {
-  std::string self;  // this process's name as a peer
-  client::Credentials credentials;
-  Milliseconds peer_timeout{2000};
-  int threads = 2;
+// Who sent a message, and where its answer goes.
+struct Sender {
+  std::string peer;
+  uint64_t call = 0;  // 0: no answer is expected
+};
+
+// Messages to and from the peer may have been lost.
+struct LostPeer {
+  std::string peer;
+  bool was_reached = false;  // false: it was never connected
+  std::string cause;
 };
 
 // Hands what arrives to this process's actors. Neither may block.
@@ -24,83 +28,80 @@ struct Routes {
   std::function<void(const LostPeer&)> lost;
 };
 
-// A name that no other process has.
-std::string unique_peer_name(const std::string& stem);
-uint64_t random_id();
-
 // Carries messages between peers by name, this process included. Any thread may call it, and no call blocks.
 // Messages between two peers arrive in order or, if they may not have, both hear of a LostPeer.
-class Network final : private GatewayListener {
+class Network final : private Gateway {
  public:
-  explicit Network(NetworkOptions options);
-  ~Network() override;
+  // Any `name` but the head's gets an ending that no other process has.
+  Network(Platform& platform, const std::string& name);
+  ~Network() override { close(); }
 
-  const std::string& self() const { return options_.self; }
-  // Until close() returns.
-  ActorSystem& system() { return *system_; }
+  const std::string& self() const { return self_; }
+  // Until close().
+  Platform& platform() const { return platform_; }
+  uint64_t unique_id();
 
+  // Until then it turns peers away, and is not connected even to itself.
   void set_routes(Routes routes);
-  // The first message to a peer with an address connects to it. Others must connect to us.
-  void set_addresses(std::map<std::string, std::vector<client::Address>> addresses);
+  // The first message to a peer with addresses connects to it. Others must connect to us.
+  void set_addresses(const std::string& peer, std::vector<client::Address> addresses);
   bool connected(const std::string& peer) const;
 
   // Refuses a message that is too long.
-  void send(const std::string& peer, wire::Body body);
-  // `done` runs once in `mailbox`: with the answer, or with a Failure when the peer is lost or time is up.
+  void send(const std::string& peer, wire::Body body) { transmit(peer, {0, std::move(body)}); }
+  // `done` runs once in `executor`: with the answer, or with a Failure when the peer is lost or time is up.
   void ask(const std::string& peer, wire::Body question, Milliseconds timeout,
-           std::shared_ptr<Mailbox> mailbox, std::function<void(wire::Answer&)> done);
+           std::shared_ptr<Executor> executor, std::function<void(wire::Answer&)> done);
   void answer(const Sender& asker, wire::Answer answer);
+  // Says that a message was not acted on. If it expects no answer, its peer is lost, which both sides mend.
+  void reject(const Sender& sender, const Failure& cause);
 
-  // Loses every peer, this process too, and waits for the actors to quit. Later questions fail at once.
+  // Loses every peer, this process too, and stops the platform. Later questions fail at once.
   void close();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Link {
     RemoteRef remote;  // null while connecting
     bool up = false;   // the peer has answered
     std::vector<std::string> unsent;
-    int silent_beats = 0;
+    int ticks_unanswered = 0;
   };
 
   struct Call {
     std::string peer;
-    Clock::time_point deadline;
-    std::shared_ptr<Mailbox> mailbox;
+    Instant deadline;
+    std::shared_ptr<Executor> executor;
     std::function<void(wire::Answer&)> done;
   };
 
   void received(const RemoteRef& from, std::string bytes) override;
   void disconnected(const std::string& id) override;
-
   void transmit(const std::string& peer, wire::Envelope envelope);
-  void dial(const std::string& peer, const std::vector<client::Address>& addresses);
+  void tick();
 
   // These need the lock.
+  void dial(const std::string& peer, size_t address, const std::string& last_cause);
+  void dialed(const std::string& peer, size_t address, Result<RemoteRef> remote);
   void arrive(const std::string& peer, wire::Envelope envelope);
   void greet(const RemoteRef& from, const wire::Hello& hello);
   void bring_up(Link& link);
+  void hang_up(const std::string& peer, const std::string& cause);
   void lose(const std::string& peer, const std::string& cause);
   void complete(uint64_t call, wire::Answer answer);
   void fail_calls(const std::function<bool(const Call&)>& which, const std::string& cause);
-  void beat();
 
-  const NetworkOptions options_;
+  Platform& platform_;
+  const std::string self_;
   // Recursive, since delivering a message may send an answer.
   mutable std::recursive_mutex mutex_;
-  std::condition_variable_any closing_;
   bool closed_ = false;
   Routes routes_;
   std::map<std::string, std::vector<client::Address>> addresses_;
   std::map<std::string, Link> links_;
   std::map<std::string, std::string> peers_by_remote_;
   std::map<uint64_t, Call> calls_;
-  uint64_t last_call_ = random_id() / 2;  // so that a late answer to an earlier process matches nothing
-
-  std::unique_ptr<ActorSystem> system_;
-  ThreadPool dialers_{4};
-  std::thread pacemaker_;
+  uint64_t last_id_;  // begins at random, so that a late answer to an earlier process matches nothing
+  std::shared_ptr<Mailbox> timer_;
 };
 
 // Gives `done` an answer of the type that its question expects.

@@ -2,10 +2,8 @@
 
 #include <deque>
 
-#include "actors/system/actor.h"
 #include "actors/system/single_flight.h"
 #include "actors/worker/direct_fetch.h"
-#include "actors/worker/pack_meter.h"
 #include "runtime/adapter/build_pack.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "runtime/policy/fetch_queue.h"
@@ -21,51 +19,50 @@ constexpr char kStore[] = "";  // in place of a peer, since the head may have a 
 
 // A node's packs in RAM. One that is missing comes from a peer's cache, or is built from the store's content.
 // Its size is asked first, since a source's offer lasts only seconds and the fetch may have to wait for room.
-class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
+class AdapterCache final : public Cache {
  public:
   AdapterCache(Network& network, Transfers& transfers, CacheSettings settings)
-      : Actor(network),
+      : Cache(network),
         transfers_(transfers),
         settings_(std::move(settings)),
         packs_(settings_.budget_bytes),
         queue_(settings_.budget_bytes) {}
 
-  void on(const Sender& from, wire::ToCache message) { unpack(from, message); }
-
-  void on(const Sender&, wire::WantPack want) {
-    if (Held* held = packs_.use(want.content)) {
+  void want(WantPack wanted) override {
+    if (Held* held = packs_.use(wanted.content)) {
       ++counts_.hits;
-      held->name = want.name;
-      return want.done(held->pack);
+      held->name = wanted.name;
+      return wanted.done(held->pack);
     }
-    Fetch& fetch = fetches_[want.content];
-    fetch.name = want.name;
+    if (wanted.only_if_held) return wanted.done(Failure{FailureKind::not_found});
+    Fetch& fetch = fetches_[wanted.content];
+    fetch.name = wanted.name;
     fetch.forgotten = false;
-    if (!waiters_.wait(want.content, std::move(want.done))) return;
-    fetch.landing_site = want.landing_site;
-    measure(want.content);
+    if (!waiters_.wait(wanted.content, std::move(wanted.done))) return;
+    fetch.landing_site = wanted.landing_site;
+    measure(wanted.content);
   }
 
   void on(const Sender& from, const wire::Warm& warm) {
     // One more than the fetches, so that an empty list is answered too.
     const auto left = std::make_shared<size_t>(1);
-    const auto one_done = [=, this](const Result<wire::PackPointer>&) {
-      if (--*left == 0) network_.answer(from, Done{});
+    const auto one_done = [=, this](const Result<PackPointer>&) {
+      if (--*left == 0) network.answer(from, Done{});
     };
     for (const std::string& content : warm.contents.hashes) {
       if (packs_.peek(content) || fetches_.contains(content)) continue;
       ++*left;
-      on(from, wire::WantPack{content, "", one_done});
+      want({content, "", one_done});
     }
-    one_done(wire::PackPointer());
+    one_done(PackPointer());
   }
 
   void on(const Sender& from, const wire::Measure& question) {
-    network_.answer(from, wire::LoadSize{must_hold(question.content).load_bytes});
+    network.answer(from, wire::LoadSize{must_hold(question.content).load_bytes});
   }
 
   void on(const Sender& from, const wire::OfferPack& question) {
-    network_.answer(from, ticket_for(must_hold(question.content).pack));
+    network.answer(from, ticket_for(must_hold(question.content).pack));
   }
 
   void on(const Sender& from, const wire::OfferTiles& question) {
@@ -74,7 +71,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       if (!checksum) checksum = checked_tile_checksum(*held.pack, settings_.architecture);
       return offer_tiles(*held.pack, *checksum, ticket_for(held.pack));
     };
-    offload<wire::TileOffer>(checker_, describe, answering<wire::TileOffer>(from));
+    offload<wire::TileOffer>(*checker_, describe, answering<wire::TileOffer>(from));
   }
 
   void on(const Sender&, const wire::Demote& demote) { packs_.demote(demote.content); }
@@ -93,7 +90,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       for (const auto& entry : packs_.entries())
         status.adapters.push_back({entry.key, entry.value.name, entry.weight});
     }
-    network_.answer(from, std::move(status));
+    network.answer(from, std::move(status));
   }
 
   void on(const Sender&, wire::Joined) {
@@ -103,16 +100,16 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   }
 
   void on(const Sender&, const wire::Membership& membership) {
-    peers_.clear();
-    for (const wire::Member& member : membership.members) {
-      const bool has_cache = !member.workers.empty() && member.state != wire::NodeState::down;
-      if (has_cache && member.peer != network_.self()) peers_.push_back(member.peer);
+    for (const auto& [name, member] : membership.changes) {
+      peers_.erase(name);
+      const bool has_cache = member && !member->workers.empty() && member->state != wire::NodeState::down;
+      if (has_cache && member->peer != network.self()) peers_[name] = member->peer;
     }
   }
 
  private:
   struct Held {
-    wire::PackPointer pack;
+    PackPointer pack;
     std::string name;
     uint64_t load_bytes = 0;
     // Only checker_ touches the value.
@@ -128,11 +125,14 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   };
 
   struct Arrival {
-    wire::PackPointer pack;
+    PackPointer pack;
     uint64_t bytes = 0;
     std::string transport;  // empty if it came from this process
     bool direct = false;
   };
+
+  void receive(const Sender& from, wire::ToCache& message) override { unpack(*this, from, message); }
+  void end_turn() override { expect(packs_.used() <= meter_.bytes(), "each cached pack is counted"); }
 
   const Held& must_hold(const std::string& content) const {
     const Held* held = packs_.peek(content);
@@ -140,19 +140,20 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     return *held;
   }
 
-  Ticket ticket_for(const wire::PackPointer& pack) const {
+  Ticket ticket_for(const PackPointer& pack) const {
     return transfers_.offer({pack->bytes, pack, /*carries_checksum=*/true});
   }
 
   void report(std::vector<wire::Change> changes) {
-    if (!network_.connected(wire::kHead)) return;
-    network_.send(wire::kHead, wire::ToScheduler(wire::CacheReport{std::move(changes)}));
+    if (!network.connected(wire::kHead)) return;
+    network.send(wire::kHead, wire::ToScheduler(wire::CacheReport{std::move(changes)}));
   }
 
   // Peers may hold what the store can't tell of, because the head is away or its file is damaged.
   void measure(const std::string& content) {
-    std::deque<std::string> sources(peers_.begin(), peers_.end());
-    sources.insert(network_.connected(wire::kHead) ? sources.begin() : sources.end(), kStore);
+    std::deque<std::string> sources;
+    for (const auto& [name, peer] : peers_) sources.push_back(peer);
+    sources.insert(network.connected(wire::kHead) ? sources.begin() : sources.end(), kStore);
     ask_for_size(content, std::move(sources), {});
   }
 
@@ -193,16 +194,17 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
 
   void choose_source(const std::string& content) {
     const std::vector<std::string>& tried = fetches_.at(content).tried;
-    if (!network_.connected(wire::kHead)) {
+    if (!network.connected(wire::kHead)) {
       // Nobody knows where it is, so ask around.
-      const auto peer =
-          std::ranges::find_if(peers_, [&](const auto& each) { return !std::ranges::count(tried, each); });
-      return peer == peers_.end() ? fetch_from_store(content) : fetch_from_peer(content, *peer);
+      for (const auto& [name, peer] : peers_) {
+        if (!std::ranges::count(tried, peer)) return fetch_from_peer(content, peer);
+      }
+      return fetch_from_store(content);
     }
     if (tried.size() >= kPeersToTry) return fetch_from_store(content);
     ask<std::string>(wire::kHead, wire::ToScheduler(wire::Locate{content, tried}), kLocateTime,
                      [=, this](Result<std::string> peer) {
-                       if (!peer.ok() && !network_.connected(wire::kHead)) return choose_source(content);
+                       if (!peer.ok() && !network.connected(wire::kHead)) return choose_source(content);
                        if (peer.ok() && !peer.value().empty()) return fetch_from_peer(content, peer.value());
                        fetch_from_store(content);
                      });
@@ -220,7 +222,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       if (ticket_of(offer.value()).bytes > kMaxContentBytes)
         return done(Failure{FailureKind::internal, "its ticket is too large"});
       offload<Arrival>(
-          receivers_, [receive, offer = offer.value()] { return receive(offer); }, done);
+          *receivers_, [receive, offer = offer.value()] { return receive(offer); }, done);
     });
   }
 
@@ -298,7 +300,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
       counts_.bytes_fetched += arrival.bytes;
       counts_.transport = arrival.transport;
     }
-    const wire::PackPointer pack = meter_.count(std::move(arrival.pack), inbox_, [this] { start_fetches(); });
+    const PackPointer pack = meter_.count(std::move(arrival.pack), mailbox, [this] { start_fetches(); });
     const Fetch& fetch = fetches_.at(content);
     std::vector<wire::Change> changes;
     if (!fetch.forgotten) {
@@ -312,7 +314,7 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
     finish(content, pack);
   }
 
-  void finish(const std::string& content, const Result<wire::PackPointer>& pack) {
+  void finish(const std::string& content, const Result<PackPointer>& pack) {
     fetches_.erase(content);
     queue_.end(content);
     waiters_.finish(content, pack);
@@ -324,20 +326,19 @@ class AdapterCache final : public Actor<AdapterCache, wire::CacheMessage> {
   Lru<Held> packs_;
   PackMeter meter_;
   client::CacheStatus counts_;
-  std::vector<std::string> peers_;
+  std::map<std::string, std::string> peers_;  // that have a cache, by name
 
   std::map<std::string, Fetch> fetches_;
   FetchQueue queue_;
-  SingleFlight<wire::PackPointer> waiters_;
-  ThreadPool receivers_{FetchQueue::kAtOnce};
-  ThreadPool checker_{1};
+  SingleFlight<PackPointer> waiters_;
+  const std::unique_ptr<Threads> receivers_ = start_threads(FetchQueue::kAtOnce);
+  const std::unique_ptr<Threads> checker_ = start_threads(1);
 };
 
 }  // namespace
 
-ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers,
-                                                 CacheSettings settings) {
-  return AdapterCache::spawn(network, transfers, std::move(settings));
+std::unique_ptr<Cache> start_adapter_cache(Network& network, Transfers& transfers, CacheSettings settings) {
+  return std::make_unique<AdapterCache>(network, transfers, std::move(settings));
 }
 
 }  // namespace troupe

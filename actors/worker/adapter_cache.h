@@ -1,9 +1,8 @@
 #pragma once
 
-#include "actors/protocol/local.h"
-#include "actors/system/network.h"
-#include "runtime/adapter/pack.h"
-#include "runtime/model/weights.h"
+#include "actors/system/actor.h"
+#include "runtime/adapter/pack_meter.h"
+#include "runtime/engine/engine_thread.h"
 #include "runtime/transfer/transfers.h"
 
 namespace troupe {
@@ -15,7 +14,21 @@ struct CacheSettings {
   HostAllocator allocate;
 };
 
-ActorRef<wire::CacheMessage> spawn_adapter_cache(Network& network, Transfers& transfers,
-                                                 CacheSettings settings);
+struct WantPack {
+  std::string content;
+  std::string name;
+  Callback<PackPointer> done;
+  std::weak_ptr<EngineThread> landing_site;  // if the pack may go straight into this engine's pool
+  bool only_if_held = false;                 // then a miss begins no fetch
+};
+
+class Cache : public Recipient<wire::ToCache> {
+ public:
+  using Recipient::Recipient;
+  // Only in the cache's own actor.
+  virtual void want(WantPack wanted) = 0;
+};
+
+std::unique_ptr<Cache> start_adapter_cache(Network& network, Transfers& transfers, CacheSettings settings);
 
 }  // namespace troupe

@@ -2,7 +2,6 @@
 
 #include "actors/system/actor.h"
 #include "runtime/engine/engine_thread.h"
-#include "runtime/policy/clock.h"
 #include "runtime/transfer/ucx_link.h"
 
 namespace troupe {
@@ -20,8 +19,8 @@ class ShardGroup {
     std::function<void(const std::string& cause)> hopeless;
   };
 
-  ShardGroup(Network& network, std::shared_ptr<Mailbox> owner, std::shared_ptr<ModelShard> device,
-             std::string name, int slot, LinkOptions options, Listener listener);
+  ShardGroup(const Actor& owner, std::shared_ptr<ModelShard> device, std::string name, int slot,
+             LinkOptions options, Listener listener);
   ~ShardGroup();
 
   bool formed() const { return session_ && session_->formed && !session_->broken_at; }
@@ -44,17 +43,16 @@ class ShardGroup {
     std::optional<Instant> broken_at;
   };
 
-  template <class T>
-  void run(std::function<T()> work, Callback<T> done);
-  void invite();
+  void invite(const std::map<int, wire::WorkerAddress>& followers);
+  void ask_followers(const std::shared_ptr<Session>& session, const wire::Invite& invitation);
   void lead(const std::shared_ptr<Session>& session);
-  Done check_device() const;
+  void follow_leader(const std::shared_ptr<Session>& session);
+  void check_device();
   bool is_live(const std::shared_ptr<Session>& session) const {
     return session == session_ && !session->broken_at;
   }
 
-  Network& network_;
-  std::shared_ptr<Mailbox> owner_;
+  const Actor& owner_;
   std::shared_ptr<ModelShard> device_;
   const kernels::Shard shard_;
   const std::string name_;
@@ -62,14 +60,15 @@ class ShardGroup {
   const LinkOptions options_;
   const Listener listener_;
 
-  std::map<int, wire::WorkerAddress> followers_;  // that are members
+  std::map<std::string, std::map<int, wire::WorkerAddress>> followers_;  // by member, and by shard
   bool linking_ = false;
   std::shared_ptr<Session> session_;
   std::string last_cause_;
   int failed_starts_ = 0;
 
-  ThreadPool runner_{1};   // blocks for as long as the group forms or is followed
-  ThreadPool breaker_{1};  // ends that
+  // One blocks for as long as the group forms or is followed, and the other ends that.
+  const std::unique_ptr<Threads> runner_ = owner_.start_threads(1);
+  const std::unique_ptr<Threads> breaker_ = owner_.start_threads(1);
 };
 
 }  // namespace troupe

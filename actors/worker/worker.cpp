@@ -2,10 +2,8 @@
 
 #include <set>
 
-#include "actors/system/actor.h"
-#include "actors/worker/job.h"
+#include "actors/protocol/job.h"
 #include "actors/worker/shard_group.h"
-#include "runtime/policy/clock.h"
 #include "runtime/policy/lru.h"
 
 namespace troupe {
@@ -20,26 +18,25 @@ wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& u
   }
   if (update.finish != FinishReason::none) progress.ending = wire::Ending::finished;
   if (update.error) {
-    progress.ending = wire::Ending::failed;
+    progress.ending = update.needs_larger_pool ? wire::Ending::pool_too_small : wire::Ending::failed;
     progress.failure = to_failure(*update.error);
   }
   return progress;
 }
 
 // Stands between one device and the cluster. It has an engine if it works alone or leads a formed group.
-class Worker final : public Actor<Worker, wire::WorkerMessage> {
+class Worker final : public Recipient<wire::WorkerMessage> {
  public:
-  Worker(Network& network, WorkerSettings settings) : Actor(network), settings_(std::move(settings)) {}
-
-  void start() {
+  Worker(Network& network, WorkerSettings settings) : Recipient(network), settings_(std::move(settings)) {
+    if (device().options().shard.count == 1) {
+      start_engine(std::make_unique<Engine>(settings_.device, GroupLinks{}));
+    } else {
+      group_.emplace(*this, settings_.device, settings_.group, settings_.slot,
+                     LinkOptions{settings_.host, settings_.step_timeout},
+                     ShardGroup::Listener{std::bind_front(&Worker::start_engine, this),
+                                          [this] { return give_up_engine(); }, settings_.on_failure});
+    }
     every(250ms, [this] { tick(); });
-    if (device().options().shard.count == 1)
-      return start_engine(std::make_unique<Engine>(settings_.device, GroupLinks{}));
-    group_.emplace(
-        network_, inbox_, settings_.device, settings_.group, settings_.slot,
-        LinkOptions{settings_.host, settings_.step_timeout},
-        ShardGroup::Listener{[this](std::unique_ptr<Engine> engine) { start_engine(std::move(engine)); },
-                             [this] { return give_up_engine(); }, settings_.on_failure});
   }
 
   void on(const Sender&, const wire::Membership& membership) {
@@ -55,11 +52,14 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     on(from, wire::Withdraw{submit.request});
     const RequestId id = ++last_id_;
     ids_[{from.peer, submit.request}] = id;
-    requests_[id] = {from.peer,          submit.request,
-                     submit.attempt,     std::move(submit.name),
-                     submit.job.content, std::ssize(submit.job.tokens),
-                     Clock::now()};
-    if (!engine_ || Clock::now() < handing_over_until_) return give_back(wire::Ending::handed_over);
+    requests_[id] = {from.peer,
+                     submit.request,
+                     submit.attempt,
+                     std::move(submit.name),
+                     submit.job.content,
+                     std::ssize(submit.job.tokens),
+                     now()};
+    if (!engine_ || now() < handing_over_until_) return give_back(wire::Ending::handed_over);
     command([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
       engine.submit(std::move(request));
     });
@@ -77,9 +77,9 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
       return ask<int>(leader->peer, wire::ToWorker{leader->slot, settle}, kQuickAnswer, answering<int>(from));
     }
     // The order is repeated for as long as it stands.
-    handing_over_until_ = settle.hand_over ? Clock::now() + 1s : Instant();
+    handing_over_until_ = settle.hand_over ? now() + 1s : Instant();
     if (settle.hand_over) give_back(wire::Ending::handed_over);
-    network_.answer(from, static_cast<int>(requests_.size()));
+    network.answer(from, static_cast<int>(requests_.size()));
   }
 
   void on(const Sender&, wire::Forget forget) {
@@ -89,14 +89,18 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
   void on(const Sender& from, wire::StatusQuery query) {
     // A busy engine gave its figures with its last step, and asking again would wait for the next.
-    if (!engine_ || !requests_.empty() || time_in_step() > 250ms) return network_.answer(from, status(query));
-    refresh_stats([=, this] { network_.answer(from, status(query)); });
+    if (!engine_ || !requests_.empty() || time_in_step() > 250ms) return network.answer(from, status(query));
+    refresh_stats([=, this] { network.answer(from, status(query)); });
   }
 
   void on(const Sender&, wire::Joined) {
     for (const std::string& content : resident_) changes_.push_back({content, true});
     report();
   }
+
+ private:
+  void receive(const Sender& from, wire::WorkerMessage& message) override { unpack(*this, from, message); }
+  void end_turn() override { expect(ids_.size() == requests_.size(), "each request has one id at a worker"); }
 
   void peer_lost(const LostPeer& lost) override {
     if (group_) group_->peer_lost(lost);
@@ -107,7 +111,6 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     }
   }
 
- private:
   struct Served {
     std::string front;
     uint64_t request = 0;
@@ -122,7 +125,7 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   using Steps = std::map<std::string, wire::Step>;  // by front
 
   const ModelShard& device() const { return *settings_.device; }
-  Clock::duration time_in_step() const { return engine_ ? engine_->time_in_step() : Clock::duration::zero(); }
+  Seconds time_in_step() const { return engine_ ? engine_->time_in_step() : Seconds::zero(); }
 
   void command(std::function<void(Engine&)> order) {
     if (engine_) engine_->post(std::move(order));
@@ -130,23 +133,27 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
   void start_engine(std::unique_ptr<Engine> engine) {
     stats_ = engine->stats();
-    // What an engine said before it was given up is void.
-    const auto from_engine = [this, inbox = inbox_, serial = engines_given_up_](Task news) {
-      inbox->post([this, serial, news = std::move(news)] {
-        if (serial == engines_given_up_) news();
+    // What an engine said before it was given up is void. A transfer may keep it beyond this actor's end.
+    const int serial = engines_given_up_;
+    const auto on_events = [this, serial, inbox = mailbox](EngineEvents events, const EngineStats& stats) {
+      inbox->post([this, serial, events = std::move(events), stats] {
+        if (serial == engines_given_up_) stepped(events, stats);
       });
     };
-    const auto on_events = [this, from_engine](EngineEvents events, const EngineStats& stats) {
-      from_engine([this, events = std::move(events), stats] { stepped(events, stats); });
+    const auto on_failure = [this, serial, inbox = mailbox](const std::string& cause) {
+      inbox->post([this, serial, cause] {
+        if (serial == engines_given_up_) failed(cause);
+      });
     };
-    const auto on_failure = [this, from_engine](const std::string& cause) {
-      from_engine([this, cause] { failed(cause); });
-    };
-    engine_ =
-        std::make_shared<EngineThread>(std::move(engine), EngineThread::Listener{on_events, on_failure});
+    engine_ = std::make_shared<EngineThread>(std::move(engine), EngineThread::Listener{on_events, on_failure},
+                                             start_threads(1),
+                                             std::bind_front(&Platform::now, &network.platform()));
   }
 
-  void failed(const std::string& cause) { group_ ? group_->break_up(cause) : settings_.on_failure(cause); }
+  void failed(const std::string& cause) {
+    if (group_) return group_->break_up(cause);
+    settings_.on_failure(cause);
+  }
 
   std::shared_ptr<EngineThread> give_up_engine() {
     std::shared_ptr<EngineThread> engine = std::exchange(engine_, nullptr);
@@ -169,7 +176,7 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void send(Steps& steps) {
-    for (auto& [front, step] : steps) network_.send(front, wire::ToFront(std::move(step)));
+    for (auto& [front, step] : steps) network.send(front, wire::ToFront(std::move(step)));
   }
 
   void give_back(wire::Ending why) {
@@ -199,7 +206,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     // First, so that a client's next request is placed with this one known to be over.
     if (load_changed || !changes_.empty()) report();
     send(steps);
-    for (const std::string& content : events.wanted_adapters) fetch(content);
+    for (const std::string& content : events.wanted_adapters) fetch(content, /*only_if_held=*/false);
+    for (const std::string& content : events.welcome_adapters) fetch(content, /*only_if_held=*/true);
   }
 
   void track_adapters(const EngineEvents& events) {
@@ -213,28 +221,33 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
     }
   }
 
-  void fetch(const std::string& content) {
+  void fetch(const std::string& content, bool only_if_held) {
     const auto user =
         std::ranges::find_if(requests_, [&](const auto& each) { return each.second.content == content; });
     const std::string name = user == requests_.end() ? "" : user->second.name;
-    const auto provide = here<wire::PackPointer>([=, this](Result<wire::PackPointer> pack) {
-      if (pack.ok()) labels_.put(content, {content, name, pack.value()->tiles.size()});
-      command([content, pack](Engine& engine) mutable {
-        pack.ok() ? engine.provide_adapter(content, pack.value())
-                  : engine.fail_adapter(content, to_error(pack.failure()));
-      });
+    const WantPack wanted{
+        content, name,
+        here<PackPointer>(std::bind_front(&Worker::provide, this, content, name, only_if_held)),
+        settings_.direct_transfers ? engine_ : nullptr, only_if_held};
+    settings_.cache->post([cache = settings_.cache, wanted] { cache->want(wanted); });
+  }
+
+  void provide(const std::string& content, const std::string& name, bool only_if_held,
+               Result<PackPointer> pack) {
+    if (pack.ok()) labels_.put(content, {content, name, pack.value()->tiles.size()});
+    command([=](Engine& engine) mutable {
+      if (pack.ok()) return engine.provide_adapter(content, pack.value());
+      if (only_if_held) return engine.decline_adapter(content);
+      engine.fail_adapter(content, to_error(pack.failure()));
     });
-    settings_.cache->deliver(
-        {}, wire::WantPack{content, name, provide, settings_.direct_transfers ? engine_ : nullptr});
   }
 
   void refresh_stats(Task then) {
-    command([this, inbox = inbox_, then = std::move(then)](Engine& engine) {
-      inbox->post([this, then, stats = engine.stats()] {
-        if (engine_) stats_ = stats;
-        then();
-      });
+    const auto take = here<EngineStats>([this, then = std::move(then)](Result<EngineStats> stats) {
+      if (engine_) stats_ = stats.value();
+      then();
     });
+    command([take](const Engine& engine) { take(engine.stats()); });
   }
 
   void tick() {
@@ -249,21 +262,21 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
   }
 
   void report_soon() {
-    if (!std::exchange(report_due_, true)) inbox_->post([this] { report(); });
+    if (!std::exchange(report_due_, true)) post([this] { report(); });
   }
 
   void report() {
     report_due_ = false;
     wire::WorkerReport report{.slot = settings_.slot, .changes = std::exchange(changes_, {})};
-    if (!network_.connected(wire::kHead)) return;
+    if (!network.connected(wire::kHead)) return;
     for (const auto& [id, served] : requests_) {
       ++(served.running ? report.running : report.waiting);
       if (served.running) continue;
       report.queued_tokens += served.tokens;
-      if (report.waiting == 1) report.longest_wait = Seconds(Clock::now() - served.since).count();
+      if (report.waiting == 1) report.longest_wait = Seconds(now() - served.since).count();
     }
     report.pool_pressure = float(stats_.kv_pages) / std::max(1, stats_.total_pages);
-    network_.send(wire::kHead, wire::ToScheduler(std::move(report)));
+    network.send(wire::kHead, wire::ToScheduler(std::move(report)));
   }
 
   client::WorkerStatus status(wire::StatusQuery query) const {
@@ -335,8 +348,8 @@ class Worker final : public Actor<Worker, wire::WorkerMessage> {
 
 }  // namespace
 
-ActorRef<wire::WorkerMessage> spawn_worker(Network& network, WorkerSettings settings) {
-  return Worker::spawn(network, std::move(settings));
+std::unique_ptr<Recipient<wire::WorkerMessage>> start_worker(Network& network, WorkerSettings settings) {
+  return std::make_unique<Worker>(network, std::move(settings));
 }
 
 }  // namespace troupe

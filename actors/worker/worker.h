@@ -1,8 +1,6 @@
 #pragma once
 
-#include "actors/protocol/local.h"
-#include "actors/system/network.h"
-#include "runtime/engine/model_shard.h"
+#include "actors/worker/adapter_cache.h"
 
 namespace troupe {
 
@@ -11,12 +9,12 @@ struct WorkerSettings {
   std::shared_ptr<ModelShard> device;
   std::string group;  // if the device is one of several shards
   std::string host;
-  ActorRef<wire::CacheMessage> cache;
+  Cache* cache = nullptr;
   bool direct_transfers = false;  // packs from peers may land in the pool with no stop in RAM
   Milliseconds step_timeout{};
   std::function<void(const std::string& cause)> on_failure;
 };
 
-ActorRef<wire::WorkerMessage> spawn_worker(Network& network, WorkerSettings settings);
+std::unique_ptr<Recipient<wire::WorkerMessage>> start_worker(Network& network, WorkerSettings settings);
 
 }  // namespace troupe

@@ -24,7 +24,7 @@ struct PipedTicket {
 };
 
 void serve(int asks, int tickets) {
-  Transfers transfers({});
+  UcxTransfers transfers({});
   const std::vector<std::byte> pack(kBytes, std::byte{1});
   for (char ask = 0; read(asks, &ask, 1) == 1;) {
     const Ticket ticket = transfers.offer({pack, nullptr, /*carries_checksum=*/true});
@@ -35,7 +35,7 @@ void serve(int asks, int tickets) {
 }
 
 bool measure(int asks, int tickets) {
-  Transfers transfers({});
+  UcxTransfers transfers({});
   std::vector<std::byte> pack(kBytes);
   std::vector<double> rates;
   std::string transports;

@@ -121,13 +121,13 @@ std::string try_ucx(const std::string& host) {
   std::vector<uint32_t> sent(1 << 20);
   std::iota(sent.begin(), sent.end(), 0);
   std::vector<uint32_t> received(sent.size());
-  Transfers sender({.host = host});
-  Transfers receiver({.host = host});
+  UcxTransfers sender({.host = host});
+  UcxTransfers receiver({.host = host});
   const std::string transports = receiver.fetch(sender.offer({std::as_bytes(std::span(sent))}),
                                                 std::as_writable_bytes(std::span(received)));
   if (received != sent) refuse("the bytes that arrived are not those that were sent");
-  return fmt::format("UCX {} moves data over {}; adapters for a GPU land {}", Transfers::ucx_version(),
-                     transports, receiver.reaches_gpu_memory() ? "directly in its pages" : "in RAM first");
+  return fmt::format("UCX {} moves data over {}; adapters for a GPU land {}", ucx_version(), transports,
+                     receiver.reaches_gpu_memory() ? "directly in its pages" : "in RAM first");
 }
 
 std::string try_kind(const std::string& kind, const std::string& subject) {

@@ -146,8 +146,6 @@ std::shared_ptr<Inbox> Call::inbox() {
   return inbox_ = std::make_shared<Inbox>(exchange_->loop(), kMaxUnhandledUpdates, give_up);
 }
 
-void Call::to_client(Task write) { off_loop_ ? deferred_.push_back(std::move(write)) : write(); }
-
 void Call::return_to_loop() {
   off_loop_ = false;
   for (const Task& task : std::exchange(deferred_, {})) run(task);

@@ -63,6 +63,8 @@ class Call : public std::enable_shared_from_this<Call> {
   void begin_events();
   void send_event(std::string_view data);
   void end_events();
+  // For an answer that is well under way: new requests go before its later tokens.
+  void give_way() { inbox()->give_way(); }
   // From now on a waiting client gets comments in a stream of events, or else spaces before its JSON.
   void keep_alive(bool with_events);
   // In the route's dialect. If the reply has begun, this is its last piece.
@@ -77,9 +79,10 @@ class Call : public std::enable_shared_from_this<Call> {
   // Wraps `handle` for another thread to call. It then runs like run(), so it may refer to this call.
   template <class T>
   std::function<void(T)> on_loop(std::function<void(T&)> handle) {
-    return [weak = weak_from_this(), inbox = inbox(), handle = std::move(handle)](T value) {
-      inbox->post([weak, handle, value = std::move(value)]() mutable {
-        if (const auto call = weak.lock()) call->run([&] { handle(value); });
+    const auto shared = std::make_shared<const std::function<void(T&)>>(std::move(handle));
+    return [weak = weak_from_this(), inbox = inbox(), shared](T value) {
+      inbox->post([weak, shared, value = std::move(value)]() mutable {
+        if (const auto call = weak.lock()) call->run([&] { (*shared)(value); });
       });
     };
   }
@@ -103,7 +106,11 @@ class Call : public std::enable_shared_from_this<Call> {
 
  private:
   std::shared_ptr<Inbox> inbox();
-  void to_client(Task write);
+  template <class Write>
+  void to_client(Write write) {
+    if (!off_loop_) return write();
+    deferred_.emplace_back(std::move(write));
+  }
   void return_to_loop();
   void open_event_stream();
   void write_log(int status) const;

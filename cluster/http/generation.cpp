@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kMaxKeptBytes = 512 << 20;  // of one call's answers
 constexpr size_t kMemoryPerJsonByte = 4;     // roughly, for a token
+constexpr size_t kShortAnswerTokens = 16;
 
 size_t memory_of(const std::vector<client::Token>& tokens) {
   size_t bytes = tokens.size() * sizeof(client::Token);
@@ -129,6 +130,8 @@ class Run {
       std::ranges::move(update.tokens, std::back_inserter(choice.tokens));
     }
     if (update.finish) --unfinished_;
+    delivered_tokens_ += update.tokens.size();
+    if (delivered_tokens_ > (delivery_ == Delivery::events ? 0 : kShortAnswerTokens)) call_.give_way();
   }
 
   void keep(size_t bytes) {
@@ -179,6 +182,7 @@ class Run {
   std::vector<client::Generation> running_;
   std::vector<std::pair<int, client::Update>> undelivered_;  // each with its choice's index
   size_t kept_bytes_ = 0;
+  size_t delivered_tokens_ = 0;
   std::vector<Choice> choices_;
   std::vector<std::optional<Clock::time_point>> last_token_at_;
 };

@@ -23,7 +23,13 @@ void Inbox::resume() {
 }
 
 void Inbox::schedule() {
-  if (!std::exchange(scheduled_, true)) loop_->post([self = shared_from_this()] { self->take_turn(); });
+  if (!std::exchange(scheduled_, true)) ask_for_turn();
+}
+
+void Inbox::ask_for_turn() {
+  Task turn = [self = shared_from_this()] { self->take_turn(); };
+  if (gives_way_) return loop_->post_behind(std::move(turn));
+  loop_->post(std::move(turn));
 }
 
 void Inbox::take_turn() {
@@ -37,7 +43,7 @@ void Inbox::take_turn() {
     lock.unlock();
     task();
   } while (Clock::now() < turn_ends);
-  loop_->post([self = shared_from_this()] { self->take_turn(); });
+  ask_for_turn();
 }
 
 }  // namespace troupe::http

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 
@@ -19,9 +20,12 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   // No task begins between these two. Only on the loop.
   void pause() { paused_ = true; }
   void resume();
+  // From now on its turns give way to other calls' first tasks. Any thread may call it.
+  void give_way() { gives_way_ = true; }
 
  private:
   void schedule();
+  void ask_for_turn();
   void take_turn();
 
   const std::shared_ptr<Loop> loop_;
@@ -32,6 +36,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   bool scheduled_ = false;
   bool overflowed_ = false;
   bool paused_ = false;
+  std::atomic<bool> gives_way_ = false;
 };
 
 }  // namespace troupe::http

@@ -46,7 +46,7 @@ void bring_down(const StateDir& state, std::optional<double> grace_seconds) {
 }
 
 void drain_node(const client::Client& client, const StateDir& state, const std::string& name) {
-  await_call([&](auto done) { client.drain(name, std::move(done)); });
+  await_drain(client, name);
   auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
   const auto member = std::ranges::find(record.members, name, &Member::name);
   if (member == record.members.end()) return;  // it joined by itself, and ends by itself

@@ -46,6 +46,7 @@ class Rollout {
     make_way();
     layout_.publish_address();
     start_new();
+    started_ = true;
     for (Site& site : layout_.sites()) {
       for (PlannedNode& node : site.nodes) {
         if (node.listed && node.changed) replace(site, node);
@@ -93,7 +94,10 @@ class Rollout {
     if (node.running && !node.spec.head && !moved) {
       try {
         const client::Client client(state_.root());
-        await_call([&](auto done) { client.drain(name, std::move(done)); });
+        // Until the new nodes start, a head that is away stays so.
+        if (!started_ && !client.status({.adapters = false}).head_reachable)
+          throw client::Error({client::FailureKind::unavailable, "the head is away"});
+        await_drain(client, name);
       } catch (const client::Error& error) {
         spdlog::warn("stopping node {} without draining it: {}", name, error.what());
       }
@@ -163,6 +167,7 @@ class Rollout {
   const ClusterConfig& config_;
   StateDir state_;
   ClusterLayout& layout_;
+  bool started_ = false;  // the new nodes, and so the head
 };
 
 void reconcile(const ClusterConfig& config) {

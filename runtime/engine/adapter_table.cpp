@@ -3,6 +3,7 @@
 namespace troupe {
 
 using Place = AdapterEntry::Place;
+using Welcome = AdapterEntry::Welcome;
 
 AdapterEntry& AdapterTable::add_request(const std::string& content) {
   const auto [found, added] = entries_.try_emplace(content);
@@ -20,6 +21,18 @@ void AdapterTable::ask_for(AdapterEntry& entry) {
   if (entry.place != Place::absent) return;
   entry.place = Place::asked_for;
   events_.wanted_adapters.push_back(entry.content);
+}
+
+bool AdapterTable::welcome(AdapterEntry& entry) {
+  if (entry.place != Place::absent || entry.welcome == Welcome::declined) return false;
+  if (std::exchange(entry.welcome, Welcome::open) == Welcome::none)
+    events_.welcome_adapters.push_back(entry.content);
+  return true;
+}
+
+void AdapterTable::decline(const std::string& content) {
+  if (const auto found = entries_.find(content); found != entries_.end())
+    found->second.welcome = Welcome::declined;
 }
 
 void AdapterTable::provide(const std::string& content, std::shared_ptr<const Pack> pack) {
@@ -94,6 +107,7 @@ void AdapterTable::on_eviction(const std::string& content) {
   events_.evicted_adapters.push_back(content);
   const auto found = entries_.find(content);
   found->second.place = Place::absent;
+  found->second.welcome = Welcome::none;
   if (found->second.requests == 0) entries_.erase(found);
 }
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "runtime/adapter/pack.h"
-#include "runtime/engine/request.h"
 #include "runtime/memory/pool.h"
+#include "runtime/request/request.h"
 
 namespace troupe {
 
@@ -22,6 +22,7 @@ struct AdapterEntry {
   Place place = Place::absent;
   int requests = 0;
   bool forgotten = false;
+  enum class Welcome { none, open, declined } welcome = Welcome::none;  // while it is absent
   bool lent = false;  // a transfer pins its pages: while landing, and for a while as a resident
   std::shared_ptr<const Pack> pack;  // while in hand or copying
   // From in_hand on:
@@ -49,6 +50,9 @@ class AdapterTable {
   void remove_request(AdapterEntry& entry);
 
   void ask_for(AdapterEntry& entry);
+  // Returns whether an answer is due.
+  bool welcome(AdapterEntry& entry);
+  void decline(const std::string& content);
   void provide(const std::string& content, std::shared_ptr<const Pack> pack);
   // Takes pages, which must be available, for an adapter in hand. They stay pinned until the copy is done.
   void start_copy(AdapterEntry& entry);

@@ -171,6 +171,8 @@ void Engine::provide_adapter(const std::string& content, std::shared_ptr<const P
   state_->scheduler->provide_adapter(content, std::move(pack));
 }
 
+void Engine::decline_adapter(const std::string& content) { state_->scheduler->decline_adapter(content); }
+
 void Engine::fail_adapter(const std::string& content, const Error& error) {
   state_->scheduler->fail_adapter(content, error);
 }

@@ -6,7 +6,7 @@
 #include "runtime/adapter/pack.h"
 #include "runtime/common/link.h"
 #include "runtime/engine/model_shard.h"
-#include "runtime/engine/request.h"
+#include "runtime/request/request.h"
 
 namespace troupe {
 
@@ -44,6 +44,8 @@ class Engine {
 
   // The engine keeps `pack` only while a request waits for it to reach the pool.
   void provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack);
+  // It is wanted later, when its turn comes.
+  void decline_adapter(const std::string& content);
   // Fails the requests that wait for it.
   void fail_adapter(const std::string& content, const Error& error);
   // Frees its pages and its cached prefixes as soon as no request uses it.

@@ -10,6 +10,10 @@ namespace {
 constexpr size_t kPrefetchAdapters = 32;
 constexpr int kPrefetchRequests = 256;
 
+struct PoolTooSmall : Error {
+  using Error::Error;
+};
+
 bool adapter_ready(const Sequence& sequence) {
   return sequence.adapter == nullptr || sequence.adapter->place == AdapterEntry::Place::resident;
 }
@@ -61,6 +65,11 @@ void StepScheduler::cancel(RequestId id) {
 
 void StepScheduler::provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack) {
   adapters_.provide(content, std::move(pack));
+  may_schedule_ = true;
+}
+
+void StepScheduler::decline_adapter(const std::string& content) {
+  adapters_.decline(content);
   may_schedule_ = true;
 }
 
@@ -182,6 +191,7 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
     check_against_adapter(sequence);
   } catch (const Error& error) {
     fail(sequence, error);
+    events_.updates.back().needs_larger_pool = dynamic_cast<const PoolTooSmall*>(&error) != nullptr;
     return Admission::passed_over;
   }
   sequence.use_long_rope(needs_long_rope(sequence));
@@ -209,27 +219,31 @@ void StepScheduler::check_against_adapter(Sequence& sequence) const {
   if (sequence.end == options_.max_context && sequence.known() < longest)
     sequence.end = std::min(sequence.end, longest);
   if (sequence.end > longest) {
-    refuse(
-        "the request can't fit: its adapter takes {} pages and its {} tokens {}, but the pool has {}, of {} "
-        "bytes each; raise `pool`",
-        adapter.pages, sequence.end, pages_for(sequence.end - 1), pool_.size(), options_.page_bytes);
+    throw PoolTooSmall(ErrorKind::invalid,
+                       fmt::format("the request can't fit: its adapter takes {} pages and its {} tokens {}, "
+                                   "but the pool has {}, of {} "
+                                   "bytes each; raise `pool`",
+                                   adapter.pages, sequence.end, pages_for(sequence.end - 1), pool_.size(),
+                                   options_.page_bytes));
   }
 }
 
 // Asks for the adapters of the next requests in turn, and copies them while the pool has plenty of room.
+// While those are on their way, later ones that need no fetch may overtake them.
 void StepScheduler::prefetch() {
   std::unordered_set<const AdapterEntry*> seen;
   size_t outside_pool = 0;
+  size_t in_hand = 0;  // or about to be
   int spare = spare_pages();
   WaitQueue::Walk walk = queue_.walk();
-  for (int visited = 0; visited < kPrefetchRequests && outside_pool < kPrefetchAdapters;) {
+  for (int visited = 0; visited < kPrefetchRequests && in_hand < kPrefetchAdapters;) {
     Sequence* sequence = walk.next();
     if (sequence == nullptr) break;
     AdapterEntry* adapter = sequence->adapter;
     if (adapter_at_hand(*sequence)) ++visited;
     if (adapter == nullptr || !seen.insert(adapter).second) continue;
-    if (!adapter->in_pool()) ++outside_pool;
-    adapters_.ask_for(*adapter);
+    if (!adapter->in_pool() && ++outside_pool <= kPrefetchAdapters) adapters_.ask_for(*adapter);
+    if (adapters_.welcome(*adapter) || adapter->place == AdapterEntry::Place::in_hand) ++in_hand;
     if (!adapter->at_hand() || (spare -= adapter->pages) < 0) continue;
     if (adapter->in_pool()) {
       pool_.pin(adapter->content);  // makes it the last to be evicted

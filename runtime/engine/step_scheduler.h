@@ -30,6 +30,7 @@ class StepScheduler {
   void submit(EngineRequest request);
   void cancel(RequestId id);
   void provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack);
+  void decline_adapter(const std::string& content);
   void fail_adapter(const std::string& content, const Error& error);
   void forget_adapter(const std::string& content);
   std::vector<PageId> lend_pages(const std::string& content, size_t bytes);

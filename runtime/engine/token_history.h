@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/engine/request.h"
+#include "runtime/request/request.h"
 
 namespace troupe {
 

@@ -118,7 +118,7 @@ std::vector<WorkerId> Placement::candidates(const Demand& demand, uint64_t adapt
   size_t seen = 0;
   for (const auto& [cost, id] : open_by_queue_) {
     const Worker& worker = workers_.at(id);
-    if (worker.node == demand.avoid) continue;
+    if (!worker.may_take(demand)) continue;
     if (idlest && (cost > queue_cost(*idlest) || ++seen == kSampledHolders)) break;
     if (idlest && worker.resident.size() >= idlest->resident.size()) continue;
     if (idlest) found.pop_back();
@@ -134,7 +134,7 @@ std::optional<WorkerId> Placement::place(const Demand& demand, Instant now) {
   double least = 0;
   for (const WorkerId id : candidates(demand, adapter)) {
     const auto found = workers_.find(id);
-    if (found == workers_.end() || !found->second.open || found->second.node == demand.avoid) continue;
+    if (found == workers_.end() || !found->second.may_take(demand)) continue;
     const Worker& worker = found->second;
     const double cost = queue_cost(worker) + adapter_cost(id, worker, demand, adapter, now) -
                         cached_tokens(id, worker, demand);

@@ -19,6 +19,11 @@ using WorkerId = uint32_t;  // never reused
 struct WorkerCapacity {
   int max_running = 1;
   int64_t pool_tokens = 0;
+  int max_context = 0;
+
+  bool covers(const WorkerCapacity& need) const {
+    return pool_tokens >= need.pool_tokens && max_context >= need.max_context;
+  }
 };
 
 struct WorkerLoad {
@@ -33,6 +38,7 @@ struct Demand {
   std::span<const PrefixMark> prefixes;
   std::span<const NodeId> cached_on;  // the nodes with the adapter in RAM
   std::optional<NodeId> avoid;
+  WorkerCapacity least;  // that the request fits in
 };
 
 // Costs are in the time that one token of prefill takes, which makes them much the same on any device.
@@ -56,6 +62,8 @@ class Placement {
   WorkerId add_worker(NodeId node, WorkerCapacity capacity);
   void remove_worker(WorkerId id);
   void set_open(WorkerId id, bool open);
+  void set_max_context(WorkerId id, int tokens) { workers_.at(id).capacity.max_context = tokens; }
+  const WorkerCapacity& capacity(WorkerId id) const { return workers_.at(id).capacity; }
   void set_load(WorkerId id, WorkerLoad load);
   void set_resident(WorkerId id, std::string_view adapter, bool resident);
 
@@ -70,6 +78,10 @@ class Placement {
     bool open = false;
     std::unordered_set<uint64_t> resident;
     int64_t tokens_placed = 0;
+
+    bool may_take(const Demand& demand) const {
+      return open && node != demand.avoid && capacity.covers(demand.least);
+    }
   };
 
   // Where an adapter or a prefix was last sent. Workers report no prefixes, and adapters only once loaded.

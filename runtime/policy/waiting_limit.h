@@ -15,6 +15,7 @@ class WaitingLimit {
   // Throws Error(overloaded).
   void admit(const std::string& tenant, int count);
   void release(const std::string& tenant, int count);
+  int total() const { return total_; }
 
  private:
   int total_ = 0;

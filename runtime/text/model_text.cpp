@@ -171,6 +171,20 @@ std::string ModelText::render_chat(const Chat& chat) const {
 
 const std::vector<int32_t>& ModelText::eos_tokens() const { return parts_->eos_tokens; }
 
+std::string SamplingDefaults::json() const {
+  std::string fields;
+  const auto add = [&](const char* name, const auto& value) {
+    if (value) fields += fmt::format("{}\"{}\": {}", fields.empty() ? "" : ", ", name, *value);
+  };
+  add("temperature", temperature);
+  add("top_k", top_k);
+  add("top_p", top_p);
+  add("min_p", min_p);
+  add("repetition_penalty", repetition_penalty);
+  add("max_new_tokens", max_new_tokens);
+  return "{" + fields + "}";
+}
+
 const SamplingDefaults& ModelText::sampling_defaults() const { return parts_->config.sampling; }
 
 size_t ModelText::own_memory_bytes() const { return parts_->own_memory_bytes; }

@@ -40,6 +40,9 @@ struct SamplingDefaults {
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
   std::optional<int> max_new_tokens;
+
+  // An object of those that are set.
+  std::string json() const;
 };
 
 // The input of a chat template, as JSON text.

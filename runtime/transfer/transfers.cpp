@@ -69,7 +69,7 @@ bool ucx_handles_gpus(unsigned major, unsigned minor, int gpus) {
 }
 
 // Its thread makes every UCX call.
-class Transfers::Loop {
+class UcxTransfers::Loop {
  public:
   explicit Loop(const TransferOptions& options)
       : options_(options), address_(options.host, options.port), worker_(address_) {
@@ -267,20 +267,20 @@ class Transfers::Loop {
   std::thread thread_;
 };
 
-Transfers::Transfers(const TransferOptions& options) : loop_(std::make_unique<Loop>(options)) {}
-Transfers::~Transfers() = default;
+UcxTransfers::UcxTransfers(const TransferOptions& options) : loop_(std::make_unique<Loop>(options)) {}
+UcxTransfers::~UcxTransfers() = default;
 
-std::string Transfers::ucx_version() {
+std::string ucx_version() {
   unsigned major = 0, minor = 0, release = 0;
   ucp_get_version(&major, &minor, &release);
   return fmt::format("{}.{}", major, minor);
 }
 
-bool Transfers::reaches_gpu_memory() const { return loop_->reaches_gpu_memory(); }
+bool UcxTransfers::reaches_gpu_memory() const { return loop_->reaches_gpu_memory(); }
 
-Ticket Transfers::offer(Payload payload) { return loop_->offer(std::move(payload)); }
+Ticket UcxTransfers::offer(Payload payload) { return loop_->offer(std::move(payload)); }
 
-std::string Transfers::fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source) {
+std::string UcxTransfers::fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source) {
   if (const auto own = loop_->redeem(ticket.secret); own && own->bytes.size() == into.size()) {
     std::ranges::copy(own->bytes, into.begin());
     return "";
@@ -291,7 +291,7 @@ std::string Transfers::fetch(const Ticket& ticket, std::span<std::byte> into, co
   return transports;
 }
 
-std::string Transfers::fetch(const Ticket& ticket, Scatter into, const std::string& source) try {
+std::string UcxTransfers::fetch(const Ticket& ticket, Scatter into, const std::string& source) try {
   Fetch fetch{SocketAddress(ticket.host, ticket.port), source, ask_for(ticket, into), ticket.bytes,
               std::move(into)};
   std::future<std::string> outcome = fetch.transports.get_future();
@@ -301,7 +301,7 @@ std::string Transfers::fetch(const Ticket& ticket, Scatter into, const std::stri
   fail_transfer(ticket, error.what());
 }
 
-void Transfers::abort(const std::string& source) { loop_->abort(source); }
-void Transfers::close() { loop_->close(); }
+void UcxTransfers::abort(const std::string& source) { loop_->abort(source); }
+void UcxTransfers::close() { loop_->close(); }
 
 }  // namespace troupe

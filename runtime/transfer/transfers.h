@@ -40,33 +40,47 @@ struct TransferOptions {
 // UCX supports several GPUs in one process from release 1.19.
 bool ucx_handles_gpus(unsigned major, unsigned minor, int gpus);
 
-// Moves bytes between nodes by UCX active messages. Any thread may call it.
+// Peers of different versions can't connect.
+std::string ucx_version();
+
+// Moves bytes between nodes. Any thread may call it.
 class Transfers {
  public:
-  // Throws an Error that names the cause if it can't listen.
-  explicit Transfers(const TransferOptions& options);
-  ~Transfers();
+  virtual ~Transfers() = default;
 
-  // Peers of different versions can't connect.
-  static std::string ucx_version();
-
-  // Whether this build of UCX can write to each of the process's GPUs.
-  bool reaches_gpu_memory() const;
+  // Whether it can write to each of the process's GPUs.
+  virtual bool reaches_gpu_memory() const = 0;
 
   // Reads the whole payload, unless it carries its checksum.
-  Ticket offer(Payload payload);
+  virtual Ticket offer(Payload payload) = 0;
 
   // Blocks until `into`, of ticket.bytes bytes, is filled and checked. Returns the transports used, or "" for
   // one of our own tickets, which is a plain copy. Throws Error(unavailable), after which nothing writes to
   // `into`. `source` is any name, for abort().
-  std::string fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source = {});
+  virtual std::string fetch(const Ticket& ticket, std::span<std::byte> into,
+                            const std::string& source = {}) = 0;
   // The same for up to kMaxPieces pieces, which the caller must check itself.
-  std::string fetch(const Ticket& ticket, Scatter into, const std::string& source = {});
+  virtual std::string fetch(const Ticket& ticket, Scatter into, const std::string& source = {}) = 0;
 
   // Fails the running fetches from a source that is known to be gone, which UCX may be slow to notice.
-  void abort(const std::string& source);
+  virtual void abort(const std::string& source) = 0;
   // Fails all fetches, now and later.
-  void close();
+  virtual void close() = 0;
+};
+
+// By UCX active messages.
+class UcxTransfers final : public Transfers {
+ public:
+  // Throws an Error that names the cause if it can't listen.
+  explicit UcxTransfers(const TransferOptions& options);
+  ~UcxTransfers() override;
+
+  bool reaches_gpu_memory() const override;
+  Ticket offer(Payload payload) override;
+  std::string fetch(const Ticket& ticket, std::span<std::byte> into, const std::string& source = {}) override;
+  std::string fetch(const Ticket& ticket, Scatter into, const std::string& source = {}) override;
+  void abort(const std::string& source) override;
+  void close() override;
 
  private:
   class Loop;

@@ -165,18 +165,16 @@ TEST_CASE("a node with another model or other weights is refused with the reason
 
 TEST_CASE("a node of another release, or with another UCX, is refused with the reason") {
   const TestCluster cluster(std::vector<std::string>{});
-  Network network({unique_peer_name("old"), cluster.credentials, kPatience, 1});
-  network.set_addresses({{wire::kHead, {{"127.0.0.1", cluster.head_port}}}});
+  const std::unique_ptr<Platform> platform =
+      start_caf({cluster.credentials, kPatience, 1, [](const auto&) {}});
+  Network network(*platform, "old");
+  network.set_routes({[](const Sender&, const wire::Body&) {}});
+  network.set_addresses(wire::kHead, {{"127.0.0.1", cluster.head_port}});
   const auto refusal_of = [&](const wire::Identity& identity) {
-    std::promise<wire::Answer> answer;
-    const auto thread = std::make_shared<ThreadPool>(1);
-    network.ask(wire::kHead, wire::ToScheduler(wire::Join{{"old", network.self()}, identity}), kPatience,
-                thread, [&](wire::Answer& given) { answer.set_value(given); });
-    const wire::Answer given = answer.get_future().get();
-    thread->finish();
-    return std::get<wire::Failure>(given).message;
+    return failure_in(network, wire::kHead, wire::ToScheduler(wire::Join{{"old", network.self()}, identity}))
+        .message;
   };
-  CHECK_THAT(refusal_of({"0.0.1", Transfers::ucx_version()}), Catch::Contains("version of Troupe is 0.0.1"));
+  CHECK_THAT(refusal_of({"0.0.1", ucx_version()}), Catch::Contains("version of Troupe is 0.0.1"));
   CHECK_THAT(refusal_of({cluster.connect().status().version, "1.0"}),
              Catch::Contains("version of UCX is 1.0"));
 }

@@ -1,5 +1,6 @@
 #include "test_cluster.h"
 
+#include <future>
 #include <thread>
 
 #include "cluster/keys/authority.h"
@@ -71,6 +72,16 @@ client::Failure failure_of(const std::function<void()>& call) {
   }
   FAIL("the call did not fail");
   return {};
+}
+
+client::Failure failure_in(Network& network, const std::string& peer, wire::Body question) {
+  std::promise<wire::Answer> answer;
+  const std::shared_ptr<Threads> thread = start_threads(1);
+  network.ask(peer, std::move(question), kPatience, thread,
+              [&](wire::Answer& given) { answer.set_value(given); });
+  const wire::Answer given = answer.get_future().get();
+  thread->finish();
+  return std::get<wire::Failure>(given);
 }
 
 TestCluster::TestCluster(const std::vector<std::string>& workers, const Edit& edit_head)

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "actors/node/node.h"
+#include "actors/system/network.h"
 #include "tests/support/files.h"
 
 namespace troupe::test {
@@ -30,6 +31,8 @@ client::Request long_request(const std::string& model, int n);
 void wait_until(const std::function<bool()>& condition);
 // What `call` throws.
 client::Failure failure_of(const std::function<void()>& call);
+// The answer to a question that fails.
+client::Failure failure_in(Network& network, const std::string& peer, wire::Body question);
 
 class TestCluster {
  public:

@@ -1,20 +1,16 @@
-#include <spdlog/sinks/ringbuffer_sink.h>
-#include <spdlog/spdlog.h>
-
 #include <boost/pfr/core.hpp>
+#include <future>
 #include <random>
 
 #include "actors/protocol/codec.h"
-#include "actors/system/actor_system.h"
+#include "actors/system/actor.h"
+#include "schema/aggregates.h"
 #include "test_cluster.h"
 
 namespace troupe::test {
 namespace {
 
-template <class T, template <class...> class Template>
-constexpr bool kIs = false;
-template <template <class...> class Template, class... Arguments>
-constexpr bool kIs<Template<Arguments...>, Template> = true;
+using schema::aggregates::kIs;
 
 // Gives every field a random value, or spells out every field's value.
 struct Walker {
@@ -54,9 +50,30 @@ struct Walker {
   }
 };
 
-struct Deaf final : GatewayListener {
-  void received(const RemoteRef&, std::string) override {}
+// Keeps the cause of each Goodbye.
+struct Listener final : Gateway {
+  void received(const RemoteRef&, std::string bytes) override {
+    const wire::Envelope envelope = wire::decode_envelope(bytes);
+    const std::lock_guard lock(mutex);
+    if (const auto* goodbye = std::get_if<wire::Goodbye>(&envelope.body)) causes.push_back(goodbye->cause);
+  }
   void disconnected(const std::string&) override {}
+
+  size_t count() {
+    const std::lock_guard lock(mutex);
+    return causes.size();
+  }
+
+  std::mutex mutex;
+  std::vector<std::string> causes;
+};
+
+struct Thrower final : Recipient<wire::ToAgent> {
+  using Recipient::Recipient;
+  void receive(const Sender&, wire::ToAgent& message) override {
+    if (std::holds_alternative<wire::Leave>(message)) refuse("not now");
+    throw std::out_of_range("a bug");
+  }
 };
 
 }  // namespace
@@ -84,32 +101,47 @@ TEST_CASE("every message survives the wire, and a damaged one is refused or read
   CHECK(refused > 1000);
 }
 
-TEST_CASE("a malformed message between nodes gives one error and harms nothing") {
-  const auto log = std::make_shared<spdlog::sinks::ringbuffer_sink_mt>(1000);
-  const auto usual = spdlog::default_logger();
-  spdlog::set_default_logger(std::make_shared<spdlog::logger>("test", log));
-  {
-    TestCluster cluster;
-    Deaf deaf;
-    ActorSystem system(cluster.credentials, 60s, 1, deaf);
-    RemoteRef head = system.connect({"127.0.0.1", cluster.head_port});
-    head->send(wire::encode(wire::Envelope{0, wire::Hello{"garbler#1", wire::kHead}}));
-    head->send("not a message");
-    head->send(wire::encode(wire::Envelope{0, wire::ToWorker{99, wire::Withdraw{1}}}));
-    head->send(wire::encode(wire::Envelope{0, wire::ToFront(wire::Step{{{12345, 1}}})}));
-    head->send(wire::encode(wire::Envelope{0, wire::ToStore(wire::Subscribe{})}).substr(0, 16));
+TEST_CASE("a malformed or misdirected message ends its link, with the cause, and harms nothing else") {
+  const TestCluster cluster;
+  Listener listener;
+  const std::unique_ptr<Platform> platform = start_caf({cluster.credentials, 60s, 1, [](const auto&) {}});
+  platform->open(listener);
+  std::promise<Result<RemoteRef>> connected;
+  platform->connect({"127.0.0.1", cluster.head_port},
+                    [&](const Result<RemoteRef>& made) { connected.set_value(made); });
+  const RemoteRef head = connected.get_future().get().value();
 
-    const auto errors = [&] {
-      return std::ranges::count_if(log->last_formatted(), [](const std::string& line) {
-        return line.find("malformed message from garbler: ") != std::string::npos;
-      });
-    };
-    wait_until([&] { return errors() == 2; });
-    CHECK(matches_reference(cluster.connect().complete(reference_request("base")), "base"));
-    head = nullptr;
-    system.await_actors();
+  const auto encoded = [](wire::Body body) { return wire::encode(wire::Envelope{0, std::move(body)}); };
+  for (const std::string& bytes :
+       {std::string("not a message"), encoded(wire::ToWorker{99, wire::Withdraw{1}}),
+        encoded(wire::ToStore(wire::Subscribe{})).substr(0, 16)}) {
+    head->send(encoded(wire::Hello{"garbler#1", wire::kHead}));
+    head->send(encoded(wire::ToFront(wire::Step{{{12345, 1}}})));  // a cancelled request's, and so no fault
+    head->send(bytes);
   }
-  spdlog::set_default_logger(usual);
+  wait_until([&] { return listener.count() == 3; });
+  CHECK_THAT(listener.causes[0], Catch::Contains("not a whole message"));
+  CHECK_THAT(listener.causes[1], Catch::Contains("no worker 99"));
+  CHECK(matches_reference(cluster.connect().complete(reference_request("base")), "base"));
+}
+
+TEST_CASE("an actor that throws answers its caller, and ends its node unless it only refused") {
+  const TempFolder folder;
+  std::promise<std::string> crash;
+  const std::unique_ptr<Platform> platform = start_caf(
+      {make_credentials(folder), 60s, 1, [&](const std::string& cause) { crash.set_value(cause); }});
+  Network network(*platform, "node");
+  Thrower actor(network);
+  network.set_routes(
+      {[&](const Sender& from, wire::Body body) { actor.deliver(from, std::get<wire::ToAgent>(body)); }});
+
+  auto crashed = crash.get_future();
+  CHECK(failure_in(network, network.self(), wire::ToAgent(wire::Leave{})).message == "not now");
+  CHECK(crashed.wait_for(0s) == std::future_status::timeout);
+  CHECK(failure_in(network, network.self(), wire::ToAgent(wire::Stop{})).message == "a bug");
+  REQUIRE(crashed.wait_for(kPatience) == std::future_status::ready);
+  CHECK(crashed.get() == "a bug");
+  network.close();
 }
 
 TEST_CASE("only the cluster's own keys get in, and bad files and ports are named") {

@@ -3,15 +3,20 @@
 TROUPE_CHAOS_REQUESTS and TROUPE_CHAOS_SEED set the chaos run's length and its faults.
 """
 
+import contextlib
+import http.client
+import json
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
-from harness import adapters, check_answer, head, wait_for, worker
+from harness import ADAPTERS, PATIENCE, adapters, check_answer, head, wait_for, worker
 from streams import check_unbroken, interrupt_streams, ready, stream
 
 NAMES = ["r1", "r5", "r16", "r200"]
@@ -43,6 +48,61 @@ def test_workers_cancel_a_dead_fronts_requests(start_cluster):
         lambda: all(each["running"] + each["waiting"] == 0 for each in cluster.workers()), "an idle worker"
     )
     assert cluster.workers()[0]["completed"] < 128
+    check_answer(cluster.url, "base")
+
+
+def test_a_front_that_was_frozen_through_changes_serves_no_old_name(start_cluster):
+    front = {"name": "front", "devices": [], "http": "127.0.0.1:0"}
+    cluster = start_cluster(
+        nodes=[head(), front, worker("a")], adapters=adapters("r1", "r5"), peer_timeout="3s"
+    )
+    connections = {}
+    for name in ["r1", "r5"]:
+        check_answer(cluster.urls[1], name)
+        connections[name] = http.client.HTTPConnection(urlsplit(cluster.urls[1]).netloc, timeout=PATIENCE)
+    pid = cluster.nodes()["front"]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        cluster.run("adapter remove", "r1")
+        cluster.run("adapter add", "r5", ADAPTERS / "llama/r16", "--replace")
+        for name, connection in connections.items():
+            connection.request("POST", "/v1/completions", json.dumps({"model": name, "prompt": [1]}))
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    (replaced,) = json.loads(cluster.run("adapter list", "--json").stdout)
+    with contextlib.closing(connections["r1"]), contextlib.closing(connections["r5"]):
+        assert connections["r1"].getresponse().status == 404
+        assert json.load(connections["r5"].getresponse())["system_fingerprint"] == replaced["fingerprint"]
+
+
+def test_a_drain_outlasts_a_restart_of_the_head(start_cluster):
+    cluster = start_cluster()
+    assert "without draining" not in cluster.edit(max_running=2).run("up", "--detach").stderr
+    assert "node a is drained" in cluster.log
+
+    nodes = cluster.nodes()
+    os.kill(nodes["a"]["pid"], signal.SIGSTOP)  # so that the drain can't end
+    with ThreadPoolExecutor() as pool:
+        try:
+            drain = pool.submit(cluster.run, "drain", "a")
+            time.sleep(1)
+            os.kill(nodes["head"]["pid"], signal.SIGKILL)
+        finally:
+            os.kill(nodes["a"]["pid"], signal.SIGCONT)
+        assert "drained a" in drain.result().stdout
+    assert nodes["a"]["pid"] not in cluster.processes()
+
+
+def test_a_connection_that_never_finishes_its_handshake_is_closed(start_cluster):
+    cluster = start_cluster()
+    address = ("127.0.0.1", cluster.nodes()["head"]["port"])
+    with socket.create_connection(address, PATIENCE) as silent:
+        with socket.create_connection(address, PATIENCE) as halting:
+            halting.sendall(b"\x16\x03")
+            for connection in [silent, halting]:
+                with contextlib.suppress(ConnectionResetError):
+                    while connection.recv(4096):  # TLS may say why
+                        pass
     check_answer(cluster.url, "base")
 
 

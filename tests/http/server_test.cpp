@@ -198,6 +198,29 @@ TEST_CASE("a flooded inbox takes turns with another, and gives up beyond its cap
   CHECK(order == "ab!aaa");
 }
 
+TEST_CASE("a loop runs what is ready before a flood of streams' tasks") {
+  Server server({});
+  std::promise<std::shared_ptr<Loop>> found;
+  server.start([&](const std::shared_ptr<Exchange>& exchange) { found.set_value(exchange->loop()); });
+  const Peer client(server, "GET / HTTP/1.1\r\n\r\n");
+  const std::shared_ptr<Loop> loop = found.get_future().get();
+
+  std::string order;
+  std::promise<void> done;
+  const auto slowly = [&] {
+    order += 's';
+    std::this_thread::sleep_for(2ms);  // longer than streams have the loop at a time
+  };
+  loop->post([&] {
+    for (int i = 0; i < 4; ++i) loop->post_behind(slowly);
+    loop->post_behind([&] { done.set_value(); });
+    loop->post([&] { order += 'n'; });
+  });
+  done.get_future().wait();
+  CHECK(order.find('n') < 3);
+  CHECK(order.size() == 5);
+}
+
 TEST_CASE("a port in use is named") {
   const Server first({});
   CHECK_THROWS_WITH(Server({.port = first.port()}),

@@ -13,8 +13,8 @@ fs::path source_path(std::string_view relative) {
   return fs::path(root != nullptr ? root : TROUPE_SOURCE_DIR) / relative;
 }
 
-TempFolder::TempFolder() {
-  std::string name = fs::temp_directory_path() / "troupe-test-XXXXXX";
+TempFolder::TempFolder(const fs::path& within) {
+  std::string name = within / "troupe-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
   path_ = name;
 }

@@ -11,7 +11,8 @@ std::filesystem::path source_path(std::string_view relative);
 // A new folder that is deleted with this object.
 class TempFolder {
  public:
-  TempFolder();
+  explicit TempFolder(const std::filesystem::path& within);
+  TempFolder() : TempFolder(std::filesystem::temp_directory_path()) {}
   ~TempFolder();
   TempFolder(const TempFolder&) = delete;
   TempFolder& operator=(const TempFolder&) = delete;

@@ -45,7 +45,7 @@ struct SilentPort {
 }  // namespace
 
 TEST_CASE("payloads of any size arrive whole, several at once") {
-  Transfers source({}), receiver({});
+  UcxTransfers source({}), receiver({});
   std::vector<std::future<bool>> outcomes;
   for (const size_t size : {1, 4096, 100'003, 24 << 20}) {
     outcomes.push_back(std::async(std::launch::async, [&, size] {
@@ -59,7 +59,7 @@ TEST_CASE("payloads of any size arrive whole, several at once") {
 }
 
 TEST_CASE("a payload is scattered over pieces") {
-  Transfers source({}), receiver({});
+  UcxTransfers source({}), receiver({});
   const size_t count = GENERATE(size_t{2}, 7, kMaxPieces);
   const size_t piece = (4 << 20) / count;
   const auto sent = random_bytes(count * piece);
@@ -79,7 +79,7 @@ TEST_CASE("a payload is scattered over pieces") {
 }
 
 TEST_CASE("a ticket works once, and only as it was issued") {
-  Transfers source({}), receiver({});
+  UcxTransfers source({}), receiver({});
   const auto sent = random_bytes(50'000);
   Bytes received(sent->size());
   const Ticket ticket = source.offer(payload_of(sent));
@@ -96,7 +96,7 @@ TEST_CASE("a ticket works once, and only as it was issued") {
 }
 
 TEST_CASE("damage is caught by the checksum") {
-  Transfers source({}), receiver({});
+  UcxTransfers source({}), receiver({});
   const auto sent = random_bytes(50'000);
   const Ticket ticket = source.offer(payload_of(sent));
   (*sent)[777] ^= std::byte{1};
@@ -105,7 +105,7 @@ TEST_CASE("damage is caught by the checksum") {
 }
 
 TEST_CASE("an unused ticket expires and lets go of its payload") {
-  Transfers source({.ticket_life = 1ms}), receiver({});
+  UcxTransfers source({.ticket_life = 1ms}), receiver({});
   const auto sent = random_bytes(1000);
   std::promise<void> released;
   const Ticket ticket =
@@ -118,16 +118,16 @@ TEST_CASE("an unused ticket expires and lets go of its payload") {
 TEST_CASE("a fetch from a source that is gone or frozen ends") {
   Bytes received(1000);
   SECTION("gone") {
-    const Ticket ticket = Transfers({}).offer(payload_of(random_bytes(1000)));
-    CHECK_THROWS_WITH(Transfers({}).fetch(ticket, received), Contains("failed"));
+    const Ticket ticket = UcxTransfers({}).offer(payload_of(random_bytes(1000)));
+    CHECK_THROWS_WITH(UcxTransfers({}).fetch(ticket, received), Contains("failed"));
   }
   const SilentPort silent;
   const Ticket ticket{"127.0.0.1", silent.port, std::string(16, 'x'), received.size()};
   SECTION("frozen: by its deadline") {
-    CHECK_THROWS_WITH(Transfers({.patience = 200ms}).fetch(ticket, received), Contains("too long"));
+    CHECK_THROWS_WITH(UcxTransfers({.patience = 200ms}).fetch(ticket, received), Contains("too long"));
   }
   SECTION("frozen: when its node is known to be lost") {
-    Transfers receiver({.patience = 1h});
+    UcxTransfers receiver({.patience = 1h});
     auto fetch = std::async(std::launch::async, [&] { receiver.fetch(ticket, received, "a"); });
     while (fetch.wait_for(50ms) != std::future_status::ready) receiver.abort("a");
     CHECK_THROWS_WITH(fetch.get(), Contains("its node is gone"));
@@ -143,7 +143,7 @@ TEST_CASE("several GPUs of one process need UCX 1.19") {
 
 TEST_CASE("a transfer port that is in use is named") {
   const SilentPort taken;
-  CHECK_THROWS_WITH(Transfers({.port = taken.port}),
+  CHECK_THROWS_WITH(UcxTransfers({.port = taken.port}),
                     Contains(std::to_string(taken.port)) && Contains("in use"));
 }
 

@@ -136,11 +136,20 @@ void OpenAiWriter::stream(Call& call, const Choice& choice, const client::Update
 void OpenAiWriter::send_chunk(Call& call, const Choice& choice, const client::Update& update) {
   const auto [sent, first] = streamed_tokens_.try_emplace(choice.index, 0);
   sent->second += static_cast<int>(update.tokens.size());
-  Json event = envelope(choice);
-  event["choices"].push_back(item({choice, first, update.finish.has_value(), update.prompt, update.tokens}));
-  if (first && with_token_ids_ && is_chat_) event["prompt_token_ids"] = choice.start.prompt_token_ids;
-  if (running_usage_) event["usage"] = usage_json(std::ssize(choice.start.prompt_token_ids), sent->second);
-  call.send_event(dump(event));
+  // All of a reply's chunks begin alike, and there is one for each token.
+  if (chunk_start_.empty()) {
+    chunk_start_ = dump(envelope(choice));
+    chunk_start_.resize(chunk_start_.size() - std::string_view("]}").size());
+  }
+  std::string event = chunk_start_;
+  event += dump(item({choice, first, update.finish.has_value(), update.prompt, update.tokens}));
+  event += ']';
+  if (first && with_token_ids_ && is_chat_)
+    event += R"(,"prompt_token_ids":)" + dump(choice.start.prompt_token_ids);
+  if (running_usage_)
+    event += R"(,"usage":)" + dump(usage_json(std::ssize(choice.start.prompt_token_ids), sent->second));
+  event += '}';
+  call.send_event(event);
 }
 
 void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {

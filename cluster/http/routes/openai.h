@@ -43,6 +43,7 @@ class OpenAiWriter : public Writer {
   Json envelope(const Choice& choice) const;
 
   Json head_;
+  std::string chunk_start_;  // up to the opening of `choices`
   bool streams_;
   bool final_usage_ = false;
   bool running_usage_ = false;

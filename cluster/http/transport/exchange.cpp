@@ -42,6 +42,9 @@ void Exchange::begin(std::string_view content_type) {
 void Exchange::write(std::string piece) {
   if (closed() || piece.empty() || head_.method == "HEAD") return;
   last_write_ = Clock::now();
+  // Copying a short piece costs less than sending it in three.
+  if (head_.http_1_1 && piece.size() < 4096)
+    return channel_->send(fmt::format("{:x}\r\n{}\r\n", piece.size(), piece));
   if (head_.http_1_1) channel_->send(fmt::format("{:x}\r\n", piece.size()));
   channel_->send(std::move(piece));
   if (head_.http_1_1) channel_->send("\r\n");

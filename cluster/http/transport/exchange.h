@@ -33,6 +33,8 @@ class Loop {
  public:
   virtual ~Loop() = default;
   virtual void post(Task task) = 0;
+  // For a stream's tasks, which give way to all else that is ready, such as a new request.
+  virtual void post_behind(Task task) { post(std::move(task)); }
   // Runs `task` on another thread, so that the loop's other connections don't wait for it.
   virtual void offload(Task task) = 0;
 };

@@ -34,6 +34,13 @@ class TaskThreads {
     if (!stopped_) asio::post(context_, std::move(task));
   }
 
+  void post_behind(Task task) {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    if (behind_.empty()) asio::post(context_, [] {});  // wakes the thread
+    behind_.push_back(std::move(task));
+  }
+
   // Returns when the work already begun is done.
   void stop() {
     {
@@ -46,24 +53,50 @@ class TaskThreads {
 
  private:
   void run() {
-    while (!context_.stopped()) {
+    for (;;) {
       try {
-        context_.run();
+        while (run_behind()) run_ready();
+        if (context_.stopped()) return;
+        context_.run_one();
       } catch (const std::exception& error) {
         spdlog::error("an HTTP handler failed: {}", error.what());
       }
     }
   }
 
+  // Each of these two has the thread for a moment at most, so that neither starves the other.
+
+  void run_ready() {
+    for (const auto end = Clock::now() + kReadyTime; context_.poll_one() > 0 && Clock::now() < end;) {
+    }
+  }
+
+  // Returns whether any is left.
+  bool run_behind() {
+    for (const auto end = Clock::now() + kBehindTime;;) {
+      std::unique_lock lock(mutex_);
+      if (behind_.empty() || Clock::now() > end) return !behind_.empty();
+      const Task task = std::move(behind_.front());
+      behind_.pop_front();
+      lock.unlock();
+      task();
+    }
+  }
+
+  static constexpr auto kReadyTime = std::chrono::milliseconds(4);
+  static constexpr auto kBehindTime = std::chrono::microseconds(500);
+
   asio::io_context context_;
   asio::executor_work_guard<asio::io_context::executor_type> work_{context_.get_executor()};
   std::mutex mutex_;
   bool stopped_ = false;
+  std::deque<Task> behind_;
   std::vector<std::thread> threads_;
 };
 
 struct EventLoop final : Loop {
   void post(Task task) override { network.post(std::move(task)); }
+  void post_behind(Task task) override { network.post_behind(std::move(task)); }
   void offload(Task task) override { helpers.post(std::move(task)); }
 
   void for_each_connection(void (Connection::*action)()) {
@@ -110,7 +143,7 @@ class Server::State {
  public:
   explicit State(const ServerOptions& options) : options_(options), tls_(load_certificate(options)) {
     raise_file_limit();
-    loops_.resize(std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U));
+    loops_.resize(std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
     for (auto& loop : loops_) loop = std::make_shared<EventLoop>();
     acceptor_.emplace(loops_[0]->network.context());
     pause_.emplace(loops_[0]->network.context());

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/adapter/blend.h"
-#include "runtime/engine/request.h"
+#include "runtime/request/request.h"
 
 namespace troupe::test {
 

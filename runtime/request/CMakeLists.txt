@@ -1,0 +1,1 @@
+troupe_library(request PUBLIC troupe_kernels troupe_common)

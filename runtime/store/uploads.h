@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace troupe {
+
+// Adapters' files on their way from clients, in memory.
+class Uploads {
+ public:
+  using Instant = std::chrono::steady_clock::time_point;
+  using Files = std::map<std::string, std::string>;
+  static constexpr size_t kMaxBytes = size_t{4} << 30;  // of all uploads together
+  static constexpr size_t kMaxFiles = 64;
+  static constexpr std::chrono::seconds kIdleLimit{60};
+
+  // Appends to the file. Drops the upload and throws if it is over a limit, or if `sent_before`, which counts
+  // the bytes of all its files, shows a gap.
+  void add(uint64_t id, uint64_t sent_before, const std::string& name, const std::string& bytes, Instant now);
+  // Throws if it has been dropped.
+  Files take(uint64_t id);
+  void drop_idle(Instant now);
+
+ private:
+  struct Upload {
+    Files files;
+    size_t bytes = 0;
+    Instant last_chunk;
+  };
+
+  std::map<uint64_t, Upload> uploads_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,2 @@
+troupe_add_folders()
+troupe_test(simulation troupe_simulated_cluster)

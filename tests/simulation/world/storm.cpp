@@ -1,0 +1,382 @@
+#include "tests/simulation/world/storm.h"
+
+#include <sqlite3.h>
+
+#include <set>
+
+#include "tests/simulation/world/cluster.h"
+#include "tests/simulation/world/name_ledger.h"
+
+namespace troupe::simulation {
+namespace {
+
+using client::FailureKind;
+
+constexpr Duration kStormTime = 20s;
+constexpr int kVersions = 9;
+// For a lost peer to be noticed, and for a connect that began during a fault to fail.
+constexpr Duration kAftermath = 3s;
+
+struct Period {
+  Instant from;
+  Instant until;
+};
+
+class Storm {
+ public:
+  explicit Storm(uint64_t seed) : cluster_(seed) {}
+
+  void run() {
+    build();
+    world_.check = [this] { check_memory(); };
+    world_.every(100ms, [this] { note_who_is_in_touch(); });
+    for (int i = world_.between(0, 8); i > 0; --i) sometime(&Storm::strike);
+    for (int i = world_.between(3, 16); i > 0; --i)
+      world_.after(world_.up_to(kStormTime), [this] { change(any_name()); });
+    for (int i = world_.between(10, 40); i > 0; --i) sometime(&Storm::burst);
+    for (int i = world_.between(0, 1); i > 0; --i) sometime(&Storm::replace_client);
+    for (const auto& [name, ledger] : ledgers_) change(name);
+    world_.run_for(kStormTime);
+    come_to_rest();
+  }
+
+  World& world() { return world_; }
+  StormReport report;
+
+ private:
+  struct Fault {
+    Period period;
+    std::set<std::string> hosts;
+  };
+
+  void sometime(void (Storm::*event)()) {
+    world_.after(world_.up_to(kStormTime), [=, this] { (this->*event)(); });
+  }
+  const std::string& any_name() { return world_.pick(ledgers_).first; }
+  const std::string& any_host() { return world_.pick(cluster_.hosts).first; }
+  const std::string& any_front() { return world_.pick(clients_).first; }
+
+  void build() {
+    for (int i = 0, nodes = world_.between(3, 5); i < nodes; ++i) {
+      const std::string name = i == 0 ? "head" : fmt::format("n{}", i);
+      const int workers = i == 2 ? world_.between(1, 2) : world_.between(0, 1);
+      NodeSettings& node = cluster_.plan(name, i <= 1 || world_.one_in(4), workers, world_.between(12, 40));
+      node.host_cache_bytes = size_t{32} << world_.between(10, 14);
+      for (EngineOptions& worker : node.workers) {
+        worker.max_running = world_.between(1, 8);
+        worker.step_tokens = world_.between(16, 64);
+        worker.pipeline_depth = world_.between(1, 2);
+      }
+      if (node.front) clients_.emplace(name, cluster_.connect(name));
+    }
+    for (int i = world_.between(1, 4); i > 0; --i) ledgers_[fmt::format("adapter{}", i)];
+    cluster_.on_stop = [this](const std::string& name) { restart_later(name); };
+    cluster_.cables.transfer_fails = [this] {
+      return world_.now() < transfers_fail_until_ && world_.one_in(2);
+    };
+    cluster_.catalogue_fails = [this](int action, std::string_view) {
+      const bool counts = action == SQLITE_SELECT || action == SQLITE_INSERT || action == SQLITE_DELETE;
+      return counts && world_.now() < disk_fails_until_ && world_.one_in(4);
+    };
+    cluster_.start_all();
+  }
+
+  // Faults.
+
+  void strike() {
+    ++report.faults;
+    const std::string host = any_host(), other = world_.one_in(2) ? "head" : any_host();
+    const Duration time = world_.up_to(world_.one_in(3) ? 1s : 6s);
+    const int kind = world_.between(0, 9);
+    if (kind < 2) {
+      if (cluster_.hosts.at(host).cast) kill(host);
+    } else if (kind < 5) {
+      freeze(host, time);
+    } else if (kind == 5 && host != other) {
+      cut(host, other, time);
+    } else if (kind == 6) {
+      world_.note(fmt::format("resets the connection of {} and {}", host, other));
+      cluster_.cables.reset(host, other);
+      record({host, other}, 0s);
+    } else if (kind == 7 && host != "head") {
+      drain(host);
+    } else {
+      world_.note(fmt::format("{} fail for {:.3f} s", kind == 8 ? "transfers" : "the disk's calls",
+                              Seconds(time).count()));
+      Instant& until = kind == 8 ? transfers_fail_until_ : disk_fails_until_;
+      until = std::max(until, world_.now() + time);
+      record({kind == 8 ? "transfers" : "head"}, time);
+    }
+    // Most faults in logic show only when something happens beside a fault, or just as it ends.
+    world_.after(world_.up_to(time), [this] { change(any_name()); });
+    world_.after(std::max<Duration>(time - 1ms, 0s), [this, host] { request_each_name(host); });
+  }
+
+  void record(std::set<std::string> hosts, Duration time) {
+    faults_.push_back({{world_.now(), world_.now() + time + kAftermath}, std::move(hosts)});
+  }
+
+  void keep_from_head(const std::string& host, Duration time) {
+    for (const auto& [front, client] : clients_) {
+      if (front != "head" && (host == "head" || host == front))
+        cut_off_[front].push_back({world_.now(), world_.now() + time});
+    }
+  }
+
+  void kill(const std::string& host) {
+    cluster_.kill(host);
+    restart_later(host);
+  }
+
+  void restart_later(const std::string& host) {
+    const Duration time = world_.up_to(4s);
+    record({host}, time);
+    // A connect to a dead head is refused at once, so the next one soon follows.
+    if (host == "head") keep_from_head(host, time + 500ms);
+    world_.after(time, [this, host] { cluster_.start(host); });
+  }
+
+  // A frozen front is not cut off: once it wakes it can reach the head.
+  void freeze(const std::string& host, Duration time) {
+    cluster_.freeze(host, time);
+    record({host}, time);
+    if (host == "head") keep_from_head(host, time + kAftermath);
+  }
+
+  void cut(const std::string& one, const std::string& other, Duration time) {
+    world_.note(fmt::format("cuts {} from {} for {:.3f} s", one, other, Seconds(time).count()));
+    cluster_.cables.cut(one, other, time);
+    record({one, other}, time);
+    if (one == "head" || other == "head") keep_from_head(one == "head" ? other : one, time + kAftermath);
+  }
+
+  void drain(const std::string& host) {
+    world_.note("drains " + host);
+    const std::string front = any_front();
+    // Until the node has ended, which makes a fault of its own.
+    record({host}, 0s);
+    const size_t fault = faults_.size() - 1;
+    faults_[fault].period.until = Instant::max();
+    ++open_calls_;
+    clients_.at(front).drain(host, in_world<Done>([=, this, began = world_.now()](Result<Done>& drained) {
+                               faults_[fault].period.until =
+                                   world_.now() + (drained.ok() ? kAftermath : 1min);
+                               if (!drained.ok())
+                                 explain("a drain", drained.failure(), front, began, /*own_faults=*/1);
+                             }));
+  }
+
+  // The client's process dies with its requests open.
+  void replace_client() {
+    if (open_calls_ > 0) return;
+    const std::string front = any_front();
+    world_.note("replaces the client of " + front);
+    std::erase_if(open_, [&](const auto& each) { return each.second == front; });
+    clients_.at(front) = cluster_.connect(front);
+  }
+
+  // Work.
+
+  // Ends an open call. The client would log what its callback throws.
+  template <class T>
+  Callback<T> in_world(const std::function<void(Result<T>&)>& done) {
+    return [=, this](const Result<T>& result) {
+      --open_calls_;
+      world_.after(0s, [done, result = result]() mutable { done(result); });
+    };
+  }
+
+  void change(const std::string& name) {
+    const std::string front = any_front();
+    const client::Client& client = clients_.at(front);
+    const int kind = world_.between(0, 5);
+    const ToyAdapter& toy = toy_adapter(world_.between(0, kVersions - 1));
+    const std::string goal = kind == 0   ? NameLedger::kAbsent
+                             : kind == 1 ? NameLedger::kAnyVersion
+                                         : toy.fingerprint;
+    const size_t entry = ledgers_[name].begin(goal, world_.now());
+    world_.note(fmt::format("change {} of {} to '{:.6}' begins at {}", entry, name, goal, front));
+    ++open_calls_;
+    const auto done =
+        in_world<client::Adapter>(std::bind_front(&Storm::changed, this, name, entry, front, world_.now()));
+    if (kind == 0) {
+      return client.remove_adapter(name, [done](const Result<Done>& removed) {
+        done(removed.ok() ? Result<client::Adapter>(client::Adapter{}) : removed.failure());
+      });
+    }
+    if (kind == 1) return client.roll_back_adapter(name, 0, done);
+    if (kind == 2)
+      return client.add_adapter({name, "", client::read_adapter_folder(toy.folder), {}, true}, done);
+    client.add_adapter({.name = name, .source = toy.folder, .replace = true}, done);
+  }
+
+  void changed(const std::string& name, size_t entry, const std::string& front, Instant began,
+               Result<client::Adapter>& result) {
+    world_.note(fmt::format(
+        "change {} of {}: {}", entry, name,
+        result.ok() ? "acknowledged " + result.value().fingerprint.substr(0, 6) : result.failure().message));
+    report.changes += result.ok();
+    if (result.ok()) return ledgers_[name].acknowledge(entry, result.value().fingerprint, world_.now());
+    if (result.failure().kind == FailureKind::not_found) return ledgers_[name].refuse(entry);
+    if (result.failure().message.find("catalogue") != std::string::npos) ledgers_[name].refuse(entry);
+    explain("a change", result.failure(), front, began);
+  }
+
+  void burst() {
+    const std::string front = any_front();
+    for (int i = world_.between(1, 3); i > 0; --i) request(front, world_.one_in(5) ? "base" : any_name(), 60);
+  }
+
+  void request_each_name(const std::string& host) {
+    for (const auto& [name, ledger] : ledgers_)
+      request(clients_.contains(host) ? host : any_front(), name, 4);
+  }
+
+  void request(const std::string& front, const std::string& name, int most_tokens) {
+    client::Request asked = toy_request(name, world_.between(1, 40), world_.between(1, most_tokens));
+    asked.id = fmt::format("r{}", ++requests_);
+    asked.n = world_.one_in(8) ? 3 : 1;
+    asked.tenant = world_.one_in(2) ? "one" : "other";
+    world_.note(fmt::format("{} for {} begins at {}", asked.id, name, front));
+    const std::shared_ptr<Answer> answer = cluster_.generate(clients_.at(front), asked);
+    open_[asked.id] = front;
+    answer->on_start = [this, front](const Answer& started) {
+      check_name(started, front, started.fingerprint);
+    };
+    answer->on_end = std::bind_front(&Storm::ended, this, front);
+    if (!world_.one_in(10)) return;
+    world_.after(world_.up_to(300ms), [this, answer] {
+      open_.erase(answer->request.id);
+      answer->generation.cancel();
+    });
+  }
+
+  void ended(const std::string& front, const Answer& answer) {
+    world_.note(
+        fmt::format("{} ends: {}", answer.request.id, answer.failure ? answer.failure->message : "whole"));
+    open_.erase(answer.request.id);
+    report.answered += !answer.failure;
+    if (!answer.failure) return;
+    if (answer.failure->message.starts_with("there is no model"))
+      return check_name(answer, front, NameLedger::kAbsent);
+    ++report.failed;
+    explain(answer.request.id, *answer.failure, front, answer.began);
+  }
+
+  // Invariants.
+
+  // One fault that touches only workers, or only transfers, must fail nothing.
+  void explain(const std::string& what, const Failure& failure, const std::string& front, Instant began,
+               int own_faults = 0) const {
+    int others = -own_faults;
+    for (const Fault& fault : faults_) {
+      if (fault.period.until < began) continue;
+      if (fault.hosts.contains("head") || fault.hosts.contains(front)) return;
+      ++others;
+    }
+    require(others > 1 - own_faults, "{} failed for no good reason: {}", what, failure.message);
+  }
+
+  bool was_cut_off(const std::string& front, Instant since) {
+    return std::ranges::any_of(cut_off_[front], [&](const Period& period) { return period.until >= since; });
+  }
+
+  void note_who_is_in_touch() {
+    for (const auto& [front, client] : clients_) {
+      Period& touch = in_touch_[front];
+      if (!world_.runs(*cluster_.hosts.at(front).process) || was_cut_off(front, world_.now()) ||
+          world_.now() < disk_fails_until_ || std::ranges::any_of(faults_, [&](const Fault& fault) {
+            return fault.hosts.contains("head") && fault.period.until > world_.now();
+          })) {
+        touch.from = world_.now();
+      }
+      if (world_.now() - touch.from > kAftermath) touch.until = world_.now() - 200ms;
+    }
+  }
+
+  // A front that can't reach the head knows at least what was acknowledged when it last could.
+  void check_name(const Answer& answer, const std::string& front, const std::string& fingerprint) {
+    const std::string& name = answer.request.model.name;
+    if (name == "base") return require(fingerprint == "base", "{} got an adapter", answer.request.id);
+    const Instant horizon =
+        was_cut_off(front, answer.began) ? std::min(in_touch_[front].until, answer.began) : answer.began;
+    require(ledgers_.at(name).allows(fingerprint, horizon),
+            "{} found {} to be '{:.6}', which it no longer was", answer.request.id, name, fingerprint);
+  }
+
+  void check_memory() const {
+    for (const auto& [name, host] : cluster_.hosts) {
+      require(!host.cast || host.memory->bytes <= host.settings.host_cache_bytes || host.memory->blocks == 1,
+              "{} holds {} bytes of packs, beyond its budget", name, host.memory->bytes);
+    }
+  }
+
+  void await_quiet() {
+    const bool quiet =
+        world_.run_until([this] { return open_.empty() && open_calls_ == 0; }, Cluster::kPatience);
+    require(quiet, "{} never ended", open_.empty() ? "a call" : open_.begin()->first);
+  }
+
+  void come_to_rest() {
+    world_.run_for(6s + kAftermath);
+    await_quiet();
+    // A drain's restart may be yet to come.
+    const auto all_serve = [this] {
+      return std::ranges::all_of(cluster_.hosts, [](const auto& each) { return each.second.ready; });
+    };
+    world_.run_for(500ms);
+    require(world_.run_until(all_serve, 1min), "a node did not come back");
+    world_.run_for(kAftermath);
+
+    faults_.clear();
+    for (const auto& [front, client] : clients_) request_each_name(front);
+    await_quiet();
+    world_.run_for(500ms);
+    for (const auto& [front, client] : clients_) check_at_rest(front, cluster_.status(client));
+  }
+
+  void check_at_rest(const std::string& front, const client::Status& status) const {
+    require(status.nodes.size() == cluster_.hosts.size(), "{} knows of {} nodes", front, status.nodes.size());
+    for (const client::NodeStatus& node : status.nodes) {
+      require(node.state == client::NodeState::ready, "{} is {} to {}", node.name, to_string(node.state),
+              front);
+      require(node.open_requests == 0, "{} has requests open", node.name);
+      for (const client::WorkerStatus& worker : node.workers) {
+        const client::PoolStatus& pool = worker.pool;
+        require(worker.running + worker.waiting == 0, "a worker of {} has requests left", node.name);
+        require(pool.free_bytes + pool.cached_bytes + pool.adapter_bytes == pool.total_bytes,
+                "a pool of {} has pages that nobody holds", node.name);
+      }
+    }
+  }
+
+  Cluster cluster_;
+  World& world_ = cluster_.world;
+  std::map<std::string, client::Client> clients_;  // by front
+  std::map<std::string, NameLedger> ledgers_;
+  std::map<std::string, std::string> open_;  // each request's front, by its id
+  int open_calls_ = 0;
+  int requests_ = 0;
+
+  std::vector<Fault> faults_;
+  std::map<std::string, std::vector<Period>> cut_off_;  // when each front may not have reached the head
+  std::map<std::string, Period> in_touch_;  // since when it has, and up to when it surely heard all
+  Instant transfers_fail_until_;
+  Instant disk_fails_until_;
+};
+
+}  // namespace
+
+StormReport run_storm(uint64_t seed, size_t history_lines) {
+  Storm storm(seed);
+  try {
+    storm.run();
+  } catch (const std::exception& finding) {
+    storm.report.finding = finding.what();
+  }
+  storm.report.history = storm.world().history(history_lines);
+  storm.report.digest = storm.world().digest();
+  return storm.report;
+}
+
+}  // namespace troupe::simulation
