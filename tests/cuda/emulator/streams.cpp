@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -22,6 +23,7 @@ struct Node {
   Nodes after;
   bool recorded = false;
   bool done = false;
+  bool running = false;  // another thread may wait for it while it stalls
 };
 
 struct EmulatedGraph {
@@ -33,7 +35,7 @@ struct EmulatedStream {
   Nodes last;
   Nodes last_before_capture;
   EmulatedGraph* capture = nullptr;
-  std::thread::id user;
+  int user = 0;
 };
 
 struct EmulatedEvent {
@@ -50,23 +52,34 @@ namespace {
 std::mutex stream_mutex;
 std::set<EmulatedStream*> live_streams;
 int launched_graphs = 0;
+std::atomic<int> threads = 0;
+thread_local const int thread_number = ++threads;  // the system gives an ended thread's id to a new one
 thread_local bool thread_captures = false;
 thread_local bool thread_queries = false;
 
 struct Stalled {};
 
-void run(const Nodes& nodes) {
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if ((*node)->done) continue;
-    run((*node)->after);
-    (*node)->work();
-    (*node)->done = true;
-    if (!(*node)->recorded) (*node)->after.clear();
-  }
+void run(Nodes nodes);
+
+void run(Node& node) {
+  if (!node.done) run(node.after);
+  const std::atomic_ref<bool> running(node.running);
+  while (running) troupe::emulator::stall_until([&] { return !running; });
+  if (node.done) return;
+  running = true;
+  const std::shared_ptr<void> stop_running(nullptr, [&](void*) { running = false; });
+  node.work();
+  node.done = true;
+  if (!node.recorded) node.after.clear();
+}
+
+// A copy, since another thread may change the list during a stall.
+void run(Nodes nodes) {
+  for (; !nodes.empty(); nodes.pop_back()) run(*nodes.back());
 }
 
 void append(EmulatedStream& stream, std::function<void()> work) {
-  stream.user = std::this_thread::get_id();
+  stream.user = thread_number;
   stream.last = {std::make_shared<Node>(Node{std::move(work), stream.last, stream.capture != nullptr})};
   if (stream.capture != nullptr) stream.capture->all.push_back(stream.last[0]);
 }
@@ -144,7 +157,7 @@ cudaError_t cudaDeviceSynchronize() {
   const std::lock_guard lock(stream_mutex);
   if (thread_captures) return cudaErrorStreamCaptureUnsupported;
   for (EmulatedStream* stream : std::set(live_streams)) {
-    if (live_streams.contains(stream) && stream->user == std::this_thread::get_id()) run(stream->last);
+    if (live_streams.contains(stream) && stream->user == thread_number) run(stream->last);
   }
   return cudaSuccess;
 }
