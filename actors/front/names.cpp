@@ -12,7 +12,7 @@ constexpr size_t kCheckedNames = 4096;  // when subscribing again
 
 // The head drops a front after `peer_timeout`, and waits a second before it acknowledges without it.
 Names::Names(const Actor& owner, wire::Version base, Milliseconds peer_timeout)
-    : owner_(owner), base_(std::move(base)), shortest_pause_(std::min(peer_timeout / 2, 500ms)) {}
+    : owner_(owner), base_(std::move(base)), shortest_pause_(std::clamp(peer_timeout / 2, 250ms, 500ms)) {}
 
 void Names::watch() {
   const Instant before = std::exchange(watched_, owner_.now());

@@ -54,6 +54,8 @@ void Request::take(const wire::Progress& progress) {
     return retry({FailureKind::unavailable, "its worker is being drained, or its group is forming"},
                  worker.peer);
   }
+  // Nor is it if this is the first failure since.
+  if (!workers_cause_) stuck_since_.reset();
   workers_cause_ = progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
   if (progress.ending == wire::Ending::pool_too_small) {
     least_pool_tokens_ = worker.pool_tokens + 1;
@@ -115,8 +117,9 @@ void Request::placed(const std::string& avoid, bool asked_head, Result<wire::Wor
   if (!worker.ok()) {
     if (asked_head) return place(avoid, /*ask_head=*/false);
     const Failure cause = workers_cause_.value_or(worker.failure());
-    // Any other cause is a worker's refusal, which stands since there is no larger pool.
-    return cause.kind == FailureKind::unavailable ? retry(cause, "") : fail(cause);
+    if (cause.kind == FailureKind::unavailable) return retry(cause, "");
+    // A worker's refusal stands, since there is no larger pool, unless one that was lost comes back.
+    return losses_ > 0 ? retry(worker.failure(), "") : fail(cause);
   }
   worker_ = worker.value();
   submitted_ = lane_.now();

@@ -39,6 +39,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
         base_name_(std::move(base_name)) {
     every(Fronts::kTick, [this] { fronts_.tick(); });
     every(1s, [this] {
+      if (now() > collect_at_) collect();
       uploads_.drop_idle(now());
       while (!blends_.entries().empty() && now() - blends_.entries().back().value.used > kBlendLife) {
         fronts_.retire(blends_.entries().back().value.staged.lease);
@@ -327,15 +328,11 @@ class AdapterStore final : public Recipient<wire::ToStore> {
     const auto retry = [this](const Result<size_t>& collected) {
       if (collected.ok()) return;
       spdlog::error("can't collect unused adapters yet: {}", collected.failure().message);
-      if (!std::exchange(will_collect_, true)) after(10s, [this] { collect_again(); });
+      collect_at_ = now() + 10s;
     };
+    collect_at_ = Instant::max();
     offload<size_t>(
         *writer_, [this] { return store().collect().size(); }, retry);
-  }
-
-  void collect_again() {
-    will_collect_ = false;
-    collect();
   }
 
   Transfers& transfers_;
@@ -348,7 +345,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   Lru<ContentFacts> facts_{kRememberedContents};
   Lru<KeptBlend> blends_{kKeptBlends};
   Uploads uploads_;
-  bool will_collect_ = false;
+  Instant collect_at_ = Instant::max();
   SingleFlight<Done> examining_;
   SingleFlight<Done> importing_;
   SingleFlight<StagedContent> blending_;

@@ -168,6 +168,8 @@ struct CafConfig : caf::actor_system_config {
     // Work stealing spins when idle.
     set("scheduler.policy", caf::atom("sharing"));
     set("scheduler.max-threads", options.threads);
+    // By default an actor keeps its thread until its mailbox is empty, which a lane's may never be.
+    set("scheduler.max-throughput", 8);
     // The gateway does the decoding.
     set("middleman.workers", 0);
     // As seldom as the timeout allows, since each also ends the handshakes under way.

@@ -82,7 +82,7 @@ class Call : public std::enable_shared_from_this<Call> {
     const auto shared = std::make_shared<const std::function<void(T&)>>(std::move(handle));
     return [weak = weak_from_this(), inbox = inbox(), shared](T value) {
       inbox->post([weak, shared, value = std::move(value)]() mutable {
-        if (const auto call = weak.lock()) call->run([&] { (*shared)(value); });
+        if (const auto call = weak.lock()) call->run(std::bind_front(std::cref(*shared), std::ref(value)));
       });
     };
   }

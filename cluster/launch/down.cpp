@@ -46,8 +46,9 @@ void bring_down(const StateDir& state, std::optional<double> grace_seconds) {
 }
 
 void drain_node(const client::Client& client, const StateDir& state, const std::string& name) {
-  await_drain(client, name);
-  auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
+  const auto load = [&] { return load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}); };
+  await_drain(client, name, /*listed=*/std::ranges::count(load().members, name, &Member::name) > 0);
+  auto record = load();
   const auto member = std::ranges::find(record.members, name, &Member::name);
   if (member == record.members.end()) return;  // it joined by itself, and ends by itself
   member->drained = true;

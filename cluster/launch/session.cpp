@@ -70,14 +70,15 @@ void await_call(const std::function<void(client::Callback<client::Done>)>& call)
   result.get().value();
 }
 
-void await_drain(const client::Client& client, const std::string& node) {
+void await_drain(const client::Client& client, const std::string& node, bool listed) {
   constexpr int kTries = 120;
   for (int tries = 1;; ++tries, nap(250ms)) {
     try {
       return await_call([&](auto done) { client.drain(node, std::move(done)); });
     } catch (const client::Error& error) {
       const client::FailureKind kind = error.failure().kind;
-      if (kind == client::FailureKind::not_found && tries > 1) return;  // an earlier order has ended it
+      if (kind == client::FailureKind::not_found && listed && tries > 1)
+        return spdlog::warn("node {} left while the head was away, so its drain is not confirmed", node);
       if (kind != client::FailureKind::unavailable || tries == kTries) throw;
     }
     throw_if_stop_requested();

@@ -97,7 +97,7 @@ class Rollout {
         // Until the new nodes start, a head that is away stays so.
         if (!started_ && !client.status({.adapters = false}).head_reachable)
           throw client::Error({client::FailureKind::unavailable, "the head is away"});
-        await_drain(client, name);
+        await_drain(client, name, /*listed=*/true);
       } catch (const client::Error& error) {
         spdlog::warn("stopping node {} without draining it: {}", name, error.what());
       }

@@ -43,11 +43,11 @@ TEST_CASE("a front that was frozen through two changes serves neither old name")
 }
 
 TEST_CASE("a front serves what it knows while the head is dead, frozen or cut off") {
-  Cluster cluster(1);
+  Cluster cluster(1, GENERATE(Milliseconds(2s), 200ms));
   cluster.plan("head", true, 0);
   cluster.plan("front", true);
   cluster.start_all();
-  const client::Client user = cluster.connect("front");
+  const client::Client user(cluster.hosts.at("front").cast->connection());
   cluster.put(user, "known", 1);
   cluster.await(cluster.generate(user, toy_request("known", 4, 4)));
   // A head that has restarted knows of no name in use.
@@ -118,6 +118,26 @@ TEST_CASE("a request that is handed over, queues for long and is handed over aga
   CHECK(outcome_of(cluster.await(answer)) == "base");
 }
 
+TEST_CASE("a request that is handed over and queues for long outlasts a failed fetch") {
+  Cluster cluster(1, /*peer_timeout=*/1h);
+  cluster.plan("head", true, 0);
+  cluster.plan("a", false, 1, 200);
+  cluster.start_all();
+  const client::Client client = cluster.connect("head");
+  cluster.put(client, "name", 1);
+  const auto answer = cluster.generate(client, toy_request("name", 4, 2000));
+  cluster.world.run_for(1s);
+  cluster.cables.transfer_fails = [] { return true; };  // so that the next node can't warm up
+  cluster.plan("b", false, 1, 200);
+  cluster.start_all();
+
+  cluster.freeze("b", 35s);
+  REQUIRE(cluster.await<Done>([&](auto done) { client.drain("a", done); }).ok());
+  cluster.world.run_for(37s);
+  cluster.cables.transfer_fails = [] { return false; };
+  CHECK(outcome_of(cluster.await(answer)) == toy_adapter(1).fingerprint);
+}
+
 TEST_CASE("a change that is committed is answered and announced, though the catalogue then fails") {
   Cluster cluster(1);
   cluster.plan("head", true);
@@ -161,13 +181,14 @@ TEST_CASE("an adapter in the node's RAM overtakes many that are still to be fetc
   Cluster cluster(1, /*peer_timeout=*/1h);
   cluster.plan("head", true, 0);
   cluster.plan("front", true, 0);
-  cluster.plan("w", false, 1, /*pages=*/4);
+  cluster.plan("w", false, 1, /*pages=*/5);
   cluster.start_all();
   const client::Client client = cluster.connect("front");
   for (int i = 0; i < 42; ++i) cluster.put(client, std::to_string(i), i);
   // The second takes the first one's place in the pool.
-  for (const char* name : {"1", "2"})
-    REQUIRE_FALSE(cluster.await(cluster.generate(client, toy_request(name, 4, 4))).failure);
+  for (const int toy : {1, 2})
+    REQUIRE(outcome_of(cluster.await(cluster.generate(client, toy_request(std::to_string(toy), 4, 4)))) ==
+            toy_adapter(toy).fingerprint);
   REQUIRE(cluster.status(client).nodes.at(2).workers.at(0).adapters_resident == 1);
 
   cluster.freeze("head", 1min);
@@ -193,6 +214,15 @@ TEST_CASE("a request that fits only the larger of two pools is served there") {
     answers.push_back(cluster.generate(client, toy_request("name", 110, 10)));  // with its adapter
   }
   for (const auto& answer : answers) CHECK_FALSE(cluster.await(answer).failure);
+
+  // The small pool's refusal is no reason to give up on a large one that restarts.
+  cluster.freeze("large", 1s);
+  for (auto& answer : answers) answer = cluster.generate(client, toy_request("name", 110, 10));
+  cluster.world.run_for(500ms);
+  cluster.kill("large");
+  cluster.world.run_for(3s);
+  cluster.start_all();
+  for (const auto& answer : answers) CHECK(outcome_of(cluster.await(answer)) == toy_adapter(2).fingerprint);
 
   const auto too_large = cluster.generate(client, toy_request("name", 240, 10));
   CHECK_THAT(outcome_of(cluster.await(too_large)), Catch::Contains("raise `pool`"));
