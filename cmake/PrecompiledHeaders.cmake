@@ -1,5 +1,5 @@
 # The library headers that nearly every folder reads are parsed once. GCC takes a precompiled header only under
-# the options that made it, so there is one set for optimised code, one for unoptimised code and one for tests.
+# the options that made it, so there is one set for the product and one for tests.
 
 set(TROUPE_COMMON_HEADERS
   <algorithm> <atomic> <chrono> <cmath> <condition_variable> <deque> <filesystem> <fstream> <functional> <future>
@@ -22,10 +22,9 @@ function(troupe_use_headers target name)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 
-# Clang, which builds with the sanitizers, is stricter about options than the three sets allow for.
+# Clang, which builds with the sanitizers, is stricter about options than the two sets allow for.
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_BUILD_TYPE STREQUAL Release)
   set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
 endif()
 troupe_headers(optimised -O2)
-troupe_headers(unoptimised -O0)
 troupe_headers(test -O0 <catch2/catch.hpp>)

@@ -75,3 +75,8 @@ def test_the_deb_has_the_server_and_the_client_and_needs_nothing_of_nvidia(tmp_p
     assert output_of(tmp_path / "usr/bin/cluster", "--version") == f"Troupe {version}"
     for file in ["lib/systemd/system/troupe.service", "usr/lib/cmake/Troupe/TroupeConfig.cmake"]:
         assert (tmp_path / file).exists()
+
+
+def test_the_program_has_no_unoptimised_copy_of_a_template():
+    """The linker would use it everywhere, which doubles a front's time for a token."""
+    assert "std::move<" not in output_of("nm", "--demangle", ROOT / "build/bin/cluster")
