@@ -79,4 +79,4 @@ def test_the_deb_has_the_server_and_the_client_and_needs_nothing_of_nvidia(tmp_p
 
 def test_the_program_has_no_unoptimised_copy_of_a_template():
     """The linker would use it everywhere, which doubles a front's time for a token."""
-    assert "std::move<" not in output_of("nm", "--demangle", ROOT / "build/bin/cluster")
+    assert "std::forward<" not in output_of("nm", "--demangle", ROOT / "build/bin/cluster")

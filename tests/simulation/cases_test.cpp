@@ -42,6 +42,18 @@ TEST_CASE("a front that was frozen through two changes serves neither old name")
   CHECK(outcome_of(cluster.await(replaced)) == toy_adapter(3).fingerprint);
 }
 
+TEST_CASE("a front that has yet to notice its broken connection does not serve a removed name") {
+  Cluster cluster(GENERATE(range(0, 40)));
+  cluster.plan("head", true);
+  cluster.plan("front", true, 0);
+  cluster.start_all();
+  const client::Client admin = cluster.connect("head"), user(cluster.hosts.at("front").cast->connection());
+  cluster.put(admin, "removed", 1);
+  cluster.cables.reset("head", "front");
+  REQUIRE(remove_name(cluster, admin, "removed").ok());
+  CHECK(cluster.await(cluster.generate(user, toy_request("removed", 4, 4))).fingerprint.empty());
+}
+
 TEST_CASE("a front serves what it knows while the head is dead, frozen or cut off") {
   Cluster cluster(1, GENERATE(Milliseconds(2s), 200ms));
   cluster.plan("head", true, 0);
@@ -65,6 +77,20 @@ TEST_CASE("a front serves what it knows while the head is dead, frozen or cut of
     CHECK(cluster.world.now() - answer->began < 8s);
     cluster.world.run_for(300ms);
   }
+}
+
+TEST_CASE("a worker drops the requests of a front that has died") {
+  Cluster cluster(1);
+  cluster.plan("head", true, 1, /*pages=*/200);
+  cluster.plan("front", true, 0);
+  cluster.start_all();
+  const client::Client user = cluster.connect("front"), admin = cluster.connect("head");
+  cluster.generate(user, toy_request("base", 4, 2000));
+  cluster.world.run_for(1s);
+  REQUIRE(cluster.status(admin).nodes.at(0).workers.at(0).running == 1);
+  cluster.kill("front");
+  cluster.world.run_for(1s);
+  CHECK(cluster.status(admin).nodes.at(0).workers.at(0).running == 0);
 }
 
 TEST_CASE("a head that comes back slowly, with other devices, is known by those") {

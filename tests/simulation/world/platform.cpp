@@ -3,6 +3,8 @@
 namespace troupe::simulation {
 namespace {
 
+constexpr Duration kLag = 40ms;
+
 // Tasks that each wait for a while, of which any of the first `width` may be the next.
 struct Line : std::enable_shared_from_this<Line> {
   Line(World& world, ProcessRef process, int width, Duration usual, Duration rare)
@@ -11,7 +13,8 @@ struct Line : std::enable_shared_from_this<Line> {
   void post(Task task) {
     if (stopped || !process->alive) return;
     tasks.push_back(std::move(task));
-    world.schedule(world.delay(usual, rare), process, [self = shared_from_this()] { self->run_one(); });
+    const Duration lag = world.now() < process->busy_until ? world.up_to(kLag) : 0s;
+    world.schedule(lag + world.delay(usual, rare), process, [self = shared_from_this()] { self->run_one(); });
   }
 
   void run_one() {

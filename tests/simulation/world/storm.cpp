@@ -30,7 +30,7 @@ class Storm {
     build();
     world_.check = [this] { check_memory(); };
     world_.every(100ms, [this] { note_who_is_in_touch(); });
-    for (int i = world_.between(0, 8); i > 0; --i) sometime(&Storm::strike);
+    for (int i = world_.between(0, 8); i > 0; --i) sometime(&Storm::load_and_strike);
     for (int i = world_.between(3, 16); i > 0; --i)
       world_.after(world_.up_to(kStormTime), [this] { change(any_name()); });
     for (int i = world_.between(10, 40); i > 0; --i) sometime(&Storm::burst);
@@ -44,6 +44,9 @@ class Storm {
   StormReport report;
 
  private:
+  // A front, and whether the client is within its node, as HTTP's is. That one outlasts a freeze.
+  using Caller = std::pair<std::string, bool>;
+
   struct Fault {
     Period period;
     std::set<std::string> hosts;
@@ -83,21 +86,29 @@ class Storm {
 
   // Faults.
 
+  void load_and_strike() {
+    for (int i = world_.between(0, 3); i > 0; --i) burst();
+    if (world_.one_in(2)) {
+      const std::string& host = any_host();
+      world_.note("slows " + host);
+      cluster_.hosts.at(host).process->busy_until = world_.now() + world_.up_to(4s);
+    }
+    world_.after(world_.up_to(300ms), [this] { strike(); });
+  }
+
   void strike() {
     ++report.faults;
     const std::string host = any_host(), other = world_.one_in(2) ? "head" : any_host();
     const Duration time = world_.up_to(world_.one_in(3) ? 1s : 6s);
-    const int kind = world_.between(0, 9);
+    const int kind = world_.between(0, 11);
     if (kind < 2) {
       if (cluster_.hosts.at(host).cast) kill(host);
     } else if (kind < 5) {
       freeze(host, time);
     } else if (kind == 5 && host != other) {
       cut(host, other, time);
-    } else if (kind == 6) {
-      world_.note(fmt::format("resets the connection of {} and {}", host, other));
-      cluster_.cables.reset(host, other);
-      record({host, other}, 0s);
+    } else if (kind == 6 || kind > 9) {
+      reset(host, kind == 6 ? other : any_front());
     } else if (kind == 7 && host != "head") {
       drain(host);
     } else {
@@ -108,7 +119,8 @@ class Storm {
       record({kind == 8 ? "transfers" : "head"}, time);
     }
     // Most faults in logic show only when something happens beside a fault, or just as it ends.
-    world_.after(world_.up_to(time), [this] { change(any_name()); });
+    for (const Duration span : {time, time / 8})
+      world_.after(world_.up_to(span), [this] { change(any_name()); });
     world_.after(std::max<Duration>(time - 1ms, 0s), [this, host] { request_each_name(host); });
   }
 
@@ -129,6 +141,7 @@ class Storm {
   }
 
   void restart_later(const std::string& host) {
+    std::erase_if(open_, [&](const auto& each) { return each.second == Caller(host, true); });
     const Duration time = world_.up_to(4s);
     record({host}, time);
     // A connect to a dead head is refused at once, so the next one soon follows.
@@ -148,6 +161,12 @@ class Storm {
     cluster_.cables.cut(one, other, time);
     record({one, other}, time);
     if (one == "head" || other == "head") keep_from_head(one == "head" ? other : one, time + kAftermath);
+  }
+
+  void reset(const std::string& one, const std::string& other) {
+    world_.note(fmt::format("resets the connection of {} and {}", one, other));
+    cluster_.cables.reset(one, other);
+    record({one, other}, 0s);
   }
 
   void drain(const std::string& host) {
@@ -171,7 +190,7 @@ class Storm {
     if (open_calls_ > 0) return;
     const std::string front = any_front();
     world_.note("replaces the client of " + front);
-    std::erase_if(open_, [&](const auto& each) { return each.second == front; });
+    std::erase_if(open_, [&](const auto& each) { return each.second == Caller(front, false); });
     clients_.at(front) = cluster_.connect(front);
   }
 
@@ -216,7 +235,10 @@ class Storm {
         "change {} of {}: {}", entry, name,
         result.ok() ? "acknowledged " + result.value().fingerprint.substr(0, 6) : result.failure().message));
     report.changes += result.ok();
-    if (result.ok()) return ledgers_[name].acknowledge(entry, result.value().fingerprint, world_.now());
+    if (result.ok()) {
+      world_.after(1us, [=, this] { request(any_front(), name, 4); });
+      return ledgers_[name].acknowledge(entry, result.value().fingerprint, world_.now());
+    }
     if (result.failure().kind == FailureKind::not_found) return ledgers_[name].refuse(entry);
     if (result.failure().message.find("catalogue") != std::string::npos) ledgers_[name].refuse(entry);
     explain("a change", result.failure(), front, began);
@@ -238,8 +260,10 @@ class Storm {
     asked.n = world_.one_in(8) ? 3 : 1;
     asked.tenant = world_.one_in(2) ? "one" : "other";
     world_.note(fmt::format("{} for {} begins at {}", asked.id, name, front));
-    const std::shared_ptr<Answer> answer = cluster_.generate(clients_.at(front), asked);
-    open_[asked.id] = front;
+    const Cast* node = world_.one_in(2) ? cluster_.hosts.at(front).cast.get() : nullptr;
+    const std::shared_ptr<Answer> answer =
+        cluster_.generate(node ? client::Client(node->connection()) : clients_.at(front), asked);
+    open_[asked.id] = {front, node != nullptr};
     answer->on_start = [this, front](const Answer& started) {
       check_name(started, front, started.fingerprint);
     };
@@ -354,7 +378,7 @@ class Storm {
   World& world_ = cluster_.world;
   std::map<std::string, client::Client> clients_;  // by front
   std::map<std::string, NameLedger> ledgers_;
-  std::map<std::string, std::string> open_;  // each request's front, by its id
+  std::map<std::string, Caller> open_;  // by request
   int open_calls_ = 0;
   int requests_ = 0;
 

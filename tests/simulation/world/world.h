@@ -31,6 +31,7 @@ struct Process {
   std::string id;
   bool alive = true;
   Instant frozen_until;
+  Instant busy_until;  // its actors lag behind its network
   Gateway* gateway = nullptr;
 };
 using ProcessRef = std::shared_ptr<Process>;
