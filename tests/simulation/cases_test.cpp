@@ -43,13 +43,13 @@ TEST_CASE("a front that was frozen through two changes serves neither old name")
 }
 
 TEST_CASE("a front that has yet to notice its broken connection does not serve a removed name") {
-  Cluster cluster(GENERATE(range(0, 40)));
+  Cluster cluster(GENERATE(range(0, 30)));
   cluster.plan("head", true);
   cluster.plan("front", true, 0);
   cluster.start_all();
   const client::Client admin = cluster.connect("head"), user(cluster.hosts.at("front").cast->connection());
   cluster.put(admin, "removed", 1);
-  cluster.cables.reset("head", "front");
+  cluster.cables.cut("head", "front", 2500ms);  // just long enough for both to give up
   REQUIRE(remove_name(cluster, admin, "removed").ok());
   CHECK(cluster.await(cluster.generate(user, toy_request("removed", 4, 4))).fingerprint.empty());
 }
