@@ -1,5 +1,7 @@
 #include "actors/front/front.h"
 
+#include <algorithm>
+#include <functional>
 #include <set>
 
 #include "actors/front/lane.h"
@@ -133,7 +135,7 @@ class Front final : public Recipient<wire::ToFront> {
         status.healthy |= node.state == wire::NodeState::ready &&
                           std::ranges::any_of(node.workers, &client::WorkerStatus::progressing);
       }
-      std::ranges::stable_partition(status.nodes, &client::NodeStatus::head);
+      std::stable_partition(status.nodes.begin(), status.nodes.end(), std::mem_fn(&client::NodeStatus::head));
       network.answer(from, std::move(status));
     });
   }
