@@ -1,5 +1,5 @@
-// The inner loops. This file is included inside a namespace, once for each of Highway's targets, after
-// simd.h, <algorithm>, <cmath>, <cstring>, <limits> and <numeric>.
+// Part of simd.cpp: the inner loops. It is included inside a namespace, once for each of Highway's targets,
+// after simd.h, <algorithm>, <cmath>, <cstring>, <limits> and <numeric>.
 
 // Each builds on those before it.
 // clang-format off

@@ -1,4 +1,4 @@
-// Follows all.h: products in AMX's eight tile registers, each of up to 16 rows of 64 bytes.
+// Part of simd.cpp, after all.h: products in AMX's eight tile registers, each of up to 16 rows of 64 bytes.
 
 // What `ldtilecfg` reads.
 struct alignas(64) TileConfig {
