@@ -7,6 +7,8 @@
 #include <memory>
 #include <random>
 
+#include <sys/un.h>
+#include <unistd.h>
 #include "runtime/common/error.h"
 
 namespace troupe {
@@ -42,6 +44,17 @@ std::string numeric_host(const sockaddr* address, socklen_t length) {
   char host[NI_MAXHOST] = "";
   getnameinfo(address, length, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
   return host;
+}
+
+// Holds a name for the port until this process ends, so that another that is choosing passes it over.
+bool claim_port(uint16_t port) {
+  sockaddr_un name{.sun_family = AF_UNIX};
+  fmt::format_to(name.sun_path + 1, "troupe-port-{}", port);  // after a zero byte, it is no file
+  const int claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (bind(claim, reinterpret_cast<sockaddr*>(&name), sizeof name) == 0) return true;
+  const bool taken = errno == EADDRINUSE;
+  close(claim);
+  return !taken;
 }
 
 }  // namespace
@@ -86,7 +99,7 @@ uint16_t pick_free_port(const std::string& host) {
   std::random_device random;
   for (int attempt = 0; attempt < 1000; ++attempt) {
     const uint16_t port = std::uniform_int_distribution<uint16_t>(15000, 32000)(random);
-    if (can_listen_on({host, port})) return port;
+    if (claim_port(port) && can_listen_on({host, port})) return port;
   }
   fail(ErrorKind::unavailable, "{} has no free port", host);
 }
