@@ -112,7 +112,7 @@ def all_checks(run: Commands) -> Iterator[tuple[str, Check]]:
         "Checksums, graphs against direct launches, pinned memory",
         30,
         "test_cuda_gpu",
-        "~[conformance]~[device]~[nccl]",
+        "~[conformance]~[device]~[nccl]~[follower]",
     )
     yield "kernels", conformance
     yield "kernels", backend
