@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Troupe VERSION 0.1.0 LANGUAGES C CXX)
+project(Troupe VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TROUPE_CUDA "Build the CUDA back end where the toolkit is installed" ON)
 option(TROUPE_JOIN_SOURCES "Compile each folder as one unit, which makes a whole build much faster" ON)

@@ -118,6 +118,8 @@ template <class T>
 [[gnu::noinline]] void write_struct(DynamicStruct::Builder to, const T& value) {
   if constexpr (kIs<T, std::variant>) {
     expect_fields(to.getSchema(), std::variant_size_v<T>);
+    to.clear(
+        to.getSchema().getFields()[value.index()]);  // chooses it, even if it is empty and so not written
     std::visit([&](const auto& chosen) { write(Slot(to, value.index()), chosen); }, value);
   } else {
     expect_fields(to.getSchema(), boost::pfr::tuple_size_v<T>);
@@ -137,6 +139,9 @@ void write(Slot to, const T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     to.set_string(value);
   } else if constexpr (kIsOptionalStruct<T>) {
+    if constexpr (kIs<typename T::value_type, std::vector>) {
+      if (value && value->empty()) to.init_list(0);
+    }
     if (value) write(to, *value);
   } else if constexpr (kIs<T, std::optional>) {
     DynamicList::Builder list = to.init_list(value.has_value());

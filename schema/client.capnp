@@ -1,8 +1,8 @@
 @0xd1c4a7e3b95f2086;
 # What a client and a front say to each other. actors/api/troupe/ explains each field.
 #
-# A struct's fields have the names and the order of the C++ struct's of the same name. An optional struct is a
-# pointer that may be null, and an optional number is a list of at most one.
+# A struct's fields have the names and the order of the C++ struct's of the same name. An optional struct or
+# list is a pointer that may be null, and an optional number is a list of at most one.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("troupe::schema");
@@ -57,6 +57,8 @@ struct NewAdapter {
   blend @3 :Blend;
   replace @4 :Bool;
   confined @5 :Bool;
+  stage @6 :Bool;
+  note @7 :Text;
 }
 
 struct Adapter {
@@ -67,6 +69,8 @@ struct Adapter {
   bytes @4 :UInt64;
   created @5 :Int64;
   warnings @6 :List(Text);
+  note @7 :Text;
+  traffic @8 :Float64;
 }
 
 struct AdapterQuery {
@@ -82,6 +86,11 @@ struct AdapterPage {
 struct AdapterHistory {
   versions @0 :List(Adapter);
   current @1 :Int32;
+}
+
+struct VersionWeight {
+  version @0 :Int32;
+  weight @1 :Float64;
 }
 
 struct ModelInfo {
@@ -148,6 +157,9 @@ struct Request {
   cacheSalt @14 :Text;
   id @15 :Text;
   n @16 :Int32;
+  priority @17 :Int32;
+  user @18 :Text;
+  continuesCall @19 :Bool;
 }
 
 struct Piece {
@@ -168,6 +180,7 @@ struct Start {
   fingerprint @0 :Text;
   promptTokenIds @1 :List(Int32);
   seed @2 :UInt64;
+  version @3 :Int32;
 }
 
 enum FinishReason {
@@ -283,6 +296,7 @@ struct NodeStatus {
 
 struct StatusQuery {
   adapters @0 :Bool;
+  fingerprints @1 :List(Text);
 }
 
 struct Status {
@@ -291,4 +305,85 @@ struct Status {
   headReachable @2 :Bool;
   healthy @3 :Bool;
   nodes @4 :List(NodeStatus);
+}
+
+struct Rights {
+  adapters @0 :List(Text);
+  sources @1 :List(Text);
+}
+
+struct Caller {
+  tenant @0 :Text;
+  weight @1 :Float32;
+  rights @2 :Rights;
+  user @3 :Text;
+  via @4 :Text;
+  call @5 :UInt64;
+}
+
+struct Tenant {
+  name @0 :Text;
+  key @1 :Text;
+  adapters @2 :List(Text);
+  requestsPerMinute @3 :Float64;
+  weight @4 :Float64;
+  admin @5 :Bool;
+  sources @6 :List(Text);
+  tokensPerMinute @7 :Float64;
+  keyHash @8 :Text;
+  revision @9 :UInt64;
+}
+
+enum TenantAction {
+  add @0;
+  update @1;
+  rekey @2;
+  remove @3;
+}
+
+struct TenantList {
+  revision @0 :UInt64;
+  tenants @1 :List(Tenant);
+}
+
+struct UsageQuery {
+  tenant @0 :Text;
+  adapter @1 :Text;
+  since @2 :Int64;
+  until @3 :Int64;
+  byHour @4 :Bool;
+}
+
+struct UsageRow {
+  tenant @0 :Text;
+  adapter @1 :Text;
+  hour @2 :Int64;
+  requests @3 :Int64;
+  promptTokens @4 :Int64;
+  cachedTokens @5 :Int64;
+  generatedTokens @6 :Int64;
+}
+
+struct Usage {
+  rows @0 :List(UsageRow);
+}
+
+struct AuditQuery {
+  subject @0 :Text;
+  before @1 :Int64;
+  limit @2 :Int32;
+}
+
+struct AuditLine {
+  id @0 :Int64;
+  time @1 :Int64;
+  who @2 :Text;
+  via @3 :Text;
+  action @4 :Text;
+  subject @5 :Text;
+  detail @6 :Text;
+}
+
+struct AuditTrail {
+  lines @0 :List(AuditLine);
 }

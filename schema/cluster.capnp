@@ -24,6 +24,7 @@ struct Body {
     toStore @8 :ToStore;
     toCache @9 :ToCache;
     toWorker @10 :ToWorker;
+    toAccounts @11 :ToAccounts;
   }
 }
 
@@ -58,6 +59,10 @@ struct Answer {
     ticket @17 :Ticket;
     tiles @18 :TileOffer;
     loadSize @19 :LoadSize;
+    releases @20 :Releases;
+    tenants @21 :C.TenantList;
+    usage @22 :C.Usage;
+    audit @23 :C.AuditTrail;
   }
 }
 
@@ -73,6 +78,10 @@ struct Version {
 
 struct Versions {
   versions @0 :List(Version);
+}
+
+struct Releases {
+  names @0 :List(Versions);
 }
 
 struct Ticket {
@@ -212,26 +221,31 @@ struct ToScheduler {
 struct Resolve {
   model @0 :C.Model;
   blend @1 :C.Blend;
+  caller @2 :C.Caller;
 }
 
 struct UploadChunk {
   upload @0 :UInt64;
   sentBefore @1 :UInt64;
   part @2 :C.File;
+  caller @3 :C.Caller;
 }
 
 struct AddAdapter {
   adapter @0 :C.NewAdapter;
   upload @1 :UInt64;
+  caller @2 :C.Caller;
 }
 
 struct RollBack {
   name @0 :Text;
   version @1 :Int32;
+  caller @2 :C.Caller;
 }
 
 struct RemoveAdapter {
   name @0 :Text;
+  caller @1 :C.Caller;
 }
 
 struct GetHistory {
@@ -239,7 +253,7 @@ struct GetHistory {
 }
 
 struct Subscribe {
-  known @0 :Versions;
+  known @0 :Releases;
 }
 
 struct OfferContent {
@@ -255,6 +269,28 @@ struct LoadSize {
   bytes @0 :UInt64;
 }
 
+struct ListAdapters {
+  query @0 :C.AdapterQuery;
+  caller @1 :C.Caller;
+}
+
+struct SplitTraffic {
+  name @0 :Text;
+  weights @1 :List(C.VersionWeight);
+  caller @2 :C.Caller;
+}
+
+struct Annotate {
+  name @0 :Text;
+  version @1 :Int32;
+  note @2 :Text;
+  caller @3 :C.Caller;
+}
+
+struct Abandon {
+  call @0 :UInt64;
+}
+
 struct ToStore {
   union {
     uploadChunk @0 :UploadChunk;
@@ -267,6 +303,49 @@ struct ToStore {
     subscribe @7 :Subscribe;
     offerContent @8 :OfferContent;
     measure @9 :Measure;
+    listAdapters @10 :ListAdapters;
+    splitTraffic @11 :SplitTraffic;
+    annotate @12 :Annotate;
+    abandon @13 :Abandon;
+  }
+}
+
+# The accounts.
+
+struct ListTenants {
+  knownRevision @0 :UInt64;
+}
+
+struct ChangeTenant {
+  action @0 :C.TenantAction;
+  tenant @1 :C.Tenant;
+  caller @2 :C.Caller;
+}
+
+struct ReportUsage {
+  reporter @0 :UInt64;
+  sequence @1 :Int64;
+  rows @2 :List(C.UsageRow);
+}
+
+struct AskUsage {
+  query @0 :C.UsageQuery;
+  caller @1 :C.Caller;
+}
+
+struct AskAudit {
+  query @0 :C.AuditQuery;
+  caller @1 :C.Caller;
+}
+
+struct ToAccounts {
+  union {
+    listTenants @0 :ListTenants;
+    changeTenant @1 :ChangeTenant;
+    reportUsage @2 :ReportUsage;
+    askUsage @3 :AskUsage;
+    askAudit @4 :AskAudit;
+    abandon @5 :Abandon;
   }
 }
 
@@ -353,6 +432,7 @@ struct Job {
   tenant @8 :Text;
   tenantWeight @9 :Float32;
   cacheSalt @10 :Text;
+  priority @11 :Int32;
 }
 
 struct Submit {
@@ -395,6 +475,7 @@ struct ToWorker {
 struct Generate {
   generation @0 :UInt64;
   request @1 :C.Request;
+  caller @2 :C.Caller;
 }
 
 struct Cancel {
@@ -405,16 +486,19 @@ struct Tokenize {
   model @0 :C.Model;
   prompt @1 :C.Prompt;
   withPieces @2 :Bool;
+  caller @3 :C.Caller;
 }
 
 struct Detokenize {
   model @0 :C.Model;
   tokens @1 :List(Int32);
   skipSpecial @2 :Bool;
+  caller @3 :C.Caller;
 }
 
 struct DescribeModel {
   model @0 :C.Model;
+  caller @1 :C.Caller;
 }
 
 struct Alternative {
@@ -453,7 +537,7 @@ struct Step {
 
 struct NameChanged {
   name @0 :Text;
-  version @1 :Version;
+  live @1 :Versions;
 }
 
 struct WhichInUse {
@@ -478,5 +562,8 @@ struct ToFront {
     settle @13 :Settle;
     countRequests @14 :Void;
     joined @15 :Void;
+    forAccounts @16 :ToAccounts;
+    abandon @17 :Abandon;
+    flushUsage @18 :Void;
   }
 }

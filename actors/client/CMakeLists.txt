@@ -17,7 +17,8 @@ set_target_properties(troupe_client_shared PROPERTIES OUTPUT_NAME troupe_client 
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Troupe)
-write_basic_package_version_file(TroupeConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Source written for an earlier release compiles. A binary keeps to the library of its own release, by the soname.
+write_basic_package_version_file(TroupeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS troupe_client_shared EXPORT Troupe LIBRARY COMPONENT client INCLUDES DESTINATION include)
 install(DIRECTORY ../api/troupe DESTINATION include COMPONENT client)
 install(EXPORT Troupe FILE TroupeConfig.cmake NAMESPACE troupe:: DESTINATION ${package} COMPONENT client)

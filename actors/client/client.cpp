@@ -1,7 +1,10 @@
 #include "troupe/client.h"
 
+#include <pwd.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
+#include <array>
 #include <deque>
 #include <future>
 
@@ -34,6 +37,15 @@ std::shared_ptr<Connection> connect(const Endpoint& endpoint) {
       endpoint.addresses);
 }
 
+std::shared_ptr<const Caller> this_user() {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> texts{};
+  getpwuid_r(getuid(), &entry, texts.data(), texts.size(), &found);
+  return std::make_shared<const Caller>(
+      Caller{.user = found ? found->pw_name : std::to_string(getuid()), .via = "client library"});
+}
+
 // Sends an adapter's files a chunk at a time, each when the one before has arrived, and then registers it.
 struct Upload {
   static constexpr size_t kChunkBytes = 512 << 10;
@@ -50,7 +62,7 @@ struct Upload {
     auto& [connection, files, order, done, file, offset, sent] = *upload;
     if (file == files.size()) return connection->ask(wire::ToStore(std::move(order)), std::move(done));
     wire::UploadChunk chunk{
-        order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}};
+        order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}, order.caller};
     sent += chunk.part.bytes.size();
     offset += chunk.part.bytes.size();
     if (offset == files[file].bytes.size()) {
@@ -131,15 +143,33 @@ void Stream::cancel() {
   buffer_->changed.notify_all();
 }
 
-Client::Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+Client::Client(std::shared_ptr<Connection> connection)
+    : connection_(std::move(connection)), caller_(this_user()) {}
 
-Client::Client(const Endpoint& endpoint) : connection_(attempt([&] { return connect(endpoint); }).value()) {
+Client::Client(const Endpoint& endpoint) : Client(attempt([&] { return connect(endpoint); }).value()) {
   blocking<int>([&](Callback<int> done) { connection_->ask(wire::CountRequests{}, std::move(done)); });
 }
 
+Client Client::on_behalf_of(Caller caller) const {
+  if (caller.user.empty()) caller.user = caller_->user;
+  if (caller.via.empty()) caller.via = caller_->via;
+  caller.call = connection_->unique_id();
+  Client other = *this;
+  other.caller_ = std::make_shared<const Caller>(std::move(caller));
+  return other;
+}
+
+void Client::abandon() const {
+  if (caller_->call != 0) connection_->send(wire::Abandon{caller_->call});
+}
+
 Generation Client::generate(Request request, std::function<void(Update)> on_update) const {
+  if (!caller_->tenant.empty()) {
+    request.tenant = caller_->tenant;
+    request.tenant_weight = caller_->weight;
+  }
   const uint64_t id = connection_->subscribers()->add(request.n, std::move(on_update));
-  connection_->ask<Done>(wire::Generate{id, std::move(request)},
+  connection_->ask<Done>(wire::Generate{id, std::move(request), *caller_},
                          [id, subscribers = connection_->subscribers()](const Result<Done>& taken) {
                            if (!taken.ok()) subscribers->dispatch(id, {.failure = taken.failure()});
                          });
@@ -169,7 +199,8 @@ Completion Client::complete(Request request) const {
 }
 
 void Client::tokenize(Model model, Prompt prompt, bool with_pieces, Callback<Tokenized> done) const {
-  connection_->ask(wire::Tokenize{std::move(model), std::move(prompt), with_pieces}, std::move(done));
+  connection_->ask(wire::Tokenize{std::move(model), std::move(prompt), with_pieces, *caller_},
+                   std::move(done));
 }
 
 Tokenized Client::tokenize(Model model, Prompt prompt, bool with_pieces) const {
@@ -179,7 +210,8 @@ Tokenized Client::tokenize(Model model, Prompt prompt, bool with_pieces) const {
 
 void Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special,
                         Callback<std::string> done) const {
-  connection_->ask(wire::Detokenize{std::move(model), std::move(ids), skip_special}, std::move(done));
+  connection_->ask(wire::Detokenize{std::move(model), std::move(ids), skip_special, *caller_},
+                   std::move(done));
 }
 
 std::string Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_special) const {
@@ -188,7 +220,7 @@ std::string Client::detokenize(Model model, std::vector<TokenId> ids, bool skip_
 }
 
 void Client::model_info(Model model, Callback<ModelInfo> done) const {
-  connection_->ask(wire::DescribeModel{std::move(model)}, std::move(done));
+  connection_->ask(wire::DescribeModel{std::move(model), *caller_}, std::move(done));
 }
 
 ModelInfo Client::model_info(Model model) const {
@@ -197,7 +229,7 @@ ModelInfo Client::model_info(Model model) const {
 
 void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
   std::vector<File> files = std::exchange(adapter.files, {});
-  wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : connection_->unique_id()};
+  wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : connection_->unique_id(), *caller_};
   Upload::go_on(
       std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));
 }
@@ -207,15 +239,36 @@ Adapter Client::add_adapter(NewAdapter adapter) const {
 }
 
 void Client::roll_back_adapter(std::string name, int version, Callback<Adapter> done) const {
-  connection_->ask(wire::ToStore(wire::RollBack{std::move(name), version}), std::move(done));
+  connection_->ask(wire::ToStore(wire::RollBack{std::move(name), version, *caller_}), std::move(done));
 }
 
 Adapter Client::roll_back_adapter(std::string name, int version) const {
   return blocking<Adapter>([&](auto done) { roll_back_adapter(std::move(name), version, done); });
 }
 
+void Client::split_traffic(std::string name, std::vector<VersionWeight> weights,
+                           Callback<AdapterHistory> done) const {
+  connection_->ask(wire::ToStore(wire::SplitTraffic{std::move(name), std::move(weights), *caller_}),
+                   std::move(done));
+}
+
+AdapterHistory Client::split_traffic(std::string name, std::vector<VersionWeight> weights) const {
+  return blocking<AdapterHistory>(
+      [&](auto done) { split_traffic(std::move(name), std::move(weights), done); });
+}
+
+void Client::annotate_adapter(std::string name, int version, std::string note, Callback<Adapter> done) const {
+  connection_->ask(wire::ToStore(wire::Annotate{std::move(name), version, std::move(note), *caller_}),
+                   std::move(done));
+}
+
+Adapter Client::annotate_adapter(std::string name, int version, std::string note) const {
+  return blocking<Adapter>(
+      [&](auto done) { annotate_adapter(std::move(name), version, std::move(note), done); });
+}
+
 void Client::remove_adapter(std::string name, Callback<Done> done) const {
-  connection_->ask(wire::ToStore(wire::RemoveAdapter{std::move(name)}), std::move(done));
+  connection_->ask(wire::ToStore(wire::RemoveAdapter{std::move(name), *caller_}), std::move(done));
 }
 
 void Client::remove_adapter(std::string name) const {
@@ -223,7 +276,7 @@ void Client::remove_adapter(std::string name) const {
 }
 
 void Client::list_adapters(AdapterQuery query, Callback<AdapterPage> done) const {
-  connection_->ask(wire::ToStore(std::move(query)), std::move(done));
+  connection_->ask(wire::ToStore(wire::ListAdapters{std::move(query), *caller_}), std::move(done));
 }
 
 AdapterPage Client::list_adapters(AdapterQuery query) const {
@@ -236,6 +289,39 @@ void Client::adapter_history(std::string name, Callback<AdapterHistory> done) co
 
 AdapterHistory Client::adapter_history(std::string name) const {
   return blocking<AdapterHistory>([&](auto done) { adapter_history(std::move(name), done); });
+}
+
+void Client::change_tenant(TenantAction action, Tenant tenant, Callback<std::string> done) const {
+  connection_->ask(wire::ToAccounts(wire::ChangeTenant{action, std::move(tenant), *caller_}),
+                   std::move(done));
+}
+
+std::string Client::change_tenant(TenantAction action, Tenant tenant) const {
+  return blocking<std::string>([&](auto done) { change_tenant(action, std::move(tenant), done); });
+}
+
+void Client::list_tenants(uint64_t known_revision, Callback<TenantList> done) const {
+  connection_->ask(wire::ToAccounts(wire::ListTenants{known_revision}), std::move(done));
+}
+
+TenantList Client::list_tenants() const {
+  return blocking<TenantList>([&](auto done) { list_tenants(0, done); });
+}
+
+void Client::usage(UsageQuery query, Callback<Usage> done) const {
+  connection_->ask(wire::ToAccounts(wire::AskUsage{std::move(query), *caller_}), std::move(done));
+}
+
+Usage Client::usage(UsageQuery query) const {
+  return blocking<Usage>([&](auto done) { usage(std::move(query), done); });
+}
+
+void Client::audit_trail(AuditQuery query, Callback<AuditTrail> done) const {
+  connection_->ask(wire::ToAccounts(wire::AskAudit{std::move(query), *caller_}), std::move(done));
+}
+
+AuditTrail Client::audit_trail(AuditQuery query) const {
+  return blocking<AuditTrail>([&](auto done) { audit_trail(std::move(query), done); });
 }
 
 void Client::status(StatusQuery query, Callback<Status> done) const {

@@ -51,6 +51,7 @@ class Connection {
 
   const std::shared_ptr<Subscribers>& subscribers() const { return subscribers_; }
   uint64_t unique_id() const { return network_->unique_id(); }
+  void send(wire::ToFront message) { network_->send(front_, std::move(message)); }
 
   template <class T>
   // NOLINTNEXTLINE(performance-unnecessary-value-param): clang-tidy 14 misses the move in a template

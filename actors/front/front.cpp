@@ -8,18 +8,28 @@
 #include "actors/front/names.h"
 #include "actors/front/tokenizers.h"
 #include "actors/front/transcript.h"
+#include "actors/front/usage_meter.h"
 #include "actors/head/roster.h"
 #include "actors/protocol/process_names.h"
+#include "actors/protocol/versions.h"
+#include "runtime/common/sha256.h"
 #include "runtime/policy/waiting_limit.h"
 
 namespace troupe {
 namespace {
 
 constexpr Milliseconds kStatusTime = 3s;
+constexpr Milliseconds kTenantsTime = 1s;  // for which a stored key may keep a request waiting
 
 client::NodeStatus down_status(const wire::Member& member) {
   return {member.name,           member.address.host,        member.address.port, member.pid,
           wire::NodeState::down, member.peer == wire::kHead, member.front};
+}
+
+// From 0 to 1, and the same on every front.
+double lot_of(const std::string& adapter, const std::string& user) {
+  const Sha256 hash = sha256(adapter + '\0' + user);
+  return (hash[0] << 16 | hash[1] << 8 | hash[2]) / double{1 << 24};
 }
 
 class Front final : public Recipient<wire::ToFront> {
@@ -35,7 +45,10 @@ class Front final : public Recipient<wire::ToFront> {
     };
     lanes_.resize(std::clamp(network.platform().cores() / 4, 2, 8));
     for (auto& lane : lanes_) lane = std::make_unique<Lane>(network, listener);
-    every(1s, [this] { roster_.clear_loads(); });
+    every(1s, [this] {
+      roster_.clear_loads();
+      errands_.tidy();
+    });
     every(Names::kWatchPeriod, [this] { names_.watch(); });
   }
 
@@ -71,14 +84,22 @@ class Front final : public Recipient<wire::ToFront> {
 
     Group& group = groups_[key];
     group.request = std::move(order.request);
-    group.tenant = group.request.tenant;
+    order.caller.tenant = group.request.tenant;
+    order.caller.weight = group.request.tenant_weight;
+    order.caller.call = network.unique_id();  // its caller's other prompts go on without it
+    group.errand = std::make_shared<Errand>(Errand{std::move(order.caller)});
     group.waiting = group.request.n;
     // Below 2^53, so that it survives a JSON reader that has only doubles.
     if (!group.request.sampling.seed) group.request.sampling.seed = network.platform().random() >> 12;
-    names_.resolve(group.request.model, group.request.blend, step_of<wire::Version>(key, &Front::resolved));
+    names_.resolve(group.errand, group.request.model, group.request.blend,
+                   step_of<wire::Versions>(key, &Front::resolved));
   }
 
   void on(const Sender& from, wire::Cancel order) { cancel({from.peer, order.generation}); }
+
+  void on(const Sender& from, wire::Abandon order) {
+    for (const ErrandPointer& errand : errands_.drop_call(from.peer, order.call)) tell_head_of_drop(*errand);
+  }
 
   void on(const Sender& from, const wire::Tokenize& question) {
     check_limits(question.prompt);
@@ -86,34 +107,41 @@ class Front final : public Recipient<wire::ToFront> {
       result.max_context = max_context_;
       network.answer(from, std::move(result));
     });
-    with_model(from, question.model, [=, this](const wire::Version&, const TextPointer& text) {
-      tokenizers_.encode(text, question.prompt, question.with_pieces, /*max_context=*/0, answer);
+    const ErrandPointer errand = open_errand(from, question.caller);
+    with_model(from, errand, question.model, [=, this](const wire::Version&, const TextPointer& text) {
+      tokenizers_.encode(errand, text, question.prompt, question.with_pieces, /*max_context=*/0, answer);
     });
   }
 
   void on(const Sender& from, const wire::Detokenize& question) {
-    with_model(from, question.model, [=, this](const wire::Version& version, const TextPointer& text) {
-      for (const client::TokenId id : question.tokens) {
-        if (id >= 0 && id < std::max(version.vocab, text->vocabulary_size())) continue;
-        throw Error(ErrorKind::invalid, fmt::format("token id {} is outside the vocabulary", id), "tokens");
-      }
-      tokenizers_.decode(text, question.tokens, question.skip_special, answering<std::string>(from));
-    });
+    const ErrandPointer errand = open_errand(from, question.caller);
+    with_model(from, errand, question.model,
+               [=, this](const wire::Version& version, const TextPointer& text) {
+                 for (const client::TokenId id : question.tokens) {
+                   if (id >= 0 && id < std::max(version.vocab, text->vocabulary_size())) continue;
+                   throw Error(ErrorKind::invalid, fmt::format("token id {} is outside the vocabulary", id),
+                               "tokens");
+                 }
+                 tokenizers_.decode(errand, text, question.tokens, question.skip_special,
+                                    answering<std::string>(from));
+               });
   }
 
   void on(const Sender& from, const wire::DescribeModel& question) {
-    with_model(from, question.model, [=, this](const wire::Version& version, const TextPointer& text) {
-      client::ModelInfo info = settings_.base;
-      info.name = version.adapter.name;
-      info.fingerprint = fingerprint_of(version);
-      if (!version.adapter.fingerprint.empty()) info.adapter = version.adapter;
-      info.max_context = max_context_;
-      info.vocab = version.vocab;
-      info.stop_token_ids = text->eos_tokens();
-      info.has_chat_template = text->has_chat_template();
-      info.generation_config = text->sampling_defaults().json();
-      network.answer(from, std::move(info));
-    });
+    const ErrandPointer errand = open_errand(from, question.caller);
+    with_model(from, errand, question.model,
+               [=, this](const wire::Version& version, const TextPointer& text) {
+                 client::ModelInfo info = settings_.base;
+                 info.name = version.adapter.name;
+                 info.fingerprint = fingerprint_of(version);
+                 if (!version.adapter.fingerprint.empty()) info.adapter = version.adapter;
+                 info.max_context = max_context_;
+                 info.vocab = version.vocab;
+                 info.stop_token_ids = text->eos_tokens();
+                 info.has_chat_template = text->has_chat_template();
+                 info.generation_config = text->sampling_defaults().json();
+                 network.answer(from, std::move(info));
+               });
   }
 
   void on(const Sender& from, wire::StatusQuery query) {
@@ -141,9 +169,29 @@ class Front final : public Recipient<wire::ToFront> {
   }
 
   void on(const Sender& from, wire::ToStore question) {
-    const auto* query = std::get_if<client::AdapterQuery>(&question);
-    if (query && !network.connected(wire::kHead)) return network.answer(from, names_.list(*query));
-    pass_to_head(from, std::move(question));
+    if (const auto* query = std::get_if<client::AdapterQuery>(&question))
+      question = wire::ListAdapters{*query};
+    auto* list = std::get_if<wire::ListAdapters>(&question);
+    if (list && !network.connected(wire::kHead)) return network.answer(from, names_.list(*list));
+    const ErrandPointer errand = list ? open_errand(from, list->caller) : nullptr;
+    if (list) list->caller = errand->caller;
+    pass_to_head(from, std::move(question), errand);
+  }
+
+  void on(const Sender& from, wire::ToAccounts question) {
+    if (const auto* list = std::get_if<wire::ListTenants>(&question))
+      return ask_for_tenants(from, *list, now() + kTenantsTime);
+    auto* usage = std::get_if<wire::AskUsage>(&question);
+    if (!usage) return pass_to_head(from, std::move(question));
+    Questions flushes;
+    for (const auto& [name, member] : members_) {
+      if (member.front && member.state != wire::NodeState::down)
+        flushes.emplace_back(member.peer, wire::ToFront(wire::FlushUsage{}));
+    }
+    const ErrandPointer errand = open_errand(from, usage->caller);
+    usage->caller = errand->caller;
+    ask_each(std::move(flushes), kStatusTime,
+             [=, this](const auto&) { pass_to_head(from, question, errand); });
   }
 
   void on(const Sender& from, wire::ToScheduler question) { pass_to_head(from, std::move(question)); }
@@ -157,7 +205,8 @@ class Front final : public Recipient<wire::ToFront> {
   void on(const Sender& from, const wire::NameChanged& change) {
     names_.changed(change);
     network.answer(from, Done{});
-    if (change.version && network.self() != wire::kHead) tokenizers_.prefetch(*change.version);
+    if (network.self() == wire::kHead) return;
+    for (const wire::Version& version : change.live.versions) tokenizers_.prefetch(version);
   }
 
   void on(const Sender& from, wire::WhichInUse question) {
@@ -183,7 +232,13 @@ class Front final : public Recipient<wire::ToFront> {
 
   void on(const Sender& from, wire::Settle) {
     closed_ = true;
-    on(from, wire::CountRequests{});
+    // The node may never come back, so its usage counts as one more request until the head has it.
+    network.answer(from,
+                   groups_.empty() ? static_cast<int>(usage_.has_news()) : static_cast<int>(groups_.size()));
+  }
+
+  void on(const Sender& from, wire::FlushUsage) {
+    usage_.flush([=, this] { network.answer(from, Done{}); });
   }
 
   void on(const Sender& from, wire::CountRequests) { network.answer(from, static_cast<int>(groups_.size())); }
@@ -192,7 +247,7 @@ class Front final : public Recipient<wire::ToFront> {
   // A client's request with its n answers. It holds its version from the moment that it has one.
   struct Group {
     client::Request request;  // until it is prepared
-    std::string tenant;
+    ErrandPointer errand;
     wire::Version version;
     TextPointer text;
     uint64_t first_id = 0;
@@ -204,6 +259,7 @@ class Front final : public Recipient<wire::ToFront> {
 
   void peer_lost(const LostPeer& lost) override {
     if (lost.peer == wire::kHead) names_.head_lost(lost);
+    for (const ErrandPointer& errand : errands_.drop_all(lost.peer)) tell_head_of_drop(*errand);
     for (auto each = groups_.lower_bound({lost.peer, 0});
          each != groups_.end() && each->first.first == lost.peer;)
       cancel((each++)->first);
@@ -226,20 +282,28 @@ class Front final : public Recipient<wire::ToFront> {
     };
   }
 
-  void resolved(const GroupKey& key, Group& group, wire::Version& version) {
-    group.version = version;
-    tokenizers_.find_text(version, step_of<TextPointer>(key, &Front::found_text));
+  void resolved(const GroupKey& key, Group& group, wire::Versions& live) {
+    double lot = 0;
+    if (live.versions.size() > 1) {
+      const std::string& user = group.request.user;
+      lot = lot_of(live.versions[0].adapter.name,
+                   user.empty() ? std::to_string(network.platform().random()) : user);
+    }
+    group.version = draw(live, lot);
+    tokenizers_.find_text(*group.errand, group.version, step_of<TextPointer>(key, &Front::found_text));
   }
 
   void found_text(const GroupKey& key, Group& group, TextPointer& text) {
     group.text = text;
-    tokenizers_.encode(text, std::move(group.request.prompt), /*with_pieces=*/false, max_context_,
-                       step_of<client::Tokenized>(key, &Front::tokenized));
+    tokenizers_.encode(group.errand, text, std::move(group.request.prompt), /*with_pieces=*/false,
+                       max_context_, step_of<client::Tokenized>(key, &Front::tokenized));
   }
 
   void tokenized(const GroupKey& key, Group& group, client::Tokenized& prompt) {
-    const auto prepared = std::make_shared<const Prepared>(prepare(
+    const auto prepared = std::make_shared<Prepared>(prepare(
         std::move(group.request), std::move(prompt.token_ids), group.version, group.text, max_context_));
+    prepared->account = usage_.account(prepared->request.tenant,
+                                       prepared->request.blend ? "(blend)" : group.version.adapter.name);
     group.first_id = last_first_id_ += kMaxChoices;
     group.open = prepared->request.n;
     lanes_[lane_of(group.first_id)]->start(key, group.first_id, prepared);
@@ -252,33 +316,67 @@ class Front final : public Recipient<wire::ToFront> {
     if (found == groups_.end()) return;
     const Group& group = found->second;
     if (group.open > 0) return lanes_[lane_of(group.first_id)]->cancel(group.first_id);
-    waiting_.release(group.tenant, group.waiting);
+    group.errand->dropped = true;
+    tell_head_of_drop(*group.errand);
+    waiting_.release(group.errand->caller.tenant, group.waiting);
     groups_.erase(found);
   }
 
   void count_down(const GroupKey& key, int stopped_waiting, int ended) {
     Group& group = groups_.at(key);
     group.waiting -= stopped_waiting;
-    waiting_.release(group.tenant, stopped_waiting);
+    waiting_.release(group.errand->caller.tenant, stopped_waiting);
     if ((group.open -= ended) == 0) groups_.erase(key);
   }
 
-  void with_model(const Sender& asker, const client::Model& model,
+  void with_model(const Sender& asker, const ErrandPointer& errand, const client::Model& model,
                   const std::function<void(const wire::Version&, const TextPointer&)>& next) {
-    const auto find_text = [=, this](const wire::Version& version) {
-      tokenizers_.find_text(version, on_behalf_of<TextPointer>(asker, std::bind_front(next, version)));
+    const auto find_text = [=, this](const wire::Versions& live) {
+      const wire::Version& version = busiest(live);
+      tokenizers_.find_text(*errand, version,
+                            on_behalf_of<TextPointer>(asker, std::bind_front(next, version)));
     };
-    names_.resolve(model, std::nullopt, on_behalf_of<wire::Version>(asker, find_text));
+    names_.resolve(errand, model, std::nullopt, on_behalf_of<wire::Versions>(asker, find_text));
   }
 
-  void pass_to_head(const Sender& asker, wire::Body question) {
+  // Clients number their calls as they like, so the head gets a number of the front's.
+  ErrandPointer open_errand(const Sender& asker, const client::Caller& caller) {
+    ErrandPointer errand = errands_.open(asker.peer, caller);
+    errand->caller.call = network.unique_id();
+    return errand;
+  }
+
+  // The errand, if any, lasts until the answer.
+  void pass_to_head(const Sender& asker, wire::Body question, const ErrandPointer& errand = nullptr) {
+    if (errand) errand->reached_head = true;
     network.ask(wire::kHead, std::move(question), kSlowAnswer, mailbox,
-                [=, this](wire::Answer& answer) { network.answer(asker, std::move(answer)); });
+                [this, asker, errand](wire::Answer& answer) { network.answer(asker, std::move(answer)); });
+  }
+
+  void tell_head_of_drop(const Errand& errand) {
+    if (!errand.reached_head || !network.connected(wire::kHead)) return;
+    network.send(wire::kHead, wire::ToStore(wire::Abandon{errand.caller.call}));
+    network.send(wire::kHead, wire::ToAccounts(wire::Abandon{errand.caller.call}));
+  }
+
+  // A link that has broken is no sign yet that the head is away.
+  void ask_for_tenants(const Sender& asker, wire::ListTenants question, Instant deadline) {
+    const auto left = std::chrono::ceil<Milliseconds>(deadline - now());
+    names_.watch();
+    if (left <= 0ms || names_.head_is_away())
+      return network.answer(asker, Failure{FailureKind::unavailable, "the head is away"});
+    ask<client::TenantList>(wire::kHead, wire::ToAccounts(question), left,
+                            [=, this](Result<client::TenantList> list) {
+                              if (list.ok()) return network.answer(asker, std::move(list.value()));
+                              after(20ms, [=, this] { ask_for_tenants(asker, question, deadline); });
+                            });
   }
 
   const FrontSettings settings_;
   Names names_;
   Tokenizers tokenizers_;
+  UsageMeter usage_{*this, settings_.usage_folder};
+  Errands errands_;
   std::map<std::string, wire::Member> members_;  // by name
   Roster roster_;
   int max_context_;

@@ -11,6 +11,7 @@ struct FrontSettings {
   TextPointer text;
   std::string version;  // of Troupe
   Milliseconds peer_timeout{};
+  std::filesystem::path usage_folder;
 };
 
 // Takes clients' calls, and gives their requests to its lanes.

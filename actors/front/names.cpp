@@ -1,5 +1,8 @@
 #include "actors/front/names.h"
 
+#include "actors/protocol/versions.h"
+#include "actors/tenancy/rights.h"
+
 namespace troupe {
 namespace {
 
@@ -7,6 +10,14 @@ namespace {
 constexpr int kStoreTries = 20;
 constexpr Milliseconds kStoreRetryDelay = 250ms;
 constexpr size_t kCheckedNames = 4096;  // when subscribing again
+constexpr size_t kKeptPins = 4096;
+
+// The meaning depends on whether the caller may use the whole string, and on where else it would be looked
+// for.
+std::string pin_key(const wire::Resolve& question) {
+  return question.model.name + '\0' + (may_use(question.caller, question.model.name) ? '+' : '-') +
+         question.model.source;
+}
 
 }  // namespace
 
@@ -39,35 +50,61 @@ void Names::ask_store(wire::ToStore question, std::function<void(Result<T>*)> do
   owner_.ask<T>(wire::kHead, std::move(question), kSlowAnswer, answered);
 }
 
-void Names::resolve(const client::Model& model, const std::optional<client::Blend>& blend,
-                    const Callback<wire::Version>& done) {
-  if (!blend && (model.name.empty() || model.name == base_.adapter.name)) return done(base_);
-  look_up({model, blend}, done, kStoreTries);
+void Names::resolve(const ErrandPointer& errand, const client::Model& model,
+                    const std::optional<client::Blend>& blend, const Callback<wire::Versions>& done) {
+  if (!blend && (model.name.empty() || model.name == base_.adapter.name))
+    return done(wire::Versions{{base_}});
+  look_up(errand, {model, blend, errand->caller}, done, kStoreTries);
 }
 
-void Names::look_up(const wire::Resolve& question, const Callback<wire::Version>& done, int tries_left) {
+const wire::Versions* Names::recall(const wire::Resolve& question) {
+  if (question.blend) return nullptr;
+  const wire::Versions* known =
+      may_use(question.caller, question.model.name) ? known_.use(question.model.name) : nullptr;
+  if (known || !pin_for(question.caller, question.model.name)) return known;
+  const auto pin = pins_.find(pin_key(question));
+  return pin == pins_.end() ? nullptr : &pin->second;
+}
+
+void Names::remember(const wire::Resolve& question, Result<wire::Versions>& answer) {
+  const std::string& name = question.model.name;
+  if (answer.ok() && busiest(answer.value()).adapter.name == name) {
+    known_.put(name, answer.value());
+    return;
+  }
+  if (may_use(question.caller, name)) known_.erase(name);
+  pins_.erase(pin_key(question));
+  if (pins_.size() == kKeptPins) pins_.clear();
+  if (answer.ok()) pins_[pin_key(question)] = answer.value();
+}
+
+void Names::look_up(const ErrandPointer& errand, const wire::Resolve& question,
+                    const Callback<wire::Versions>& done, int tries_left) {
   watch();
   const bool away = head_is_away();
-  const wire::Version* known = question.blend ? nullptr : known_.use(question.model.name);
+  const wire::Versions* known = recall(question);
   if (known && (away || (subscribed_ && pauses_checked_ == pauses_))) return done(*known);
-  if (tries_left == 0) {
+  if (tries_left == 0 || errand->dropped) {
     return done(Failure{FailureKind::unavailable,
                         "the head is away, and only adapters in recent use can be served", "model"});
   }
-  const Task again = [=, this] { look_up(question, done, tries_left - 1); };
+  const Task again = [=, this] { look_up(errand, question, done, tries_left - 1); };
   if (away) return owner_.after(kStoreRetryDelay, again);
-  ask_store<wire::Version>(question, [=, this](Result<wire::Version>* version) {
-    if (!version) return again();
-    if (!question.blend)
-      changed({question.model.name, version->ok() ? std::optional(version->value()) : std::nullopt});
-    done(std::move(*version));
+  errand->reached_head = true;
+  ask_store<wire::Versions>(question, [=, this](Result<wire::Versions>* found) {
+    errand->reached_head = false;
+    if (!found) return again();
+    if (!question.blend) remember(question, *found);
+    done(std::move(*found));
   });
 }
 
-client::AdapterPage Names::list(const client::AdapterQuery& query) const {
+client::AdapterPage Names::list(const wire::ListAdapters& question) const {
+  const client::AdapterQuery& query = question.query;
   client::AdapterPage page;
   for (const auto& entry : known_.entries()) {
-    if (entry.key > query.after) page.adapters.push_back(entry.value.adapter);
+    if (entry.key > query.after && may_use(question.caller, entry.key))
+      page.adapters.push_back(busiest(entry.value).adapter);
   }
   std::ranges::sort(page.adapters, {}, &client::Adapter::name);
   if (query.limit > 0 && std::ssize(page.adapters) > query.limit) {
@@ -80,20 +117,25 @@ client::AdapterPage Names::list(const client::AdapterQuery& query) const {
 void Names::subscribe() {
   wire::Subscribe question;
   for (const auto& entry : known_.entries()) {
-    if (question.known.versions.size() < kCheckedNames) question.known.versions.push_back(entry.value);
+    if (question.known.names.size() < kCheckedNames) question.known.names.push_back(entry.value);
   }
-  ask_store<wire::Versions>(std::move(question), [this](Result<wire::Versions>* current) {
+  ask_store<wire::Releases>(std::move(question), [this](Result<wire::Releases>* current) {
     if (!current) return;  // the node joins again
     if (!current->ok()) return owner_.after(kStoreRetryDelay, [this] { subscribe(); });
     subscribed_ = true;
     while (!known_.entries().empty()) known_.erase(known_.entries().back().key);
-    for (const wire::Version& version : current->value().versions) known_.put(version.adapter.name, version);
+    pins_.clear();
+    for (const wire::Versions& live : current->value().names) known_.put(busiest(live).adapter.name, live);
   });
 }
 
 void Names::changed(const wire::NameChanged& change) {
   known_.erase(change.name);
-  if (change.version) known_.put(change.name, *change.version);
+  if (!change.live.versions.empty()) known_.put(change.name, change.live);
+  // It may be the whole of a pin, or the part before its @.
+  for (const char next : {'\0', '@'})
+    pins_.erase(pins_.lower_bound(change.name + next),
+                pins_.lower_bound(change.name + static_cast<char>(next + 1)));
 }
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/system/actor.h"
+#include "actors/system/errands.h"
 #include "runtime/policy/lru.h"
 
 namespace troupe {
@@ -13,10 +14,10 @@ class Names {
 
   Names(const Actor& owner, wire::Version base, Milliseconds peer_timeout);
 
-  void resolve(const client::Model& model, const std::optional<client::Blend>& blend,
-               const Callback<wire::Version>& done);
+  void resolve(const ErrandPointer& errand, const client::Model& model,
+               const std::optional<client::Blend>& blend, const Callback<wire::Versions>& done);
   // Of the names known here.
-  client::AdapterPage list(const client::AdapterQuery& query) const;
+  client::AdapterPage list(const wire::ListAdapters& question) const;
 
   void subscribe();
   void changed(const wire::NameChanged& change);
@@ -24,9 +25,13 @@ class Names {
   // Call it every kWatchPeriod. A longer gap was a pause, during which the head may have given up on us.
   void watch();
 
- private:
   bool head_is_away() const { return dials_to_fail_ == 0 && !owner_.network.connected(wire::kHead); }
-  void look_up(const wire::Resolve& question, const Callback<wire::Version>& done, int tries_left);
+
+ private:
+  void look_up(const ErrandPointer& errand, const wire::Resolve& question,
+               const Callback<wire::Versions>& done, int tries_left);
+  const wire::Versions* recall(const wire::Resolve& question);
+  void remember(const wire::Resolve& question, Result<wire::Versions>& answer);
   // `done` gets nothing if the head is lost meanwhile.
   template <class T>
   void ask_store(wire::ToStore question, std::function<void(Result<T>*)> done);
@@ -34,7 +39,8 @@ class Names {
   const Actor& owner_;
   const wire::Version base_;
   const Milliseconds shortest_pause_;
-  Lru<wire::Version> known_{65536};
+  Lru<wire::Versions> known_{65536};
+  std::map<std::string, wire::Versions> pins_;  // what NAME@3 has been found to mean
   bool subscribed_ = false;
   int losses_ = 0;         // of the head
   int dials_to_fail_ = 1;  // before the head counts as away

@@ -50,8 +50,10 @@ void check_limits(const client::Request& request) {
           kMaxListedTokens);
   require(request.sampling.logit_bias.size() <= kMaxListedTokens, "logit_bias",
           "logit_bias may have {} entries", kMaxListedTokens);
-  for (const auto& [field, label] :
-       {std::pair("tenant", &request.tenant), {"cache_salt", &request.cache_salt}, {"id", &request.id}}) {
+  for (const auto& [field, label] : {std::pair("tenant", &request.tenant),
+                                     {"cache_salt", &request.cache_salt},
+                                     {"id", &request.id},
+                                     {"user", &request.user}}) {
     require(label->size() <= kMaxLabelBytes, field, "{} may have {} bytes", field, kMaxLabelBytes);
   }
 }
@@ -69,7 +71,8 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
                 .score_prompt = request.score_prompt,
                 .tenant = request.tenant,
                 .tenant_weight = request.tenant_weight,
-                .cache_salt = request.cache_salt};
+                .cache_salt = request.cache_salt,
+                .priority = request.priority};
   check_request(to_engine_request(0, job), version.vocab, max_context);
   require(job.max_new_tokens <= max_context - length, "max_tokens",
           "the prompt's {} tokens and max_tokens of {} are more than the context limit of {}", length,
@@ -83,7 +86,9 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
                          [&](client::TokenId id) { return id >= 0 && id < version.vocab; });
   }
   std::vector<PrefixMark> prefixes = mark_prefixes(job.tokens, job.content + job.cache_salt);
-  return {std::move(request), std::move(version), std::move(text), std::move(job), std::move(prefixes)};
+  StopMatcher stops(std::exchange(request.stop, {}), request.include_stop);
+  return {std::move(request), std::move(version),  std::move(text),
+          std::move(job),     std::move(prefixes), std::move(stops)};
 }
 
 }  // namespace troupe

@@ -2,12 +2,15 @@
 
 #include "actors/protocol/messages.h"
 #include "runtime/text/model_text.h"
+#include "runtime/text/stop_matcher.h"
 
 namespace troupe {
 
 using TextPointer = std::shared_ptr<const ModelText>;
 
 inline constexpr int kMaxChoices = 128;
+
+struct Account;
 
 // A request that is tokenized and found valid. Its n answers share it.
 struct Prepared {
@@ -16,6 +19,9 @@ struct Prepared {
   TextPointer text;
   wire::Job job;  // the first attempt at the first answer
   std::vector<PrefixMark> prefixes;
+  StopMatcher stops;
+  std::shared_ptr<Account> account;
+  mutable bool prompt_billed = false;  // only its lane touches this
 };
 
 size_t bytes_of(const client::Prompt& prompt);

@@ -1,5 +1,7 @@
 #include "actors/front/request.h"
 
+#include "actors/front/usage_meter.h"
+
 namespace troupe {
 namespace {
 
@@ -132,7 +134,23 @@ void Request::withdraw() {
   worker_.reset();
 }
 
+// Before the client hears of it. The n answers' prompt counts once, and its cached part as the first one
+// found it.
+void Request::bill() {
+  if (waits_ && !transcript_->finished()) return;
+  Account& account = *prepared_->account;
+  if (!std::exchange(prepared_->prompt_billed, true)) {
+    account.requests += prepared_->request.continues_call ? 0 : 1;
+    account.prompt_tokens += prepared_->job.prompt_length;
+  }
+  if (choice_ == 0)
+    account.cached_tokens += transcript_->cached() - std::exchange(billed_cached_, transcript_->cached());
+  account.generated_tokens +=
+      transcript_->generated() - std::exchange(billed_generated_, transcript_->generated());
+}
+
 void Request::deliver() {
+  bill();
   for (client::Update& update : transcript_->take_updates()) lane_.send(group_, std::move(update));
   if (transcript_->finished()) end();
 }

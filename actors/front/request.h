@@ -25,6 +25,7 @@ class Request : public std::enable_shared_from_this<Request> {
   void place(const std::string& avoid, bool ask_head);
   void placed(const std::string& avoid, bool asked_head, Result<wire::WorkerAddress>& worker);
   void withdraw();
+  void bill();
   void deliver();
   void fail(const Failure& failure);
 
@@ -38,6 +39,8 @@ class Request : public std::enable_shared_from_this<Request> {
   Instant submitted_;
   int attempt_ = 0;
   int losses_ = 0;
+  int billed_cached_ = 0;
+  int billed_generated_ = 0;
   int64_t least_pool_tokens_ = 0;
   std::optional<Instant> stuck_since_;
   std::optional<Failure> workers_cause_;  // why the last worker could not serve it

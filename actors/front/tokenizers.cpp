@@ -8,7 +8,8 @@ namespace {
 
 constexpr size_t kMaxTextTransferBytes = 256 << 20;
 constexpr size_t kLongJobBytes = 256 << 10;
-// For each kind of job. A job stays in its queue even if its client has gone.
+constexpr Seconds kTimeForEachByte{2e-7};
+// For each tenant, and each kind of job.
 constexpr size_t kMaxWaitingBytes = 256 << 20;
 constexpr size_t kBytesOfEmptyJob = 1024;
 
@@ -69,7 +70,7 @@ std::vector<client::Piece> pieces_of(const ModelText& text, const std::vector<cl
 Tokenizers::Tokenizers(const Actor& owner, Transfers& transfers, TextPointer base)
     : owner_(owner), transfers_(transfers), base_(std::move(base)) {}
 
-void Tokenizers::find_text(const wire::Version& version, Callback<TextPointer> done) {
+void Tokenizers::find_text(const Errand& errand, const wire::Version& version, Callback<TextPointer> done) {
   const std::string& hash = version.text;
   if (hash.empty()) return done(base_);
   if (const TextPointer* text = texts_.use(hash)) return done(*text);
@@ -80,17 +81,18 @@ void Tokenizers::find_text(const wire::Version& version, Callback<TextPointer> d
     loading_.finish(hash, text);
   };
   const wire::OfferContent question{version.adapter.fingerprint, /*text_only=*/true};
-  owner_.ask<Ticket>(wire::kHead, wire::ToStore(question), 5min, [this, keep](Result<Ticket> ticket) {
+  // Others may come to wait for it, so it is never dropped.
+  const FairThreads::Job job{std::make_shared<Errand>(Errand{errand.caller})};
+  owner_.ask<Ticket>(wire::kHead, wire::ToStore(question), 5min, [this, keep, job](Result<Ticket> ticket) {
     if (!ticket.ok()) return keep(ticket.failure());
-    owner_.offload<TextPointer>(*loaders_, std::bind_front(&Tokenizers::receive_text, this, ticket.value()),
-                                keep);
+    loaders_.run<TextPointer>(job, std::bind_front(&Tokenizers::receive_text, this, ticket.value()), keep);
   });
 }
 
 void Tokenizers::prefetch(const wire::Version& version) {
   if (texts_.entries().size() + prefetching_ >= kPrefetchedTexts) return;
   ++prefetching_;
-  find_text(version, [this](const auto&) { --prefetching_; });
+  find_text({}, version, [this](const auto&) { --prefetching_; });
 }
 
 TextPointer Tokenizers::receive_text(const Ticket& ticket) const {
@@ -103,29 +105,20 @@ TextPointer Tokenizers::receive_text(const Ticket& ticket) const {
 }
 
 template <class T>
-void Tokenizers::run(const TextPointer& text, size_t bytes, std::function<T()> work, Callback<T> done) {
-  // An adapter's jobs are all of one kind, since any of them may be slow.
-  const Kind kind{text.get(), text == base_ && bytes > kLongJobBytes};
-  if (jobs_.waiting_bytes(kind) > kMaxWaitingBytes)
+void Tokenizers::run(const ErrandPointer& errand, const TextPointer& text, size_t bytes,
+                     std::function<T()> work, Callback<T> done) {
+  FairThreads::Job job{.errand = errand, .bytes = kBytesOfEmptyJob + bytes};
+  job.expected = kTimeForEachByte * job.bytes;
+  // A long prompt, or any use of an adapter's own template or regexes, may take seconds.
+  if (text != base_ || bytes > kLongJobBytes) job.slow_kind = fmt::to_string(fmt::ptr(text.get()));
+  if (const auto [in_line, of_tenant] = threads_.waiting_bytes(job);
+      in_line > kMaxWaitingBytes || of_tenant > 4 * kMaxWaitingBytes)
     fail(ErrorKind::overloaded, "too many prompts wait for this model's tokenizer; try again later");
-  const auto end = [this, kind, done = std::move(done)](Result<T> result) {
-    jobs_.end(kind);
-    start_jobs();
-    done(std::move(result));
-  };
-  Task begin = [this, end, work = std::move(work)]() mutable {
-    owner_.offload<T>(*threads_, std::move(work), end);
-  };
-  jobs_.add(kind, std::move(begin), kBytesOfEmptyJob + bytes);
-  start_jobs();
+  threads_.run<T>(std::move(job), std::move(work), std::move(done));
 }
 
-void Tokenizers::start_jobs() {
-  while (const std::optional<Task> begin = jobs_.begin_next()) (*begin)();
-}
-
-void Tokenizers::encode(const TextPointer& text, client::Prompt prompt, bool with_pieces, int max_context,
-                        Callback<client::Tokenized> done) {
+void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, client::Prompt prompt,
+                        bool with_pieces, int max_context, Callback<client::Tokenized> done) {
   const size_t bytes = bytes_of(prompt);
   auto work = [with_pieces, job = Encoding{text, std::move(prompt), max_context}] {
     client::Tokenized result{tokens_of(job)};
@@ -135,14 +128,14 @@ void Tokenizers::encode(const TextPointer& text, client::Prompt prompt, bool wit
     if (with_pieces) result.pieces = pieces_of(*job.text, ids);
     return result;
   };
-  run<client::Tokenized>(text, bytes, std::move(work), std::move(done));
+  run<client::Tokenized>(errand, text, bytes, std::move(work), std::move(done));
 }
 
-void Tokenizers::decode(const TextPointer& text, std::vector<client::TokenId> tokens, bool skip_special,
-                        Callback<std::string> done) {
+void Tokenizers::decode(const ErrandPointer& errand, const TextPointer& text,
+                        std::vector<client::TokenId> tokens, bool skip_special, Callback<std::string> done) {
   const size_t bytes = std::span(tokens).size_bytes();
   auto work = [text, skip_special, tokens = std::move(tokens)] { return text->decode(tokens, skip_special); };
-  run<std::string>(text, bytes, std::move(work), std::move(done));
+  run<std::string>(errand, text, bytes, std::move(work), std::move(done));
 }
 
 }  // namespace troupe

@@ -30,9 +30,10 @@ Transcript::Transcript(std::shared_ptr<const Prepared> prepared, int choice)
       seed_(prepared_->job.sampling.seed.value_or(0) + choice),
       scoring_(prepared_->job.score_prompt),
       detokenizer_(*prepared_->text, prepared_->job.tokens, prepared_->request.skip_special_tokens),
-      stops_(prepared_->request.stop, prepared_->request.include_stop) {
+      stops_(prepared_->stops) {
   const wire::Job& job = prepared_->job;
-  update().start = client::Start{fingerprint_of(prepared_->version), job.tokens, seed_};
+  update().start = client::Start{fingerprint_of(prepared_->version), job.tokens, seed_,
+                                 prepared_->version.adapter.version};
   if (scoring_) add_prompt_token({0, job.tokens[0]});
   if (!scoring_ && !finished_ && job.max_new_tokens == 0) finish(client::FinishReason::length);
 }
@@ -108,9 +109,8 @@ void Transcript::finish(client::FinishReason reason) {
     last.tokens.back().delta += stops_.finish();
   }
   if (stops_.matched()) reason = client::FinishReason::stop_string;
-  const int length = prepared_->job.prompt_length;
-  last.finish = client::Finish{reason, stops_.matched().value_or(""), length,
-                               std::min(cached_tokens_, length), generated()};
+  last.finish = client::Finish{reason, stops_.matched().value_or(""), prepared_->job.prompt_length, cached(),
+                               generated()};
 }
 
 client::Update& Transcript::update() {

@@ -23,6 +23,7 @@ class Transcript {
   std::vector<client::Update> take_updates();
   bool finished() const { return finished_; }
   int generated() const { return static_cast<int>(generated_.size()); }
+  int cached() const { return std::min(cached_tokens_, prepared_->job.prompt_length); }
 
  private:
   int next_position() const;

@@ -1,1 +1,1 @@
-troupe_library(head PUBLIC troupe_system troupe_store)
+troupe_library(head PUBLIC troupe_system troupe_store troupe_tenancy)

@@ -1,24 +1,13 @@
 #include "actors/head/adapter_store.h"
 
-#include "actors/head/fronts.h"
+#include "actors/head/resolver.h"
 #include "actors/protocol/codec.h"
-#include "actors/system/single_flight.h"
-#include "runtime/policy/lru.h"
 #include "runtime/store/uploads.h"
 
 namespace troupe {
 namespace {
 
 constexpr int kMaxPage = 10'000;
-constexpr size_t kRecentNames = 4096;
-constexpr size_t kRememberedContents = 100'000;
-constexpr size_t kKeptBlends = 256;
-constexpr Seconds kBlendLife{300};
-
-client::Adapter to_adapter(const StoredVersion& stored) {
-  return {stored.name,   static_cast<int>(stored.version), stored.content, stored.source, stored.bytes,
-          stored.created};
-}
 
 std::string text_files_of(const AdapterContent& content) {
   wire::Files files;
@@ -26,48 +15,66 @@ std::string text_files_of(const AdapterContent& content) {
   return wire::encode(files);
 }
 
-// Names → versions → content, for the whole cluster. Changes go to the disk in order on one thread; a change
-// is acknowledged once every front has heard of it, and what it displaced is kept until no front uses it.
+client::AdapterHistory history_of(const std::vector<StoredVersion>& versions) {
+  client::AdapterHistory history;
+  for (const StoredVersion& stored : versions) {
+    history.versions.insert(history.versions.begin(), to_adapter(stored));
+    if (stored.current) history.current = static_cast<int>(stored.version);
+  }
+  return history;
+}
+
+// A folder or a URL, or else NAME@3.
+StagedContent stage_source(Library& library, const client::NewAdapter& adapter,
+                           const client::Caller& caller) {
+  SourceAccess access{adapter.confined};
+  if (caller.rights) access.admits = std::bind_front(any_pattern_admits, caller.rights->sources);
+  try {
+    return library.stage_source(adapter.source, access);
+  } catch (const Error& error) {
+    const std::optional<PinnedVersion> pin = pin_for(caller, adapter.source);
+    const bool names_nothing = error.kind() == ErrorKind::not_found || error.kind() == ErrorKind::forbidden;
+    if (!names_nothing || !pin || library.store().kept(pin->name).empty()) throw;
+    return library.stage_copy(pin->name, pin->version);
+  }
+}
+
+// Names → versions → content, for the whole cluster.
 class AdapterStore final : public Recipient<wire::ToStore> {
  public:
   // It reads the catalogue itself, and so has a thread of its own.
-  AdapterStore(Network& network, Transfers& transfers, std::unique_ptr<Library> library,
+  AdapterStore(Network& network, Transfers& transfers, std::shared_ptr<Library> library,
                std::string base_name)
       : Recipient(network, Threading::own_thread),
         transfers_(transfers),
         library_(std::move(library)),
         base_name_(std::move(base_name)) {
-    every(Fronts::kTick, [this] { fronts_.tick(); });
     every(1s, [this] {
-      if (now() > collect_at_) collect();
       uploads_.drop_idle(now());
-      while (!blends_.entries().empty() && now() - blends_.entries().back().value.used > kBlendLife) {
-        fronts_.retire(blends_.entries().back().value.staged.lease);
-        blends_.erase(blends_.entries().back().key);
-      }
+      errands_.tidy();
     });
   }
 
+  // From fronts and caches.
+
   void on(const Sender& from, const wire::Subscribe& question) {
-    fronts_.add(from.peer);
-    for (const wire::Version& known : question.known.versions) {
-      const auto stored = recent_.peek(known.adapter.name) ? std::nullopt : store().find(known.adapter.name);
-      if (stored && stored->content == known.adapter.fingerprint)
-        recent_.put(stored->name, {to_adapter(*stored), known.vocab, known.text});
-    }
-    wire::Versions recent;
-    for (const auto& entry : recent_.entries()) recent.versions.push_back(entry.value);
-    network.answer(from, std::move(recent));
+    publisher_.fronts.add(from.peer);
+    network.answer(from, publisher_.catch_up(question.known));
   }
 
   void on(const Sender& from, const wire::Resolve& question) {
-    fronts_.add(from.peer);
-    if (!question.blend) return resolve(question.model, answering<wire::Version>(from));
-    blend(*question.blend, on_behalf_of<StagedContent>(from, [=, this](const StagedContent& staged) {
-      const client::Adapter adapter{"blend", 0, staged.lease->content, staged.source, staged.lease->bytes};
-      network.answer(from, wire::Version{adapter, staged.facts.vocab, staged.facts.text});
-    }));
+    publisher_.fronts.add(from.peer);
+    const ErrandPointer errand = errands_.open(from.peer, question.caller);
+    if (!question.blend) return resolver_.resolve(errand, question.model, answering<wire::Versions>(from));
+    resolver_.blend(
+        errand, *question.blend, on_behalf_of<StagedContent>(from, [=, this](const StagedContent& staged) {
+          const client::Adapter adapter{"blend", 0, staged.lease->content, staged.source,
+                                        staged.lease->bytes};
+          network.answer(from, wire::Versions{{{adapter, staged.facts.vocab, staged.facts.text}}});
+        }));
   }
+
+  void on(const Sender& from, wire::Abandon order) { errands_.drop_call(from.peer, order.call); }
 
   void on(const Sender& from, const wire::OfferContent& question) {
     const auto offer = [this, question] {
@@ -75,291 +82,150 @@ class AdapterStore final : public Recipient<wire::ToStore> {
       if (question.text_only) *bytes = text_files_of(AdapterContent(std::move(*bytes)));
       return transfers_.offer({std::as_bytes(std::span(*bytes)), bytes});
     };
-    offload<Ticket>(*readers_, offer, answering<Ticket>(from));
+    resolver_.readers.run<Ticket>({}, offer, answering<Ticket>(from));
   }
 
   void on(const Sender& from, const wire::Measure& question) {
-    if (const ContentFacts* facts = facts_.use(question.content))
+    if (const ContentFacts* facts = publisher_.facts.use(question.content))
       return network.answer(from, wire::LoadSize{facts->load_bytes});
-    examine(question.content, on_behalf_of<Done>(from, [=, this](Done&) { on(from, question); }));
+    resolver_.examine(std::make_shared<Errand>(), question.content,
+                      on_behalf_of<Done>(from, [=, this](Done&) { on(from, question); }));
   }
 
-  void on(const Sender& from, const client::AdapterQuery& query) {
-    if (query.limit < 1 || query.limit > kMaxPage) {
+  // From clients.
+
+  void on(const Sender& from, const client::AdapterQuery& query) { on(from, wire::ListAdapters{query}); }
+
+  void on(const Sender& from, const wire::ListAdapters& question) {
+    const client::AdapterQuery& query = question.query;
+    if (query.limit < 1 || query.limit > kMaxPage)
       throw Error(ErrorKind::invalid, fmt::format("limit must be from 1 to {}", kMaxPage), "limit");
-    }
-    client::AdapterPage page;
-    for (const auto& stored : store().list(query.after, query.limit + 1))
-      page.adapters.push_back(to_adapter(stored));
-    if (std::ssize(page.adapters) > query.limit) {
-      page.adapters.pop_back();
-      page.next = page.adapters.back().name;
-    }
-    network.answer(from, std::move(page));
+    NameFilter filter;
+    if (const auto& rights = question.caller.rights)
+      filter = {rights->adapters, std::bind_front(any_pattern_admits, rights->adapters)};
+    const auto list = [=, this] {
+      client::AdapterPage page;
+      size_t bytes = 0;
+      for (const auto& stored : store().list(query.after, query.limit + 1, filter)) {
+        if (std::ssize(page.adapters) == query.limit || bytes > wire::kMaxListBytes) {
+          page.next = page.adapters.back().name;
+          break;
+        }
+        bytes += wire::bytes_in_list(page.adapters.emplace_back(to_adapter(stored)));
+      }
+      return page;
+    };
+    lister_.run<client::AdapterPage>({errands_.open(from.peer, question.caller)}, list,
+                                     answering<client::AdapterPage>(from));
   }
 
   void on(const Sender& from, const wire::GetHistory& question) {
-    client::AdapterHistory history;
-    for (const StoredVersion& stored : store().versions(question.name)) {
-      history.versions.insert(history.versions.begin(), to_adapter(stored));
-      if (stored.current) history.current = static_cast<int>(stored.version);
-    }
-    network.answer(from, std::move(history));
+    network.answer(from, history_of(store().versions(question.name)));
   }
 
   void on(const Sender& from, const wire::UploadChunk& chunk) {
-    uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name, chunk.part.bytes, now());
+    uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name, chunk.part.bytes, now(),
+                 Errand{chunk.caller}.share());
     network.answer(from, Done{});
   }
 
   void on(const Sender& from, const wire::AddAdapter& order) {
     const client::NewAdapter& adapter = order.adapter;
-    const auto files =
-        std::make_shared<Uploads::Files>(order.upload ? uploads_.take(order.upload) : Uploads::Files());
+    const auto files = order.upload ? uploads_.take(order.upload) : std::make_shared<const Uploads::Files>();
+    const ErrandPointer errand = errand_to_change(adapter.name, order.caller);
     check_adapter_name(adapter.name);
-    if (!adapter.source.empty() + !files->empty() + adapter.blend.has_value() != 1) {
+    if (!adapter.source.empty() + !files->empty() + adapter.blend.has_value() != 1)
       refuse("an adapter needs exactly one of a source, files and a blend");
-    }
     if (adapter.name == base_name_) fail(ErrorKind::conflict, "'{}' is the base model's name", adapter.name);
-    if (!adapter.replace && store().find(adapter.name)) {
+    if (!adapter.replace && !adapter.stage && !store().kept(adapter.name).empty())
       fail(ErrorKind::conflict, "there is already an adapter named '{}'; ask to replace it", adapter.name);
-    }
 
     const auto name_it = on_behalf_of<StagedContent>(from, [=, this](const StagedContent& staged) {
-      add(adapter.name, staged, adapter.replace, answering<client::Adapter>(from));
+      publisher_.add(errand, adapter, staged, answering<client::Adapter>(from));
     });
-    if (adapter.blend) return blend(*adapter.blend, name_it);
-    const auto stage = [=, this] {
-      if (!files->empty()) return library_->stage_files(*files);
-      return library_->stage_source(adapter.source,
-                                    adapter.confined ? PathAccess::adapter_dirs : PathAccess::anywhere);
+    if (adapter.blend) return resolver_.blend(errand, *adapter.blend, name_it);
+    const auto stage = [=, this, caller = order.caller] {
+      return files->empty() ? stage_source(*library_, adapter, caller) : library_->stage_files(*files);
     };
-    offload<StagedContent>(*importers_, stage, name_it);
+    resolver_.importers.run<StagedContent>({errand}, stage, name_it);
   }
 
   void on(const Sender& from, const wire::RollBack& order) {
-    change(
-        order.name, [=, this] { return to_adapter(store().roll_back(order.name, order.version)); },
-        answering<client::Adapter>(from));
+    const auto edit = [=, this] {
+      return to_adapter(store().roll_back(order.name, order.version, author_of(order.caller)));
+    };
+    publisher_.change(errand_to_change(order.name, order.caller), order.name, edit,
+                      answering<client::Adapter>(from));
+  }
+
+  void on(const Sender& from, const wire::Annotate& order) {
+    const auto edit = [=, this] {
+      return to_adapter(store().annotate(order.name, order.version, order.note, author_of(order.caller)));
+    };
+    publisher_.change(errand_to_change(order.name, order.caller), order.name, edit,
+                      answering<client::Adapter>(from));
+  }
+
+  void on(const Sender& from, const wire::SplitTraffic& order) {
+    Traffic weights;
+    for (const auto& [version, weight] : order.weights) {
+      if (!weights.emplace(version, weight).second) refuse("version {} has two weights", version);
+    }
+    const auto history = std::make_shared<client::AdapterHistory>();
+    const auto edit = [=, this] {
+      *history = history_of(store().set_traffic(order.name, weights, author_of(order.caller)));
+      return client::Adapter{};
+    };
+    publisher_.change(
+        errand_to_change(order.name, order.caller), order.name, edit,
+        on_behalf_of<client::Adapter>(from, [=, this](auto&) { network.answer(from, *history); }));
   }
 
   void on(const Sender& from, const wire::RemoveAdapter& order) {
-    const auto remove = [=, this] {
-      store().remove(order.name);
+    const auto edit = [=, this] {
+      store().remove(order.name, author_of(order.caller));
       return client::Adapter{};
     };
-    change(order.name, remove, on_behalf_of<client::Adapter>(from, [=, this](const client::Adapter&) {
-             network.answer(from, Done{});
-           }));
+    publisher_.change(
+        errand_to_change(order.name, order.caller), order.name, edit,
+        on_behalf_of<client::Adapter>(from, [=, this](auto&) { network.answer(from, Done{}); }));
   }
 
  private:
-  struct KeptBlend {
-    StagedContent staged;
-    Instant used;
-  };
-
   void receive(const Sender& from, wire::ToStore& message) override {
     // The first message shows that the head has opened, so that an earlier head's fronts can come back.
-    if (std::exchange(may_have_strays_, false)) fronts_.await_strays();
+    if (std::exchange(may_have_strays_, false)) publisher_.fronts.await_strays();
     unpack(*this, from, message);
   }
 
-  void peer_lost(const LostPeer& lost) override { fronts_.peer_lost(lost.peer); }
+  void peer_lost(const LostPeer& lost) override {
+    publisher_.fronts.peer_lost(lost.peer);
+    errands_.drop_all(lost.peer);
+  }
 
   Store& store() { return library_->store(); }
 
-  bool surely_displaced(const std::string& content) {
-    Result<bool> current = attempt([&] { return store().is_current(content); });
-    return current.ok() && !current.value();
-  }
-
-  // Looking up.
-
-  // Absent if the name is not registered, or its content has not been examined.
-  std::optional<wire::Version> version_of(const std::optional<StoredVersion>& stored) {
-    const ContentFacts* facts = stored ? facts_.use(stored->content) : nullptr;
-    if (!facts) return std::nullopt;
-    return wire::Version{to_adapter(*stored), facts->vocab, facts->text};
-  }
-
-  // The answer is read from the catalogue just before it is given, so no later word on the name precedes it.
-  void resolve(const client::Model& model, const Callback<wire::Version>& done) {
-    Result<std::optional<StoredVersion>> found = attempt([&] { return store().find(model.name); });
-    if (!found.ok()) return done(found.failure());
-    const std::optional<StoredVersion>& stored = found.value();
-    if (const auto version = version_of(stored)) {
-      // Other fronts will need it if the head goes away.
-      if (!recent_.use(model.name)) announce(model.name, [] {});
-      return done(*version);
-    }
-    const auto again = [=, this](const Result<Done>& outcome) {
-      if (outcome.ok()) return resolve(model, done);
-      // Its content goes when a name is removed.
-      if (stored && outcome.failure().kind == FailureKind::not_found && surely_displaced(stored->content))
-        return resolve(model, done);
-      done(Failure{outcome.failure().kind, outcome.failure().message, "model"});
-    };
-    stored ? examine(stored->content, again) : import_on_first_use(model, again);
-  }
-
-  void examine(const std::string& content, Callback<Done> done) {
-    if (!examining_.wait(content, std::move(done))) return;
-    offload<ContentFacts>(
-        *readers_, [=, this] { return library_->examine(content); },
-        [=, this](Result<ContentFacts> facts) {
-          if (!facts.ok()) return examining_.finish(content, facts.failure());
-          facts_.put(content, facts.value());
-          examining_.finish(content, Done{});
-        });
-  }
-
-  void import_on_first_use(const client::Model& model, Callback<Done> done) {
-    const std::string key = model.name + '\0' + model.source;
-    if (!importing_.wait(key, std::move(done))) return;
-    const auto added = [=, this](const Result<client::Adapter>& adapter) {
-      // A conflict means that somebody has registered the name meanwhile.
-      const bool exists = adapter.ok() || adapter.failure().kind == FailureKind::conflict;
-      importing_.finish(key, exists ? Result<Done>(Done{}) : adapter.failure());
-    };
-    offload<StagedContent>(
-        *importers_, [=, this] { return library_->stage_first_use(model.name, model.source); },
-        [=, this](Result<StagedContent> staged) {
-          if (!staged.ok()) return added(staged.failure());
-          add(model.name, staged.value(), /*replace=*/false, added);
-        });
-  }
-
-  // Finds the parts one after another, then blends them unless that has been done.
-  void blend(const client::Blend& recipe, const Callback<StagedContent>& done,
-             std::vector<BlendIngredient> parts = {}) {
-    if (recipe.parts.empty() || recipe.parts.size() > kMaxBlendParts) {
-      return done(
-          Failure{FailureKind::invalid, fmt::format("a blend has 1 to {} parts", kMaxBlendParts), "blend"});
-    }
-    if (parts.size() < recipe.parts.size()) {
-      return resolve(recipe.parts[parts.size()].model, [=, this](Result<wire::Version> part) mutable {
-        auto lease = attempt([&] { return store().lease(part.value().adapter.fingerprint); });
-        if (!lease.ok()) return done(lease.failure());
-        parts.push_back(
-            {recipe.parts[parts.size()].model.name, recipe.parts[parts.size()].weight, lease.value()});
-        blend(recipe, done, parts);
-      });
-    }
-
-    std::string key = fmt::format("{} {} {}", recipe.method, recipe.density, recipe.majority_sign);
-    for (const BlendIngredient& part : parts)
-      key += fmt::format(" {} {}", part.content->content, part.weight);
-    if (KeptBlend* kept = blends_.use(key)) {
-      kept->used = now();
-      return done(kept->staged);
-    }
-    if (!blending_.wait(key, done)) return;
-    offload<StagedContent>(
-        *importers_,
-        [=, this] {
-          return library_->stage_blend(parts, recipe.method, recipe.density, recipe.majority_sign);
-        },
-        [=, this](Result<StagedContent> staged) {
-          if (staged.ok()) keep_blend(key, staged.value());
-          blending_.finish(key, staged);
-        });
-  }
-
-  void keep_blend(const std::string& key, const StagedContent& staged) {
-    facts_.put(staged.lease->content, staged.facts);
-    for (const auto& oldest : blends_.put(key, {staged, now()})) fronts_.retire(oldest.value.staged.lease);
-  }
-
-  // Changing.
-
-  void add(const std::string& name, const StagedContent& staged, bool replace,
-           Callback<client::Adapter> done) {
-    facts_.put(staged.lease->content, staged.facts);
-    const auto edit = [=, this] {
-      client::Adapter adapter = to_adapter(store().add(name, staged.lease, staged.source, replace));
-      adapter.warnings = staged.warnings;
-      return adapter;
-    };
-    change(name, edit, std::move(done));
-  }
-
-  void change(const std::string& name, const std::function<client::Adapter()>& edit,
-              Callback<client::Adapter> done) {
-    using Outcome = std::pair<client::Adapter, ContentLease>;
-    const auto write = [=, this] {
-      const auto before = store().find(name);
-      ContentLease displaced = before ? store().lease(before->content) : nullptr;
-      client::Adapter after = edit();
-      if (displaced && displaced->content == after.fingerprint) displaced = nullptr;
-      return Outcome(std::move(after), std::move(displaced));
-    };
-    offload<Outcome>(*writer_, write, [=, this, done = std::move(done)](Result<Outcome> written) {
-      if (!written.ok()) return done(written.failure());
-      announce(name, [this, done, outcome = written.value()] {
-        if (outcome.second) fronts_.retire(outcome.second);
-        done(outcome.first);
-      });
-    });
-  }
-
-  // If the catalogue can't be read, the fronts are told to ask again.
-  void announce(const std::string& name, Task then) {
-    auto found = attempt([&] { return version_of(store().find(name)); });
-    const wire::NameChanged change{name, found.ok() ? found.value() : std::nullopt};
-    recent_.erase(name);
-    if (change.version) recent_.put(name, *change.version);
-    fronts_.announce(change, std::move(then));
-  }
-
-  // Collecting.
-
-  void release(Fronts::Leases unused) {
-    for (const auto& [content, lease] : unused) {
-      if (!surely_displaced(content)) continue;
-      facts_.erase(content);
-      network.send(wire::kHead, wire::ToScheduler(wire::Forget{content}));
-    }
-    unused.clear();
-    collect();
-  }
-
-  void collect() {
-    const auto retry = [this](const Result<size_t>& collected) {
-      if (collected.ok()) return;
-      spdlog::error("can't collect unused adapters yet: {}", collected.failure().message);
-      collect_at_ = now() + 10s;
-    };
-    collect_at_ = Instant::max();
-    offload<size_t>(
-        *writer_, [this] { return store().collect().size(); }, retry);
+  // It is never dropped: a change that has been ordered is made, whoever waits.
+  static ErrandPointer errand_to_change(const std::string& name, const client::Caller& caller) {
+    if (!may_use(caller, name)) fail(ErrorKind::forbidden, "this tenant may not change '{}'", name);
+    return std::make_shared<Errand>(Errand{caller});
   }
 
   Transfers& transfers_;
-  std::unique_ptr<Library> library_;
-  std::string base_name_;
+  const std::shared_ptr<Library> library_;
+  const std::string base_name_;
   bool may_have_strays_ = store().totals().contents > 0;
-
-  Fronts fronts_{*this, [this](Fronts::Leases unused) { release(std::move(unused)); }};
-  Lru<wire::Version> recent_{kRecentNames};
-  Lru<ContentFacts> facts_{kRememberedContents};
-  Lru<KeptBlend> blends_{kKeptBlends};
+  Errands errands_;
   Uploads uploads_;
-  Instant collect_at_ = Instant::max();
-  SingleFlight<Done> examining_;
-  SingleFlight<Done> importing_;
-  SingleFlight<StagedContent> blending_;
-
-  // Apart, so that a slow download holds up neither a change nor a worker's miss.
-  const std::unique_ptr<Threads> importers_ = start_threads(4);
-  const std::unique_ptr<Threads> readers_ = start_threads(4);
-  const std::unique_ptr<Threads> writer_ = start_threads(1);
+  Publisher publisher_{*this, store()};
+  Resolver resolver_{*this, *library_, publisher_};
+  FairThreads lister_{*this, 1};
 };
 
 }  // namespace
 
 std::unique_ptr<Recipient<wire::ToStore>> start_adapter_store(Network& network, Transfers& transfers,
-                                                              std::unique_ptr<Library> library,
+                                                              std::shared_ptr<Library> library,
                                                               std::string base_name) {
   return std::make_unique<AdapterStore>(network, transfers, std::move(library), std::move(base_name));
 }

@@ -8,7 +8,7 @@ namespace troupe {
 
 // No adapter may take `base_name`.
 std::unique_ptr<Recipient<wire::ToStore>> start_adapter_store(Network& network, Transfers& transfers,
-                                                              std::unique_ptr<Library> library,
+                                                              std::shared_ptr<Library> library,
                                                               std::string base_name);
 
 }  // namespace troupe

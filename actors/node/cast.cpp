@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "actors/front/front.h"
+#include "actors/head/accounts.h"
 #include "actors/head/adapter_store.h"
 #include "actors/head/scheduler.h"
 #include "actors/node/agent.h"
@@ -50,8 +51,9 @@ void Cast::start(std::unique_ptr<Transfers> transfers, const BaseModel& model,
                                  .family = model.architecture.family,
                                  .max_context = model.architecture.max_context,
                                  .vocab = model.architecture.shape.vocab};
-    front_ = start_front(*network_, *transfers_,
-                         {base, model.text, model.identity.version, settings_.peer_timeout});
+    front_ = start_front(
+        *network_, *transfers_,
+        {base, model.text, model.identity.version, settings_.peer_timeout, settings_.usage_folder});
     connection_ = std::make_shared<client::Connection>(network_);
   }
   member.workers = start_workers(model, make_backend);
@@ -64,9 +66,10 @@ void Cast::start(std::unique_ptr<Transfers> transfers, const BaseModel& model,
 void Cast::start_head(const BaseModel& model, const HeadSettings& head) {
   ImporterOptions imports{head.adapter_dirs, head.store_folder / "incoming", head.adapter_dirs_setting,
                           settings_.model_source};
-  auto library =
-      std::make_unique<Library>(head.store_folder, model.architecture, *model.text, std::move(imports));
-  store_ = start_adapter_store(*network_, *transfers_, std::move(library), settings_.model_name);
+  library_ =
+      std::make_shared<Library>(head.store_folder, model.architecture, *model.text, std::move(imports));
+  store_ = start_adapter_store(*network_, *transfers_, library_, settings_.model_name);
+  accounts_ = start_accounts(*network_, library_);
   scheduler_ = start_scheduler(*network_, model.identity, head.autoscaling);
 }
 
@@ -98,6 +101,7 @@ void Cast::deliver(const Sender& from, wire::Body body) const {
   offer(from, body, agent_.get(), "serving");
   offer(from, body, scheduler_.get(), "the head");
   offer(from, body, store_.get(), "the head");
+  offer(from, body, accounts_.get(), "the head");
   offer(from, body, cache_.get(), "a worker");
   if (auto* letter = std::get_if<wire::ToWorker>(&body)) {
     if (static_cast<size_t>(letter->slot) >= workers_.size())

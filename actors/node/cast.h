@@ -8,6 +8,7 @@
 namespace troupe {
 
 class Cache;
+class Library;
 
 // The actors of one node, on a real platform or a simulated one. No call waits for them but the destructor.
 class Cast {
@@ -24,6 +25,8 @@ class Cast {
   const NodeSettings& settings() const { return settings_; }
   Network& network() const { return *network_; }
   int port() const { return port_; }
+  // Of the head.
+  Library& library() const { return *library_; }
   // Null unless it is a front.
   const std::shared_ptr<client::Connection>& connection() const { return connection_; }
 
@@ -38,10 +41,12 @@ class Cast {
   const std::shared_ptr<Network> network_;  // a client may keep it, closed
   const int port_;
   std::unique_ptr<Transfers> transfers_;
+  std::shared_ptr<Library> library_;
   std::shared_ptr<client::Connection> connection_;
 
   // It may lack any but the agent.
   std::unique_ptr<Recipient<wire::ToStore>> store_;
+  std::unique_ptr<Recipient<wire::ToAccounts>> accounts_;
   std::unique_ptr<Recipient<wire::ToScheduler>> scheduler_;
   std::unique_ptr<Recipient<wire::ToFront>> front_;
   std::unique_ptr<Cache> cache_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "actors/node/cast.h"
+#include "runtime/store/library.h"
 
 namespace troupe {
 namespace {
@@ -77,6 +78,10 @@ bool Node::wait_until_ready(std::chrono::milliseconds timeout) const {
 client::Client Node::client() const {
   if (!parts_->cast->connection()) refuse("node '{}' is not a front", parts_->cast->settings().name);
   return client::Client(parts_->cast->connection());
+}
+
+void Node::set_adapter_dirs(std::vector<std::filesystem::path> dirs) {
+  parts_->cast->library().importer().set_adapter_dirs(std::move(dirs));
 }
 
 void Node::finish_requests(std::chrono::milliseconds grace) {

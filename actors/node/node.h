@@ -30,10 +30,11 @@ struct NodeSettings {
   int transfer_port = 0;           // for UCX; 0: any
   client::Credentials credentials;
 
-  std::optional<HeadSettings> head;  // if this node runs the scheduler and the store
-  client::Address head_address;      // otherwise
-  bool front = false;                // takes clients' requests; the head always does
-  bool standby = false;              // autoscaling may stop it
+  std::optional<HeadSettings> head;    // if this node runs the scheduler and the store
+  client::Address head_address;        // otherwise
+  bool front = false;                  // takes clients' requests; the head always does
+  bool standby = false;                // autoscaling may stop it
+  std::filesystem::path usage_folder;  // of a front: for usage that the head has not confirmed; empty: none
 
   std::filesystem::path model_folder;
   std::string model_name;              // in requests
@@ -74,6 +75,9 @@ class Node {
 
   // Of a front: a client that needs no socket. Its calls fail as unavailable once the node is gone.
   client::Client client() const;
+
+  // Of the head.
+  void set_adapter_dirs(std::vector<std::filesystem::path> dirs);
 
   // Before a stop on a signal: takes no new work, hands its workers' requests to other nodes if there are
   // any, and waits until nothing runs here or `grace` has passed.

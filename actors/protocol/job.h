@@ -27,7 +27,8 @@ inline EngineRequest to_engine_request(RequestId id, wire::Job job) {
                         .score_prompt = job.score_prompt,
                         .tenant = std::move(job.tenant),
                         .tenant_weight = job.tenant_weight,
-                        .cache_salt = std::move(job.cache_salt)};
+                        .cache_salt = std::move(job.cache_salt),
+                        .priority = job.priority};
   for (const auto& [token, bias] : sampling.logit_bias) request.logit_bias.push_back({token, bias});
   return request;
 }

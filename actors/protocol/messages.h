@@ -5,6 +5,7 @@
 //
 // A peer is a process: a node or a client. A content is an adapter's hash.
 
+#include <algorithm>
 #include <variant>
 
 #include "runtime/policy/prefixes.h"
@@ -24,6 +25,18 @@ inline const std::string kHead = "<head>";
 // What a client calls the front that it reached.
 inline const std::string kAnyFront = "<front>";
 
+// Half of what a message may have.
+inline constexpr size_t kMaxListBytes = 16 << 20;
+
+inline size_t bytes_in_list(const client::Adapter& adapter) {
+  return 400 + adapter.name.size() + adapter.source.size() + adapter.note.size();
+}
+
+inline bool lists(const StatusQuery& query, const std::string& content) {
+  if (!query.adapters) return false;
+  return query.fingerprints.empty() || std::ranges::count(query.fingerprints, content) > 0;
+}
+
 struct Contents {
   std::vector<std::string> hashes;
 };
@@ -35,8 +48,13 @@ struct Version {
   std::string text;  // the hash of its text files; empty if it has none
 };
 
+// Of one name: those that answer, oldest first.
 struct Versions {
   std::vector<Version> versions;
+};
+
+struct Releases {
+  std::vector<Versions> names;
 };
 
 struct Files {
@@ -153,29 +171,34 @@ using ToScheduler =
 
 // To the store.
 
-struct Resolve {  // → Version
+struct Resolve {  // → Versions
   client::Model model;
   std::optional<client::Blend> blend;
+  client::Caller caller;
 };
 
 struct UploadChunk {  // → Done
   uint64_t upload = 0;
   uint64_t sent_before = 0;  // bytes of all files, so that a gap is noticed
   client::File part;         // is appended to the file of that name
+  client::Caller caller;
 };
 
 struct AddAdapter {  // → Adapter
   client::NewAdapter adapter;
   uint64_t upload = 0;  // if not 0, it has brought the files
+  client::Caller caller;
 };
 
 struct RollBack {  // → Adapter
   std::string name;
   int version = 0;
+  client::Caller caller;
 };
 
 struct RemoveAdapter {  // → Done
   std::string name;
+  client::Caller caller;
 };
 
 struct GetHistory {  // → AdapterHistory
@@ -183,8 +206,8 @@ struct GetHistory {  // → AdapterHistory
 };
 
 // From a front, which then hears of every change of a name.
-struct Subscribe {  // → Versions: those in recent use, and those of `known` that still stand
-  Versions known;
+struct Subscribe {  // → Releases: those in recent use, and those of `known` that still stand
+  Releases known;
 };
 
 struct OfferContent {  // → Ticket
@@ -201,8 +224,63 @@ struct LoadSize {
   uint64_t bytes = 0;  // AdapterSummary::load_bytes
 };
 
-using ToStore = std::variant<UploadChunk, AddAdapter, RollBack, RemoveAdapter, client::AdapterQuery,
-                             GetHistory, Resolve, Subscribe, OfferContent, Measure>;
+struct ListAdapters {  // → AdapterPage, of the names that the caller may use
+  client::AdapterQuery query;
+  client::Caller caller;
+};
+
+struct SplitTraffic {  // → AdapterHistory
+  std::string name;
+  std::vector<client::VersionWeight> weights;
+  client::Caller caller;
+};
+
+struct Annotate {  // → Adapter
+  std::string name;
+  int version = 0;
+  std::string note;
+  client::Caller caller;
+};
+
+// Nobody waits any more for the questions whose caller has this `call`.
+struct Abandon {
+  uint64_t call = 0;
+};
+
+using ToStore =
+    std::variant<UploadChunk, AddAdapter, RollBack, RemoveAdapter, client::AdapterQuery, GetHistory, Resolve,
+                 Subscribe, OfferContent, Measure, ListAdapters, SplitTraffic, Annotate, Abandon>;
+
+// To the accounts.
+
+struct ListTenants {  // → TenantList
+  uint64_t known_revision = 0;
+};
+
+struct ChangeTenant {  // → the key
+  client::TenantAction action = client::TenantAction::add;
+  client::Tenant tenant;
+  client::Caller caller;
+};
+
+// A front's unconfirmed reports are files in this form, which later releases must read.
+struct ReportUsage {  // → Done
+  uint64_t reporter = 0;
+  int64_t sequence = 0;
+  std::vector<client::UsageRow> rows;
+};
+
+struct AskUsage {  // → Usage
+  client::UsageQuery query;
+  client::Caller caller;
+};
+
+struct AskAudit {  // → AuditTrail
+  client::AuditQuery query;
+  client::Caller caller;
+};
+
+using ToAccounts = std::variant<ListTenants, ChangeTenant, ReportUsage, AskUsage, AskAudit, Abandon>;
 
 // To a node's agent, which passes some on to the node's other actors.
 
@@ -280,6 +358,7 @@ struct Job {
   std::string tenant;
   float tenant_weight = 1;
   std::string cache_salt;
+  int priority = 0;
 };
 
 struct Submit {
@@ -312,6 +391,7 @@ struct ToWorker {
 struct Generate {           // → Done at once, and then ToClient messages
   uint64_t generation = 0;  // unique at its client
   client::Request request;
+  client::Caller caller;
 };
 
 struct Cancel {
@@ -322,16 +402,19 @@ struct Tokenize {  // → Tokenized
   client::Model model;
   client::Prompt prompt;
   bool with_pieces = false;
+  client::Caller caller;
 };
 
 struct Detokenize {  // → the text
   client::Model model;
   std::vector<TokenId> tokens;
   bool skip_special = false;
+  client::Caller caller;
 };
 
 struct DescribeModel {  // → ModelInfo
   client::Model model;
+  client::Caller caller;
 };
 
 struct Alternative {
@@ -364,7 +447,7 @@ struct Step {
 
 struct NameChanged {  // → Done
   std::string name;
-  std::optional<Version> version;  // absent: ask again
+  Versions live;  // none: ask again
 };
 
 struct WhichInUse {  // → Contents: those that open requests use
@@ -373,10 +456,12 @@ struct WhichInUse {  // → Contents: those that open requests use
 
 struct CountRequests {};  // → how many are open
 
-// A front passes a client's ToStore and ToScheduler on to the head.
-using ToFront =
-    std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore, ToScheduler,
-                 Step, Place, NameChanged, WhichInUse, Membership, Settle, CountRequests, Joined>;
+struct FlushUsage {};  // → Done
+
+// A front passes a client's ToStore, ToScheduler and ToAccounts on to the head.
+using ToFront = std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore,
+                             ToScheduler, Step, Place, NameChanged, WhichInUse, Membership, Settle,
+                             CountRequests, Joined, ToAccounts, Abandon, FlushUsage>;
 
 // Between peers.
 
@@ -395,10 +480,11 @@ struct Goodbye {
 using Answer = std::variant<Failure, Done, std::string, int, Contents, client::Adapter, client::AdapterPage,
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
-                            WorkerAddress, Ticket, TileOffer, LoadSize>;
+                            WorkerAddress, Ticket, TileOffer, LoadSize, Releases, client::TenantList,
+                            client::Usage, client::AuditTrail>;
 
 using Body = std::variant<Hello, Welcome, Goodbye, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
-                          ToCache, ToWorker>;
+                          ToCache, ToWorker, ToAccounts>;
 
 struct Envelope {
   uint64_t call = 0;  // if not 0, pairs a question with its answer

@@ -40,6 +40,7 @@ class AdapterCache final : public Cache {
     fetch.forgotten = false;
     if (!waiters_.wait(wanted.content, std::move(wanted.done))) return;
     fetch.landing_site = wanted.landing_site;
+    fetch.share = wanted.share;
     measure(wanted.content);
   }
 
@@ -81,14 +82,16 @@ class AdapterCache final : public Cache {
     if (packs_.erase(forget.content)) report({{forget.content, false}});
   }
 
-  void on(const Sender& from, wire::StatusQuery query) {
+  void on(const Sender& from, const wire::StatusQuery& query) {
     client::CacheStatus status = counts_;
     status.budget_bytes = packs_.budget();
     status.used_bytes = packs_.used();
     status.adapters_cached = std::ssize(packs_.entries());
     if (query.adapters) {
-      for (const auto& entry : packs_.entries())
-        status.adapters.push_back({entry.key, entry.value.name, entry.weight});
+      for (const auto& entry : packs_.entries()) {
+        if (wire::lists(query, entry.key))
+          status.adapters.push_back({entry.key, entry.value.name, entry.weight});
+      }
     }
     network.answer(from, std::move(status));
   }
@@ -122,6 +125,7 @@ class AdapterCache final : public Cache {
     std::vector<std::string> tried;
     bool forgotten = false;
     std::weak_ptr<EngineThread> landing_site;
+    Share share;
   };
 
   struct Arrival {
@@ -164,7 +168,7 @@ class AdapterCache final : public Cache {
     const auto answered = [=, this](Result<wire::LoadSize> size) {
       if (!size.ok()) return ask_for_size(content, sources, source == kStore ? size.failure() : of_store);
       fetches_.at(content).load_bytes = size.value().bytes;
-      queue_.add(content, size.value().bytes);
+      queue_.add(content, size.value().bytes, fetches_.at(content).share);
       start_fetches();
     };
     const wire::Measure question{content};

@@ -3,6 +3,7 @@
 #include "actors/system/actor.h"
 #include "runtime/adapter/pack_meter.h"
 #include "runtime/engine/engine_thread.h"
+#include "runtime/policy/share.h"
 #include "runtime/transfer/transfers.h"
 
 namespace troupe {
@@ -20,6 +21,7 @@ struct WantPack {
   Callback<PackPointer> done;
   std::weak_ptr<EngineThread> landing_site;  // if the pack may go straight into this engine's pool
   bool only_if_held = false;                 // then a miss begins no fetch
+  Share share;
 };
 
 class Cache : public Recipient<wire::ToCache> {

@@ -58,7 +58,8 @@ class Worker final : public Recipient<wire::WorkerMessage> {
                      std::move(submit.name),
                      submit.job.content,
                      std::ssize(submit.job.tokens),
-                     now()};
+                     now(),
+                     {submit.job.tenant, submit.job.tenant_weight}};
     if (!engine_ || now() < handing_over_until_) return give_back(wire::Ending::handed_over);
     command([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
       engine.submit(std::move(request));
@@ -87,7 +88,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
     command([content = std::move(forget.content)](Engine& engine) { engine.forget_adapter(content); });
   }
 
-  void on(const Sender& from, wire::StatusQuery query) {
+  void on(const Sender& from, const wire::StatusQuery& query) {
     // A busy engine gave its figures with its last step, and asking again would wait for the next.
     if (!engine_ || !requests_.empty() || time_in_step() > 250ms) return network.answer(from, status(query));
     refresh_stats([=, this] { network.answer(from, status(query)); });
@@ -119,6 +120,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
     std::string content;
     int64_t tokens = 0;
     Instant since;
+    Share share;
     bool running = false;
   };
 
@@ -226,9 +228,12 @@ class Worker final : public Recipient<wire::WorkerMessage> {
         std::ranges::find_if(requests_, [&](const auto& each) { return each.second.content == content; });
     const std::string name = user == requests_.end() ? "" : user->second.name;
     const WantPack wanted{
-        content, name,
+        content,
+        name,
         here<PackPointer>(std::bind_front(&Worker::provide, this, content, name, only_if_held)),
-        settings_.direct_transfers ? engine_ : nullptr, only_if_held};
+        settings_.direct_transfers ? engine_ : nullptr,
+        only_if_held,
+        user == requests_.end() ? Share() : user->second.share};
     settings_.cache->post([cache = settings_.cache, wanted] { cache->want(wanted); });
   }
 
@@ -279,7 +284,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
     network.send(wire::kHead, wire::ToScheduler(std::move(report)));
   }
 
-  client::WorkerStatus status(wire::StatusQuery query) const {
+  client::WorkerStatus status(const wire::StatusQuery& query) const {
     const MemoryPlan& plan = device().plan();
     const kernels::Shard shard = device().options().shard;
     const auto bytes = [&](int pages) { return pages * plan.page_bytes; };
@@ -320,8 +325,8 @@ class Worker final : public Recipient<wire::WorkerMessage> {
     }
     status.running_adapters.assign(running.begin(), running.end());
     status.waiting_adapters.assign(waiting.begin(), waiting.end());
-    if (!query.adapters) return status;
     for (const std::string& content : resident_) {
+      if (!wire::lists(query, content)) continue;
       const client::HeldAdapter* label = labels_.peek(content);
       status.adapters.push_back(label ? *label : client::HeldAdapter{content});
     }

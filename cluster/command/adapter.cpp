@@ -1,8 +1,11 @@
 #include <fmt/chrono.h>
 #include <spdlog/spdlog.h>
 
+#include "actors/tenancy/rights.h"
 #include "cluster/command/commands.h"
+#include "cluster/command/target.h"
 #include "cluster/config/config.h"
+#include "cluster/http/documents.h"
 #include "runtime/adapter/check.h"
 #include "runtime/common/json.h"
 #include "runtime/engine/memory_plan.h"
@@ -13,30 +16,59 @@ namespace troupe {
 namespace {
 
 struct AdapterArguments {
-  std::string file;
+  Target target;
   std::string name;
   std::string source;
   std::string model;
+  std::string note;
   client::Blend blend;
+  std::vector<client::VersionWeight> weights;
   int version = 0;
   bool replace = false;
+  bool stage = false;
   bool json = false;
+
+  std::string route() const { return "adapters/" + Remote::escape(name); }
 };
 
-void print_version(const client::Adapter& adapter) {
-  fmt::print("{} is at version {} ({})\n", adapter.name, adapter.version, adapter.fingerprint.substr(0, 12));
+void print_version(const Json& adapter) {
+  fmt::print("{} {} version {} ({})\n", cell(adapter.at("name")),
+             adapter.at("traffic") > 0 ? "is at" : "has staged", cell(adapter.at("version")),
+             cell(adapter.at("fingerprint")).substr(0, 12));
+}
+
+Json send_adapter(const Remote& remote, const client::NewAdapter& adapter) {
+  Json body = {
+      {"name", adapter.name}, {"replace", adapter.replace}, {"stage", adapter.stage}, {"note", adapter.note}};
+  if (!adapter.files.empty()) return remote.upload("adapters", body, adapter.files);
+  if (const auto& blend = adapter.blend) {
+    body["blend"] = {
+        {"method", blend->method}, {"density", blend->density}, {"majority_sign", blend->majority_sign}};
+    for (const auto& part : blend->parts)
+      body["blend"]["parts"].push_back({{"adapter", part.model.name}, {"weight", part.weight}});
+  } else {
+    body["source"] = adapter.source;
+  }
+  return remote.post("adapters", body);
 }
 
 void register_adapter(const AdapterArguments& arguments, client::NewAdapter adapter) {
   adapter.name = arguments.name;
   adapter.replace = arguments.replace;
-  const client::Adapter added = connect_to_cluster(arguments.file).add_adapter(std::move(adapter));
-  for (const std::string& warning : added.warnings) spdlog::warn("{}", warning);
+  adapter.stage = arguments.stage;
+  adapter.note = arguments.note;
+  const Target& target = arguments.target;
+  const Json added = target.is_url() ? send_adapter(target.remote(), adapter)
+                                     : http::added_json(target.client().add_adapter(std::move(adapter)));
+  for (const Json& warning : added.at("warnings")) spdlog::warn("{}", cell(warning));
   print_version(added);
 }
 
 void run_add(const AdapterArguments& arguments) {
-  register_adapter(arguments, {.source = locate_source(arguments.source, {})});
+  const std::string located = locate_source(arguments.source, {});
+  std::error_code ignored;
+  const bool pinned = split_version(arguments.source) && !std::filesystem::exists(located, ignored);
+  register_adapter(arguments, {.source = pinned || arguments.target.is_url() ? arguments.source : located});
 }
 
 void run_upload(const AdapterArguments& arguments) {
@@ -46,53 +78,78 @@ void run_upload(const AdapterArguments& arguments) {
 void run_blend(const AdapterArguments& arguments) { register_adapter(arguments, {.blend = arguments.blend}); }
 
 void run_remove(const AdapterArguments& arguments) {
-  connect_to_cluster(arguments.file).remove_adapter(arguments.name);
+  const Target& target = arguments.target;
+  target.is_url() ? target.remote().remove(arguments.route())
+                  : target.client().remove_adapter(arguments.name);
   fmt::print("removed {}\n", arguments.name);
 }
 
 void run_rollback(const AdapterArguments& arguments) {
-  print_version(connect_to_cluster(arguments.file).roll_back_adapter(arguments.name, arguments.version));
+  const Target& target = arguments.target;
+  const Json body = arguments.version ? Json{{"version", arguments.version}} : Json::object();
+  print_version(target.is_url() ? target.remote().post(arguments.route() + "/rollback", body)
+                                : http::adapter_json(
+                                      target.client().roll_back_adapter(arguments.name, arguments.version)));
 }
 
-// `current` is the version to mark; 0: they all are, and none is marked.
-void print_adapters(const std::vector<client::Adapter>& adapters, bool json, int current) {
-  Json list = Json::array();
-  std::vector<std::vector<std::string>> rows = {
-      {"NAME", "VERSION", "FINGERPRINT", "SIZE", "ADDED", "SOURCE"}};
-  for (const client::Adapter& adapter : adapters) {
-    if (json) {
-      list.push_back({{"name", adapter.name},
-                      {"version", adapter.version},
-                      {"current", !current || adapter.version == current},
-                      {"fingerprint", adapter.fingerprint},
-                      {"bytes", adapter.bytes},
-                      {"created", adapter.created},
-                      {"source", adapter.source}});
-    } else {
-      rows.push_back({adapter.name,
-                      fmt::format("{}{}", adapter.version, adapter.version == current ? " (current)" : ""),
-                      adapter.fingerprint.substr(0, 12), describe_bytes(adapter.bytes),
-                      fmt::format("{:%F %R}", fmt::localtime(adapter.created)), adapter.source});
-    }
+void run_note(const AdapterArguments& arguments) {
+  const Target& target = arguments.target;
+  if (target.is_url()) {
+    target.remote().post(arguments.route() + "/note",
+                         {{"version", arguments.version}, {"note", arguments.note}});
+  } else {
+    target.client().annotate_adapter(arguments.name, arguments.version, arguments.note);
   }
-  if (json) return print_json(list);
-  print_table(rows);
+  fmt::print("noted on {}@{}\n", arguments.name, arguments.version);
+}
+
+// `current` is the version to mark; 0: each that is live is current, and none is marked.
+void print_adapters(Json adapters, bool json, int current) {
+  for (Json& adapter : adapters) {
+    adapter["current"] = current ? adapter.at("version") == current : adapter.at("traffic") > 0;
+    if (json) continue;
+    adapter["version"] = cell(adapter["version"]) + (adapter["version"] == current ? " (current)" : "");
+    adapter["fingerprint"] = cell(adapter["fingerprint"]).substr(0, 12);
+    adapter["size"] = describe_bytes(adapter.at("bytes"));
+    adapter["added"] = fmt::format("{:%F %R}", fmt::localtime(adapter.at("created").get<time_t>()));
+    adapter["traffic"] = fmt::format("{:.3g}%", 100 * adapter["traffic"].get<double>());
+  }
+  if (json) return print_json(adapters);
+  print_columns(adapters, {"name", "version", "fingerprint", "size", "added", "source", "traffic", "note"});
 }
 
 void run_list(const AdapterArguments& arguments) {
-  const client::Client client = connect_to_cluster(arguments.file);
-  std::vector<client::Adapter> adapters;
-  client::AdapterPage page;
-  do {
-    page = client.list_adapters({.after = page.next});
-    adapters.insert(adapters.end(), page.adapters.begin(), page.adapters.end());
-  } while (!page.next.empty());
-  print_adapters(adapters, arguments.json, 0);
+  const Target& target = arguments.target;
+  Json adapters = Json::array();
+  for (Json after = ""; !after.is_null();) {
+    const Json page = target.is_url() ? target.remote().get("adapters", {{"after", after}})
+                                      : http::page_json(target.client().list_adapters({.after = after}));
+    adapters.insert(adapters.end(), page.at("adapters").begin(), page.at("adapters").end());
+    after = page.at("next");
+  }
+  print_adapters(std::move(adapters), arguments.json, 0);
 }
 
 void run_versions(const AdapterArguments& arguments) {
-  const client::AdapterHistory history = connect_to_cluster(arguments.file).adapter_history(arguments.name);
-  print_adapters(history.versions, arguments.json, history.current);
+  const Target& target = arguments.target;
+  const Json history =
+      target.is_url() ? target.remote().get(arguments.route())
+                      : http::history_json(arguments.name, target.client().adapter_history(arguments.name));
+  print_adapters(history.at("versions"), arguments.json, history.at("current"));
+}
+
+void run_traffic(const AdapterArguments& arguments) {
+  const Target& target = arguments.target;
+  Json weights = Json::object();
+  for (const auto& [version, weight] : arguments.weights) {
+    if (!weights.emplace(std::to_string(version), weight).second)
+      throw UsageError(fmt::format("version {} is given twice", version));
+  }
+  const Json history =
+      target.is_url() ? target.remote().post(arguments.route() + "/traffic", {{"weights", weights}})
+                      : http::history_json(arguments.name,
+                                           target.client().split_traffic(arguments.name, arguments.weights));
+  print_adapters(history.at("versions"), arguments.json, history.at("current"));
 }
 
 void run_check(const AdapterArguments& arguments) {
@@ -111,6 +168,12 @@ client::BlendPart parse_blend_part(const std::string& text) {
   return {{text.substr(0, equals)}, static_cast<float>(parse_number(text.substr(equals + 1), -1000, 1000))};
 }
 
+client::VersionWeight parse_version_weight(const std::string& text) {
+  const size_t equals = text.find('=');
+  return {static_cast<int>(parse_integer(text.substr(0, equals), 1, INT32_MAX)),
+          equals == std::string::npos ? 1 : parse_number(text.substr(equals + 1), 0, 1e9)};
+}
+
 }  // namespace
 
 void add_adapter_commands(const Command& program) {
@@ -118,18 +181,23 @@ void add_adapter_commands(const Command& program) {
   const auto add = [&](const std::string& name, const std::string& description, auto action) {
     const Command command = group.subcommand(name, description);
     AdapterArguments& arguments = command.runs(action);
-    if (action != run_check) take_cluster(command, arguments.file);
+    if (action != run_check) take_target(command, arguments.target);
     if (action != run_check && action != run_list)
       command.option("name", "The adapter's name", arguments.name).required();
     if (action == run_add || action == run_upload || action == run_blend) {
       command.flag("--replace", "If the name is taken, make this its next version", arguments.replace);
+      command.flag("--stage", "Store the next version, and leave the live one as it is", arguments.stage);
+      command.option("--note", "What to remember of this version", arguments.note);
     }
-    if (action == run_list || action == run_versions) command.flag("--json", "As JSON", arguments.json);
+    if (action == run_list || action == run_versions || action == run_traffic)
+      command.flag("--json", "As JSON", arguments.json);
     return std::pair<Command, AdapterArguments&>(command, arguments);
   };
   {
     const auto [command, arguments] = add("add", "Register an adapter that the head can read", run_add);
-    command.option("source", "A folder, hf://OWNER/NAME or s3://BUCKET/PREFIX", arguments.source).required();
+    command
+        .option("source", "A folder, hf://OWNER/NAME, s3://BUCKET/PREFIX or NAME@VERSION", arguments.source)
+        .required();
   }
   {
     const auto [command, arguments] = add("upload", "Register an adapter from this machine", run_upload);
@@ -149,11 +217,27 @@ void add_adapter_commands(const Command& program) {
     command.option("--majority-sign", "For TIES: total (the default) or frequency", blend.majority_sign);
   }
   add("list", "List the registered adapters", run_list);
-  add("versions", "List the versions that a name can go back to", run_versions);
+  add("versions", "List a name's versions", run_versions);
   {
     const auto [command, arguments] = add("rollback", "Point a name at an earlier version", run_rollback);
-    command.option("version", "Default: the one before the current",
+    command.option("version", "Default: the one that was live before",
                    number_into(arguments.version, 1, INT32_MAX));
+  }
+  {
+    const auto [command, arguments] =
+        add("traffic", "Make a version live, or split a name's requests", run_traffic);
+    command
+        .option("weights", "A version, or several as VERSION=WEIGHT",
+                [&weights = arguments.weights](const std::string& text) {
+                  weights.push_back(parse_version_weight(text));
+                })
+        .list()
+        .required();
+  }
+  {
+    const auto [command, arguments] = add("note", "Set the note on a version", run_note);
+    command.option("version", "Its number", number_into(arguments.version, 1, INT32_MAX)).required();
+    command.option("text", "The note", arguments.note).required();
   }
   add("remove", "Forget a name and its versions", run_remove);
   {

@@ -1,5 +1,6 @@
 #include <spdlog/spdlog.h>
 
+#include "actors/tenancy/rights.h"
 #include "bench/load/load.h"
 #include "bench/load/random_adapter.h"
 #include "cluster/command/commands.h"
@@ -51,14 +52,20 @@ class BenchAdapters {
   std::vector<std::string> names_;
 };
 
-// The address of the cluster's first front, and its admin's key if that front is on this machine.
+// The address of the cluster's first front, and the fittest key if that front is on this machine.
 void aim_at_cluster(load::Options& options, const StateDir& state, const ClusterRecord& record) {
   if (record.urls.empty()) refuse("the cluster has no HTTP front");
   options.url = record.urls[0];
   const NodeSpec head = load_record<NodeSpec>(state.spec(record.members[0].name)).value_or(NodeSpec{});
-  for (const http::Tenant& tenant : head.front.tenants) {
-    if (tenant.admin && options.api_key.empty()) options.api_key = tenant.key;
-  }
+  if (!options.api_key.empty() || head.front.tenants.empty()) return;
+  const auto fitness = [&](const http::Tenant& tenant) {
+    const auto admitted = [&](const std::string& model) {
+      return model == head.shared.name || any_pattern_admits(tenant.adapters, model);
+    };
+    return std::tuple(std::ranges::all_of(options.models, admitted), may_use_all(tenant),
+                      tenant.requests_per_minute == 0 && tenant.tokens_per_minute == 0, tenant.admin);
+  };
+  options.api_key = std::ranges::max(head.front.tenants, {}, fitness).key;
 }
 
 void run_bench(const BenchArguments& arguments) {
@@ -73,11 +80,12 @@ void run_bench(const BenchArguments& arguments) {
     adapters.emplace(connect_to_cluster(arguments.target));
     const StateDir state(read_state_dir(arguments.target));
     const auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
-    aim_at_cluster(options, state, record);
+
     if (arguments.random_adapters) {
       const auto& names = adapters->add(arguments, read_architecture(record.model_folder));
       options.models.insert(options.models.end(), names.begin(), names.end());
     }
+    aim_at_cluster(options, state, record);
   }
   const load::Report report = load::run(options);
   const std::string text = arguments.json ? load::to_json(report) : load::to_table(report);
@@ -121,7 +129,9 @@ void add_bench_command(const Command& program) {
   command.option("--extra-body", "A JSON object to merge into each request", options.extra_body);
   command.option("--timeout", "Of one request; default: 10m",
                  [&](Text text) { options.timeout = in_whole_seconds(parse_duration(text)); });
-  command.option("--api-key", "Default for a cluster: its admin's", options.api_key)
+  command
+      .option("--api-key", "Default for a cluster: one from its file that may use the models",
+              options.api_key)
       .or_from("TROUPE_API_KEY");
   command.flag("--json", "Report as JSON", arguments.json);
 }

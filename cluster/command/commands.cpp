@@ -17,11 +17,30 @@ client::Client connect_to_cluster(const std::string& file) {
   if (!std::filesystem::exists(state.client_record())) {
     fail(ErrorKind::unavailable, "the cluster is not running; start it with `cluster up {}`", file);
   }
-  return client::Client(state.root());
+  return client::Client(state.root()).on_behalf_of({.via = "command"});
 }
 
 void print_json(const Json& json) {
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+std::string cell(const Json& value) {
+  std::vector<std::string> parts;
+  for (const Json& part : value) parts.push_back(part.is_string() ? part.get<std::string>() : part.dump());
+  std::string text = fmt::to_string(fmt::join(parts, ","));
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::iscntrl(letter); }, ' ');
+  return text.empty() ? "-" : text;
+}
+
+void print_columns(const Json& list, const std::vector<std::string>& keys) {
+  std::vector<std::vector<std::string>> rows = {keys};
+  for (std::string& heading : rows[0]) std::ranges::transform(heading, heading.begin(), ::toupper);
+  for (const Json& entry : list) {
+    rows.emplace_back();
+    for (const std::string& key : keys) rows.back().push_back(cell(entry.at(key)));
+  }
+  print_table(rows);
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {

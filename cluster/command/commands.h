@@ -17,6 +17,8 @@ void add_plan_command(const Command& program);
 void add_status_command(const Command& program);
 void add_generate_command(const Command& program);
 void add_adapter_commands(const Command& program);
+void add_tenant_commands(const Command& program);
+void add_usage_commands(const Command& program);
 void add_bench_command(const Command& program);
 void add_doctor_command(const Command& program);
 
@@ -36,6 +38,10 @@ Command::Take number_into(Number& field, double min, double max) {
 }
 
 void print_json(const Json& json);
+// A value as one line of a table, with no control character. Nothing shows as a dash.
+std::string cell(const Json& value);
+// The given keys of each object in `list`, under headings in capitals.
+void print_columns(const Json& list, const std::vector<std::string>& keys);
 // In columns as wide as their cells.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "actors/tenancy/tenant.h"
 #include "cluster/config/setting.h"
 #include "runtime/source/source.h"
 #include "runtime/store/store.h"
@@ -101,13 +102,23 @@ std::vector<NodeConfig> read_nodes(Value list) {
   return nodes;
 }
 
-http::Tenant read_tenant(Value entry) {
+std::vector<std::string> read_sources(Value list, const fs::path& folder) {
+  std::vector<std::string> sources = list.texts();
+  for (std::string& source : sources) {
+    if (is_relative_source(source)) source = absolute_from(folder, source);
+  }
+  return sources;
+}
+
+http::Tenant read_tenant(Value entry, const fs::path& folder) {
   http::Tenant tenant{.name = entry.key()};
   entry.read({
       {"key", into(tenant.key)},
       {"key_env", [&](Value v) { tenant.key = from_environment(v); }},
       {"adapters", into(tenant.adapters)},
+      {"sources", [&](Value v) { tenant.sources = read_sources(v, folder); }},
       {"requests_per_minute", [&](Value v) { tenant.requests_per_minute = v.number(0, 1e9); }},
+      {"tokens_per_minute", [&](Value v) { tenant.tokens_per_minute = v.number(0, 1e12); }},
       {"weight", [&](Value v) { tenant.weight = v.number(0.001, 1000); }},
       {"admin", into(tenant.admin)},
   });
@@ -211,7 +222,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"api_key_env", [&](Value v) { add_admin(from_environment(v)); }},
       {"tenants",
        [&](Value v) {
-         for (Value entry : v.entries()) config.front.tenants.push_back(read_tenant(entry));
+         for (Value entry : v.entries()) config.front.tenants.push_back(read_tenant(entry, config.folder));
        }},
       {"https",
        [&](Value v) {

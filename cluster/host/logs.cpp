@@ -60,8 +60,12 @@ void start_logging(const std::string& source, const SharedConfig& settings) {
   }
   auto logger = std::make_shared<spdlog::logger>(source, std::make_shared<spdlog::sinks::stderr_sink_mt>());
   logger->set_formatter(std::move(formatter));
-  logger->set_level(spdlog::level::from_str(settings.log_level));
   spdlog::set_default_logger(std::move(logger));
+  set_log_level(settings);
+}
+
+void set_log_level(const SharedConfig& settings) {
+  spdlog::set_level(spdlog::level::from_str(settings.log_level));
 }
 
 void rotate_log(const std::filesystem::path& file) {

@@ -12,6 +12,8 @@ namespace troupe {
 // Sends spdlog's default logger to stderr, as text or as one JSON object a line.
 void start_logging(const std::string& source, const SharedConfig& settings);
 
+void set_log_level(const SharedConfig& settings);
+
 // For a process whose stderr is `file`: once that is large, renames it to `file`.1 and begins it anew.
 void rotate_log(const std::filesystem::path& file);
 // For a process that shares that file: goes on in the new one, if there is one.

@@ -2,13 +2,13 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <memory>
 #include <random>
 
-#include <sys/un.h>
-#include <unistd.h>
 #include "runtime/common/error.h"
 
 namespace troupe {

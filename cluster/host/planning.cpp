@@ -5,6 +5,7 @@
 
 #include "cluster/host/network.h"
 #include "cluster/host/process.h"
+#include "cluster/http/transport/server.h"
 #include "kernels/cpu/host_limits.h"
 #include "runtime/common/error.h"
 #include "runtime/engine/devices.h"
@@ -79,7 +80,9 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
       spec.node.devices = auto_devices(spec.shared.tensor_parallel);
     }
     choose_ports(spec, before ? before.mapped() : NodeSpec{}, running, taken);
-    const bool changed = before && encode_record(before.mapped()) != encode_record(spec);
+    if (!spec.front.certificate.empty())
+      http::check_certificate(spec.front.certificate, spec.front.private_key);
+    const bool changed = before && needs_restart(before.mapped(), spec);
     planned.push_back({.spec = spec, .running = running, .changed = changed});
   }
   for (const auto& [name, spec] : installed) {

@@ -25,9 +25,12 @@ struct nlohmann::adl_serializer<std::chrono::seconds> {
 // A missing field keeps its default, so that a later release can read what this one saved.
 #define TROUPE_FIELDS NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 
-namespace troupe::http {
+namespace troupe::client {
+TROUPE_FIELDS(Tenant, name, key, adapters, requests_per_minute, weight, admin, sources, tokens_per_minute,
+              key_hash)
+}  // namespace troupe::client
 
-TROUPE_FIELDS(Tenant, name, key, adapters, requests_per_minute, weight, admin)
+namespace troupe::http {
 TROUPE_FIELDS(Limits, body_bytes, upload_bytes, connections, client_timeout)
 TROUPE_FIELDS(Options, tenants, certificate, private_key, allowed_origins, limits)
 
@@ -54,7 +57,7 @@ TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, sea
 TROUPE_FIELDS(NodeReport, token, error, serving)
 TROUPE_FIELDS(HostAccess, ssh, state_dir, program)
 TROUPE_FIELDS(Member, name, host, access, standby, drained)
-TROUPE_FIELDS(ClusterRecord, identity, grace_seconds, model_folder, join_address, urls, members)
+TROUPE_FIELDS(ClusterRecord, identity, grace_seconds, model_folder, join_address, urls, members, tenants)
 TROUPE_FIELDS(HeadPlan, adapters, members)
 TROUPE_FIELDS(ClientRecord, addresses, ca, certificate, key)
 TROUPE_FIELDS(HostRequest, operation, names, specs, files, grace_seconds, show_logs)
@@ -91,6 +94,13 @@ TROUPE_RECORD(HostRequest)
 TROUPE_RECORD(HostReply)
 TROUPE_RECORD(JoinRequest)
 TROUPE_RECORD(JoinReply)
+
+bool needs_restart(NodeSpec before, const NodeSpec& after) {
+  before.front = after.front;
+  before.shared.log_level = after.shared.log_level;
+  if (before.head && after.head) before.head->adapter_dirs = after.head->adapter_dirs;
+  return encode_record(before) != encode_record(after);
+}
 
 std::optional<std::string> read_if_present(const std::filesystem::path& file) {
   try {

@@ -22,7 +22,7 @@ struct HeadSpec {
   std::optional<AutoscaleConfig> autoscale;
 };
 
-// All that a node's process starts from. A node whose spec changes is restarted.
+// All that a node's process starts from.
 struct NodeSpec {
   NodeConfig node;
   SharedConfig shared;
@@ -34,6 +34,9 @@ struct NodeSpec {
   Address head_address;  // of any other node
   http::Options front;   // if node.http is set
 };
+
+// A running node takes up `front`, `adapter_dirs` and `log_level`.
+bool needs_restart(NodeSpec before, const NodeSpec& after);
 
 // A node's answer to the token in its `wanted` file.
 struct NodeReport {
@@ -69,8 +72,9 @@ struct ClusterRecord {
   double grace_seconds = 0;
   std::filesystem::path model_folder;
   Address join_address;
-  std::vector<std::string> urls;  // of the HTTP fronts
-  std::vector<Member> members;    // the head first
+  std::vector<std::string> urls;      // of the HTTP fronts
+  std::vector<Member> members;        // the head first
+  std::vector<http::Tenant> tenants;  // those of nodes.yaml, with their keys as hashes
 };
 
 // What the head takes up without a restart.
@@ -111,7 +115,7 @@ struct PlannedNode {
   NodeSpec spec;
   bool listed = true;  // false: it is installed, but the request lacks it
   bool running = false;
-  bool changed = false;  // it is installed with another spec
+  bool changed = false;  // it is installed with a spec that only a restart can replace
 };
 
 struct HostReply {

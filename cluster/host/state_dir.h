@@ -37,6 +37,8 @@ class StateDir {
   Path supervisor_lock() const { return root_ / "supervisor.lock"; }
   Path supervisor_log() const { return root_ / "logs/_supervisor.log"; }
   Path log(const std::string& node) const { return root_ / "logs" / (node + ".log"); }
+  // Usage that the head has not confirmed, which outlasts the node.
+  Path usage(const std::string& node) const { return root_ / "usage" / node; }
   Path folder(const std::string& node) const { return root_ / "nodes" / node; }
   Path spec(const std::string& node) const { return folder(node) / "spec.json"; }
   Path certificate(const std::string& node) const { return folder(node) / "node.pem"; }

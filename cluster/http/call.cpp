@@ -5,14 +5,17 @@
 
 #include <random>
 
+#include "actors/tenancy/rights.h"
 #include "runtime/common/error.h"
 
 namespace troupe::http {
 namespace {
 
+constexpr char kOverShare[] = "this tenant holds more than its share of the front's memory; try again later";
+
 constexpr size_t kMaxJsonOnLoop = 32 << 10;  // a few milliseconds' work
 constexpr size_t kHugeCallBytes = 4 << 20;
-constexpr int kClientLeftStatus = 499;  // as nginx logs it
+
 constexpr auto kKeepAlivePeriod = std::chrono::seconds(5);
 
 // The caller's own, so that a request can be followed across services, if it is safe to repeat.
@@ -34,35 +37,108 @@ std::string choose_request_id(std::string_view offered) {
 
 }  // namespace
 
-Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<MemoryBudget> memory)
+Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<Room> memory,
+           std::shared_ptr<Room> uploads)
     : error_format(error_format),
       exchange_(std::move(exchange)),
       id_(choose_request_id(exchange_->head().header("x-request-id"))),
-      memory_(std::move(memory)) {
+      memory_(std::move(memory)),
+      upload_(std::move(uploads)) {
   exchange_->add_header("X-Request-Id", id_);
   exchange_->add_header("X-Content-Type-Options", "nosniff");
 }
 
 Call::~Call() {
-  const int status = replied ? exchange_->status() : kClientLeftStatus;
+  work.reset();  // which adds to the log
+  if (!replied_ && cluster_) cluster_->abandon();
+  const int status = replied_ ? exchange_->status() : kClientLeftStatus;
+  if (traffic) {
+    traffic->tenant = tenant->name;
+    traffic->status = failure_status_ != 0 ? failure_status_ : status;
+    traffic->at = Clock::now();
+    traffic->seconds = std::chrono::duration<double>(traffic->at - began_).count();
+    services->traffic.add(std::move(*traffic));
+  }
   if (services)
     services->metrics.count_reply(log.value("route", "unknown"), status, tenant ? tenant->name : "");
   write_log(status);
-  if (held() < kHugeCallBytes) return;
+  if (held() + upload_.amount() < kHugeCallBytes) return;
   // Or malloc would keep it all for good. By the loop's next turn this call's members are freed.
-  exchange_->loop()->post([loop = exchange_->loop()] { loop->offload([] { malloc_trim(0); }); });
+  exchange_->loop()->post([loop = exchange_->loop()] { loop->offload({}, 0, [] { malloc_trim(0); }); });
+}
+
+void Call::act_for(TenantPointer caller) {
+  tenant = std::move(caller);
+  if (!tenant->name.empty()) log["tenant"] = tenant->name;
+  cluster_ = services->cluster.on_behalf_of({.tenant = tenant->name,
+                                             .weight = static_cast<float>(tenant->weight),
+                                             .rights = rights_of(*tenant),
+                                             .user = "a caller with no key",
+                                             .via = "HTTP from " + exchange_->head().peer});
+  const auto on_loss = [weak = weak_from_this(), inbox = inbox(), unwanted = unwanted_] {
+    *unwanted = true;
+    inbox->post([weak] {
+      if (const auto call = weak.lock()) call->run([] { throw Problem(429, kOverShare); });
+    });
+  };
+  memory_.assign(share(), on_loss);
+  upload_.assign(share(), on_loss);
+}
+
+void Call::commit() {
+  memory_.assign(share(), nullptr);
+  upload_.assign(share(), nullptr);
+  if (*unwanted_) throw Problem(429, kOverShare);
+}
+
+void Call::require_name(std::string_view name, const std::string& field) const {
+  if (name.size() > kMaxNameBytes) throw Problem(400, fmt::format("{} is too long for a name", field), field);
+  if (is_base(name) || any_pattern_admits(tenant->adapters, name)) return;
+  throw Problem(403, fmt::format("this API key may not use the adapter '{}'", excerpt(name)), field);
 }
 
 void Call::require_use(std::string_view model, const std::string& field) const {
-  if (model.size() > kMaxNameBytes)
-    throw Problem(400, fmt::format("{} is too long for a name", field), field);
-  if (may_use(model)) return;
-  throw Problem(403, fmt::format("this API key may not use the adapter '{}'", excerpt(model)), field);
+  const std::optional<PinnedVersion> pin = model.size() > kMaxNameBytes ? std::nullopt : split_version(model);
+  if (!pin || !any_pattern_admits(tenant->adapters, pin->name)) require_name(model, field);
+}
+
+void Call::spend_request() {
+  if (const auto seconds =
+          services->requests.try_take(tenant->name, tenant->requests_per_minute, 1, Clock::now()))
+    refuse_for_rate(tenant->requests_per_minute, "requests", *seconds);
+}
+
+void Call::spend_tokens_if_any_left(int64_t tokens) {
+  if (const auto seconds = services->tokens.try_take(tenant->name, tenant->tokens_per_minute,
+                                                     static_cast<double>(tokens), Clock::now()))
+    refuse_for_rate(tenant->tokens_per_minute, "tokens", *seconds);
+}
+
+void Call::spend_tokens(int64_t tokens) const {
+  if (tenant->tokens_per_minute > 0)
+    services->tokens.take(tenant->name, tenant->tokens_per_minute, static_cast<double>(tokens), Clock::now());
+}
+
+void Call::refuse_for_rate(double per_minute, const char* unit, int seconds) {
+  exchange_->add_header("Retry-After", std::to_string(seconds));
+  throw Problem(429, fmt::format("this API key is limited to {} {} a minute; try again in {} s", per_minute,
+                                 unit, seconds));
 }
 
 void Call::hold(size_t bytes) {
-  if (memory_.resize(memory_.bytes() + bytes)) return;
+  if (memory_.resize(memory_.amount() + bytes)) return;
   throw Problem(429, "this front's memory for large requests and replies is full; try again later");
+}
+
+void Call::hold_upload(size_t bytes) {
+  if (!upload_.resize(upload_.amount() + bytes))
+    throw Problem(429, "other uploads are using the room for them; try again later");
+}
+
+void Call::reply_text(std::string_view content_type, std::string text) {
+  to_client([this, content_type, text = std::move(text)]() mutable {
+    exchange_->reply(200, content_type, std::move(text));
+  });
 }
 
 void Call::reply_dumped(std::string json, int status) {
@@ -98,11 +174,17 @@ void Call::keep_alive(bool with_events) {
 
 void Call::fail(const Problem& problem) {
   const ErrorReply error = error_format(problem);
+  failure_status_ = problem.status;
   // Messages may quote a prompt, so only those about the server's own trouble are logged.
   log["error"] = problem.status >= 500 ? problem.what() : "refused";
   if (!problem.field.empty()) log["field"] = problem.field;
   if (problem.status == 401) exchange_->add_header("WWW-Authenticate", "Bearer");
   reply(error.body, error.status);
+}
+
+void Call::cut(const Problem& problem) {
+  if (!off_loop_) return run([&] { fail(problem); });
+  on_loop<Problem>([this](Problem& late) { fail(late); })(problem);
 }
 
 void Call::run(const Task& work) {
@@ -125,9 +207,10 @@ void Call::run_sized(size_t bytes, Task work) {
   if (bytes <= kMaxJsonOnLoop || off_loop_) return work();
   off_loop_ = true;
   inbox()->pause();
-  exchange_->loop()->offload([self = shared_from_this(), work = std::move(work)]() mutable {
+  exchange_->loop()->offload(share(), bytes, [self = shared_from_this(), work = std::move(work)]() mutable {
     try {
-      std::exchange(work, nullptr)();  // what it holds is freed here too
+      const Task task = std::exchange(work, nullptr);  // what it holds is freed here too
+      if (!*self->unwanted_) task();
     } catch (const std::exception&) {
       self->deferred_.emplace_back([error = std::current_exception()] { std::rethrow_exception(error); });
     }

@@ -6,25 +6,12 @@
 #include "cluster/http/fields.h"
 #include "cluster/http/gate.h"
 #include "cluster/http/inbox.h"
-#include "cluster/http/metrics.h"
+
 #include "cluster/http/problem.h"
-#include "cluster/http/status_feed.h"
-#include "cluster/http/transport/memory_budget.h"
+#include "cluster/http/services.h"
+#include "cluster/http/transport/room.h"
 
 namespace troupe::http {
-
-// What all calls share.
-struct Services {
-  Services(client::Client cluster, std::string base, std::function<int()> count_connections)
-      : cluster(std::move(cluster)), base(std::move(base)), count_connections(std::move(count_connections)) {}
-
-  client::Client cluster;
-  std::string base;  // the base model's name
-  std::function<int()> count_connections;
-  Metrics metrics{base};
-  std::shared_ptr<StatusFeed> figures = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = false});
-  std::shared_ptr<StatusFeed> places = std::make_shared<StatusFeed>(client::StatusQuery{.adapters = true});
-};
 
 inline constexpr std::string_view kJsonType = "application/json";
 inline constexpr size_t kMaxNameBytes = 4096;  // of a model or a source
@@ -39,26 +26,45 @@ using ErrorFormat = ErrorReply (*)(const Problem&);
 // tasks run one at a time, on its connection's loop unless run_sized() finds them too long for that.
 class Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<MemoryBudget> memory);
+  Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<Room> memory,
+       std::shared_ptr<Room> uploads);
   ~Call();
 
   // Not for work given to run_sized(), which a POST's handler is.
+  // Work that has yet to begin is dropped.
+  void close(bool replied) {
+    replied_ = replied;
+    *unwanted_ = true;
+  }
+  // For a change that is on its way: from here on it is not refused for the memory that it holds.
+  void commit();
+
   Exchange& exchange() const { return *exchange_; }
-  const client::Client& cluster() const { return services->cluster; }
+  // On behalf of the caller.
+  const client::Client& cluster() const { return *cluster_; }
   const std::string& id() const { return id_; }
   Clock::time_point began() const { return began_; }
 
   bool is_base(std::string_view model) const { return model.empty() || model == services->base; }
-  // Whether the caller may know of, and use, this base model or adapter.
-  bool may_use(std::string_view model) const { return is_base(model) || http::may_use(*tenant, model); }
+  void act_for(TenantPointer caller);
+  Share share() const { return {tenant->name, tenant->weight}; }
+  // Both throw a Problem. A model may also be the base, or a version of a name that the caller may use.
+  void require_name(std::string_view name, const std::string& field) const;
   void require_use(std::string_view model, const std::string& field) const;
+
+  // Against the tenant's rate limits. The first two throw a Problem if it has none left.
+  void spend_request();
+  void spend_tokens_if_any_left(int64_t tokens);
+  void spend_tokens(int64_t tokens) const;
 
   // Counts more bytes against the front's memory until the call ends, or throws a Problem.
   void hold(size_t bytes);
-  size_t held() const { return memory_.bytes(); }
+  void hold_upload(size_t bytes);
+  size_t held() const { return memory_.amount(); }
 
   void reply(const Json& body, int status = 200) { reply_dumped(dump(body), status); }
   void reply_dumped(std::string json, int status = 200);
+  void reply_text(std::string_view content_type, std::string text);
   // A stream of server-sent events.
   void begin_events();
   void send_event(std::string_view data);
@@ -69,6 +75,8 @@ class Call : public std::enable_shared_from_this<Call> {
   void keep_alive(bool with_events);
   // In the route's dialect. If the reply has begun, this is its last piece.
   void fail(const Problem& problem);
+  // The same from outside the call's tasks, as soon as none of them runs.
+  void cut(const Problem& problem);
 
   // Does nothing if the call is over. What `work` throws fails the call.
   void run(const Task& work);
@@ -95,14 +103,14 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Set before the handler runs.
   Services* services = nullptr;
-  const Tenant* tenant = nullptr;
+  TenantPointer tenant;
   ErrorFormat error_format;
   Parameters path;
   std::vector<client::File> files;  // of a form
 
-  Json log = Json::object();   // joins the request's line in the log; never a prompt or an answer
-  std::shared_ptr<void> work;  // destroyed with the call
-  bool replied = false;
+  Json log = Json::object();              // joins the request's line in the log; never a prompt or an answer
+  std::shared_ptr<void> work;             // destroyed with the call
+  std::optional<Traffic::Ended> traffic;  // of a metered call; counted when it ends
 
  private:
   std::shared_ptr<Inbox> inbox();
@@ -111,6 +119,7 @@ class Call : public std::enable_shared_from_this<Call> {
     if (!off_loop_) return write();
     deferred_.emplace_back(std::move(write));
   }
+  [[noreturn]] void refuse_for_rate(double per_minute, const char* unit, int seconds);
   void return_to_loop();
   void open_event_stream();
   void write_log(int status) const;
@@ -119,8 +128,13 @@ class Call : public std::enable_shared_from_this<Call> {
   std::shared_ptr<Inbox> inbox_;
   std::string id_;
   Clock::time_point began_ = Clock::now();
-  MemoryClaim memory_;
+  std::optional<client::Client> cluster_;
+  Room::Claim memory_;
+  Room::Claim upload_;
+  int failure_status_ = 0;
   bool events_ = false;
+  bool replied_ = false;
+  const std::shared_ptr<std::atomic<bool>> unwanted_ = std::make_shared<std::atomic<bool>>();
   bool off_loop_ = false;
   std::vector<Task> deferred_;  // until it is back on the loop
 };

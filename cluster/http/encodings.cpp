@@ -94,22 +94,6 @@ std::optional<Parameters> match_path(std::string_view pattern, std::string_view 
   return path.empty() ? std::optional(found) : std::nullopt;
 }
 
-bool match_wildcards(std::string_view pattern, std::string_view text) {
-  const size_t last_star = pattern.rfind('*');
-  if (last_star == kNowhere) return pattern == text;
-  const std::string_view suffix = pattern.substr(last_star + 1);
-  pattern.remove_suffix(suffix.size());
-  if (!text.ends_with(suffix)) return false;
-  text.remove_suffix(suffix.size());
-  for (bool first = true; !pattern.empty(); first = false) {
-    const std::string_view piece = take_until(pattern, "*");
-    const size_t found = text.find(piece);
-    if (first ? found != 0 : found == kNowhere) return false;
-    text.remove_prefix(found + piece.size());
-  }
-  return true;
-}
-
 bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(
       a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });

@@ -26,9 +26,6 @@ Url parse_url(std::string_view target);
 // Matches "/v1/models/{name}". A parameter may hold slashes, as the names of models do.
 std::optional<Parameters> match_path(std::string_view pattern, std::string_view path);
 
-// `*` matches any text.
-bool match_wildcards(std::string_view pattern, std::string_view text);
-
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
 inline constexpr size_t kMaxFormParts = 256;

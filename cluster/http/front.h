@@ -14,13 +14,17 @@ class Front {
  public:
   // Listens at once. Throws an Error that names the cause if the port is taken or the certificate is
   // unusable.
-  explicit Front(Options options);
+  explicit Front(const Options& options);
   // Stops with no grace.
   ~Front();
 
   // Call it once. Until then every route answers 503. `model_name` is the base's name in requests.
   void serve(client::Client client, std::string model_name);
-  // Takes no more requests, lets running ones finish for up to `grace`, then cancels the rest.
+  // All but the host and the port, for later connections and requests. If it throws, nothing has changed.
+  void configure(const Options& options);
+
+  // Goes on serving until the running requests have ended, and then answers 503 until the later ones have.
+  // Those that are left after `grace` end with an error.
   void stop(std::chrono::milliseconds grace);
 
   // Such as "http://127.0.0.1:8000", with the port that was bound.

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "actors/tenancy/rights.h"
 #include "cluster/http/encodings.h"
 #include "cluster/http/problem.h"
 
@@ -31,75 +31,56 @@ bool through_proxy(const RequestHead& head) {
          head.headers.contains("x-real-ip");
 }
 
-}  // namespace
-
-bool may_use(const Tenant& tenant, std::string_view adapter) {
-  // As a folder, "acme-x/../other" is another tenant's adapter, though it matches "acme-*".
-  const bool climbs = fmt::format("/{}/", adapter).find("/../") != std::string::npos;
-  return std::ranges::any_of(tenant.adapters, [&](const std::string& pattern) {
-    return pattern == "*" || pattern == adapter || (!climbs && match_wildcards(pattern, adapter));
-  });
-}
-
-Gate::Gate(const Options& options) : allowed_origins_(options.allowed_origins) {
-  for (const Tenant& tenant : options.tenants) tenants_.emplace(sha256(tenant.key), tenant);
-}
-
-const Tenant& Gate::admit(const RequestHead& head, Access access) const {
-  if (access == Access::open) return anybody_;
-  if (tenants_.empty()) {
-    check_keyless(head, access);
-    return anybody_;
-  }
-  const Tenant& tenant = holder_of_key(head);
-  if (access == Access::admin && !tenant.admin) throw Problem(403, "changing adapters needs an admin key");
-  return tenant;
-}
-
-std::optional<int> Gate::charge(const Tenant& tenant, Clock::time_point now) {
-  if (tenant.requests_per_minute == 0) return std::nullopt;
-  const double capacity = std::max(1.0, tenant.requests_per_minute);
-  const double per_second = tenant.requests_per_minute / 60;
-  const std::lock_guard lock(mutex_);
-  Bucket& bucket = buckets_.try_emplace(&tenant, Bucket{capacity, now}).first->second;
-  const double seconds = std::chrono::duration<double>(now - bucket.filled).count();
-  bucket = {std::min(capacity, bucket.requests + seconds * per_second), now};
-  if (bucket.requests < 1)
-    return static_cast<int>(std::min(std::ceil((1 - bucket.requests) / per_second), 1e9));
-  bucket.requests -= 1;
-  return std::nullopt;
-}
-
-bool Gate::shares_with(std::string_view origin) const {
-  return !origin.empty() && std::ranges::any_of(allowed_origins_, [&](const std::string& allowed) {
-    return allowed == "*" || equal_ignoring_case(allowed, origin);
-  });
-}
-
-const Tenant& Gate::holder_of_key(const RequestHead& head) const {
-  constexpr std::string_view kScheme = "bearer ";
-  std::string_view key = head.header("authorization");
-  if (!equal_ignoring_case(key.substr(0, kScheme.size()), kScheme)) {
-    throw Problem(401, "this server needs an API key, sent as the header `Authorization: Bearer KEY`");
-  }
-  key.remove_prefix(std::min(key.find_first_not_of(' ', kScheme.size()), key.size()));
-  const auto found = tenants_.find(sha256(key));
-  if (found == tenants_.end()) throw Problem(401, "the API key is not valid");
-  return found->second;
-}
-
-void Gate::check_keyless(const RequestHead& head, Access access) const {
+void check_keyless(const RequestHead& head, Access access, const Options& options) {
   const bool foreign = from_foreign_page(head);
-  if (access == Access::admin && foreign) {
-    throw Problem(403, "a web page from another origin needs an admin key to change adapters");
+  if (access >= Access::admin && foreign) {
+    throw Problem(403, "a web page from another origin needs an admin key to change adapters or tenants");
   }
-  if (access == Access::admin && (!head.from_loopback || through_proxy(head))) {
-    throw Problem(403, "with no API key set, only callers on the server's own machine may change adapters");
+  if (access >= Access::admin && (!head.from_loopback || through_proxy(head))) {
+    throw Problem(
+        403, "with no API key set, only callers on the server's own machine may change adapters and tenants");
   }
-  if (foreign && !shares_with(head.header("origin"))) {
+  if (foreign && !shares_with(options, head.header("origin"))) {
     throw Problem(403, fmt::format("pages from {} may not call this server; list it in allowed_origins",
                                    excerpt(head.header("origin"))));
   }
 }
+
+}  // namespace
+
+std::optional<std::string_view> key_of(const RequestHead& head) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view header = head.header("authorization");
+  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) return std::nullopt;
+  return header.substr(std::min(header.find_first_not_of(' ', kScheme.size()), header.size()));
+}
+
+TenantPointer admit(const RequestHead& head, Access access, const KeyRing::Match& match,
+                    const Options& options) {
+  static const TenantPointer anybody = std::make_shared<const Tenant>(Tenant{.admin = true});
+  if (access == Access::open) return anybody;
+  if (match.copy == KeyRing::Match::Copy::missing)
+    throw Problem(503, "the head, which knows the stored API keys, is away");
+  if (match.keyless) {
+    check_keyless(head, access, options);
+    return anybody;
+  }
+  if (!key_of(head))
+    throw Problem(401, "this server needs an API key, sent as the header `Authorization: Bearer KEY`");
+  if (!match.tenant) throw Problem(401, "the API key is not valid");
+  if (access == Access::admin && !match.tenant->admin)
+    throw Problem(403, "changing adapters needs an admin key");
+  if (access == Access::owner && !oversees_all(*match.tenant))
+    throw Problem(403, "managing tenants needs an admin key with no limit on its adapters");
+  return match.tenant;
+}
+
+bool shares_with(const Options& options, std::string_view origin) {
+  return !origin.empty() && std::ranges::any_of(options.allowed_origins, [&](const std::string& allowed) {
+    return allowed == "*" || equal_ignoring_case(allowed, origin);
+  });
+}
+
+bool oversees_all(const Tenant& tenant) { return tenant.admin && may_use_all(tenant); }
 
 }  // namespace troupe::http

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "actors/tenancy/rights.h"
+
 namespace troupe::http {
 namespace {
 
@@ -21,6 +23,15 @@ size_t memory_of(const std::vector<client::Token>& tokens) {
 
 size_t memory_of(const client::Update& update) { return memory_of(update.prompt) + memory_of(update.tokens); }
 
+// The copies of the request, and its matcher.
+size_t memory_of_stops(const client::Request& request) {
+  constexpr size_t kBytesForEachByte = 8;
+  size_t bytes = 0;
+  for (const std::string& stop : request.stop)
+    bytes += kBytesForEachByte * stop.size() + request.n * sizeof(uint32_t);
+  return bytes;
+}
+
 double seconds_between(Clock::time_point from, Clock::time_point to) {
   return std::chrono::duration<double>(to - from).count();
 }
@@ -38,17 +49,25 @@ class Run {
         body_bytes_(call.held()),
         adapter_(requests_[0].blend                      ? "(blend)"
                  : call.is_base(requests_[0].model.name) ? call.services->base
-                                                         : requests_[0].model.name) {}
+                                                         : requests_[0].model.name) {
+    call.traffic->adapter = excerpt(adapter_);
+  }
 
   ~Run() {
     if (unfinished_ > 0) cancel();
-    if (started_ && unfinished_ > 0) metrics_.count_abort(unfinished_);
+    if (!started_ || unfinished_ == 0) return;
+    metrics_.count_abort(unfinished_);
+    for (size_t index = 0; index < progress_.size(); ++index) {
+      const Progress& progress = progress_[index];
+      if (progress.tokens > 0 && !progress.finished)
+        count_tokens(static_cast<int>(index), progress.prompt_tokens, progress.tokens);
+    }
   }
 
   void submit() {
     const int attempt = ++attempt_;
     choices_.assign(requests_.size() * n_, {});
-    last_token_at_.assign(choices_.size(), std::nullopt);
+    progress_.assign(choices_.size(), {});
     unfinished_ = unstarted_ = static_cast<int>(choices_.size());
     for (int prompt = 0; prompt < std::ssize(requests_); ++prompt) {
       running_.push_back(call_.cluster().generate(
@@ -59,6 +78,13 @@ class Run {
   }
 
  private:
+  struct Progress {
+    int prompt_tokens = 0;
+    int tokens = 0;
+    bool finished = false;
+    std::optional<Clock::time_point> last_token_at;
+  };
+
   void cancel() {
     for (const client::Generation& generation : std::exchange(running_, {})) generation.cancel();
   }
@@ -68,6 +94,7 @@ class Run {
     const int index = prompt * n_ + update.choice;
     if (update.start) {
       keep(update.start->prompt_token_ids.size() * sizeof(client::TokenId));
+      progress_.at(index).prompt_tokens = static_cast<int>(update.start->prompt_token_ids.size());
       choices_.at(index) = {.index = index, .prompt = prompt, .start = *std::exchange(update.start, {})};
       --unstarted_;
     }
@@ -111,10 +138,17 @@ class Run {
   }
 
   void start() {
+    // Asked again, since many may have been let in before any was counted.
+    int64_t prompt_tokens = 0;
+    for (size_t index = 0; index < progress_.size(); index += n_)
+      prompt_tokens += progress_[index].prompt_tokens;
+    call_.spend_tokens_if_any_left(prompt_tokens);
     started_ = true;
     requests_ = {};
     call_.log["model"] = adapter_;
-    call_.log["fingerprint"] = choices_[0].start.fingerprint;
+    call_.log["fingerprint"] = call_.traffic->fingerprint = choices_[0].start.fingerprint;
+    call_.traffic->adapter = adapter_;
+    if (choices_[0].start.version > 0) call_.log["version"] = choices_[0].start.version;
     if (delivery_ == Delivery::events) call_.begin_events();
   }
 
@@ -153,17 +187,30 @@ class Run {
   void measure(const Choice& choice, const client::Update& update) {
     const auto now = Clock::now();
     const double elapsed = seconds_between(call_.began(), now);
+    Progress& progress = progress_[choice.index];
     if (!update.tokens.empty()) {
-      const auto last = std::exchange(last_token_at_[choice.index], now);
+      progress.tokens += static_cast<int>(update.tokens.size());
+      call_.spend_tokens(std::ssize(update.tokens));
+      const auto last = std::exchange(progress.last_token_at, now);
       last ? metrics_.time_tokens(seconds_between(*last, now), update.tokens.size())
            : metrics_.time_first_token(adapter_, elapsed);
-      if (!last) call_.log.emplace("first_token_ms", std::lround(elapsed * 1000));
+      if (!call_.traffic->first_token_seconds) {
+        call_.traffic->first_token_seconds = elapsed;
+        call_.log["first_token_ms"] = std::lround(elapsed * 1000);
+      }
     }
     if (!update.finish) return;
-    metrics_.count_answer(adapter_, call_.tenant->name, choice.finish, elapsed);
-    const int prompt_tokens = choice.index % n_ == 0 ? choice.finish.prompt_tokens : 0;
-    call_.log["prompt_tokens"] = call_.log.value("prompt_tokens", 0) + prompt_tokens;
-    call_.log["generated_tokens"] = call_.log.value("generated_tokens", 0) + choice.finish.generated_tokens;
+    progress.finished = true;
+    metrics_.count_answer(adapter_, choice.finish.reason, elapsed);
+    count_tokens(choice.index, choice.finish.prompt_tokens, choice.finish.generated_tokens);
+  }
+
+  void count_tokens(int index, int prompt, int generated) {
+    if (index % n_ != 0) prompt = 0;  // a prompt counts once
+    metrics_.count_tokens(adapter_, call_.tenant->name, prompt, generated);
+    call_.traffic->tokens += generated;
+    call_.log["prompt_tokens"] = call_.log.value("prompt_tokens", 0) + prompt;
+    call_.log["generated_tokens"] = call_.log.value("generated_tokens", 0) + generated;
   }
 
   Call& call_;
@@ -184,7 +231,7 @@ class Run {
   size_t kept_bytes_ = 0;
   size_t delivered_tokens_ = 0;
   std::vector<Choice> choices_;
-  std::vector<std::optional<Clock::time_point>> last_token_at_;
+  std::vector<Progress> progress_;
 };
 
 }  // namespace
@@ -192,14 +239,17 @@ class Run {
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer) {
   const Tenant& tenant = *call.tenant;
+  call.hold(requests.size() * memory_of_stops(requests[0]));
   for (client::Request& request : requests) {
     call.require_use(request.model.name, "model");
     if (request.blend) {
       for (const client::BlendPart& part : request.blend->parts) call.require_use(part.model.name, "model");
     }
     request.id = call.id();
-    request.tenant = tenant.name;
-    request.tenant_weight = static_cast<float>(tenant.weight);
+    request.continues_call = &request != &requests[0];
+    // So that the prompts stay on one side of a split.
+    if (request.user.empty() && requests.size() > 1)
+      request.user = std::to_string(call.began().time_since_epoch().count());
     // The length keeps one tenant from choosing a salt that spells another's.
     if (!tenant.name.empty()) {
       request.cache_salt = fmt::format("{}:{}{}", tenant.name.size(), tenant.name, request.cache_salt);

@@ -59,9 +59,9 @@ struct Metrics::State {
   Family<Counter>& adapter_answers =
       counters("troupe_adapter_requests_total", "Finished answers, by adapter.");
   Family<Counter>& adapter_tokens =
-      counters("troupe_adapter_tokens_total", "Tokens of finished answers, by adapter.");
+      counters("troupe_adapter_tokens_total", "Tokens of ended answers, by adapter.");
   Family<Counter>& tenant_tokens =
-      counters("troupe_tenant_tokens_total", "Tokens of finished answers, by tenant.");
+      counters("troupe_tenant_tokens_total", "Tokens of ended answers, by tenant.");
   Family<Histogram>& adapter_first_token =
       histograms("troupe_adapter_time_to_first_token_seconds", "Time to the first token, by adapter.");
 };
@@ -90,14 +90,15 @@ void Metrics::time_tokens(double seconds, size_t tokens) {
   }
 }
 
-void Metrics::count_answer(const std::string& adapter, const std::string& tenant,
-                           const client::Finish& finish, double seconds) {
-  const std::string label = state_->label_of(adapter);
+void Metrics::count_answer(const std::string& adapter, client::FinishReason reason, double seconds) {
   state_->latency.Observe(seconds);
-  state_->finished(finish.reason == client::FinishReason::length ? "length" : "stop").Increment();
-  state_->adapter_answers.Add({{"adapter", label}}).Increment();
-  for (const auto& [kind, count] :
-       {std::pair{"prompt", finish.prompt_tokens}, {"generated", finish.generated_tokens}}) {
+  state_->finished(reason == client::FinishReason::length ? "length" : "stop").Increment();
+  state_->adapter_answers.Add({{"adapter", state_->label_of(adapter)}}).Increment();
+}
+
+void Metrics::count_tokens(const std::string& adapter, const std::string& tenant, int prompt, int generated) {
+  const std::string label = state_->label_of(adapter);
+  for (const auto& [kind, count] : {std::pair{"prompt", prompt}, {"generated", generated}}) {
     state_->adapter_tokens.Add({{"adapter", label}, {"kind", kind}}).Increment(count);
     state_->tenant_tokens.Add({{"tenant", tenant}, {"kind", kind}}).Increment(count);
   }
@@ -105,9 +106,11 @@ void Metrics::count_answer(const std::string& adapter, const std::string& tenant
 
 void Metrics::count_abort(int answers) { state_->finished("abort").Increment(answers); }
 
-std::string Metrics::render(const client::Status& status, int connections) const {
+std::string Metrics::render(const client::Status& status, int connections,
+                            const std::map<std::string, std::string>& busy) const {
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(status_metrics(state_->base, status, connections)) +
+         serializer.Serialize(adapter_places(status, busy)) +
          serializer.Serialize(state_->registry.Collect());
 }
 

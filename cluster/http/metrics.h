@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 
@@ -21,12 +22,14 @@ class Metrics {
   void time_first_token(const std::string& adapter, double seconds);
   // Later tokens that arrived together, `seconds` after the one before.
   void time_tokens(double seconds, size_t tokens);
-  void count_answer(const std::string& adapter, const std::string& tenant, const client::Finish& finish,
-                    double seconds);
+  void count_answer(const std::string& adapter, client::FinishReason reason, double seconds);
+  // Of an answer that has finished, failed or been abandoned.
+  void count_tokens(const std::string& adapter, const std::string& tenant, int prompt, int generated);
   void count_abort(int answers);
 
-  // In Prometheus's text format.
-  std::string render(const client::Status& status, int connections) const;
+  // In Prometheus's text format. `busy` has adapters' fingerprints, by their names.
+  std::string render(const client::Status& status, int connections,
+                     const std::map<std::string, std::string>& busy) const;
 
  private:
   struct State;

@@ -8,17 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "troupe/tenants.h"
+
 namespace troupe::http {
 
-// The holder of an API key.
-struct Tenant {
-  std::string name;  // in logs and metrics. Tenants share no cached prompts.
-  std::string key;
-  std::vector<std::string> adapters = {"*"};  // names it may use; `*` matches any text
-  double requests_per_minute = 0;             // on each front; 0: no limit
-  double weight = 1;                          // its share of a contended batch
-  bool admin = false;                         // may change adapters
-};
+using client::Tenant;
 
 struct Limits {
   size_t body_bytes = size_t{16} << 20;
@@ -31,7 +25,7 @@ struct Limits {
 struct Options {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;         // 0: any free one
-  std::vector<Tenant> tenants;  // none: no key is needed
+  std::vector<Tenant> tenants;  // with none here and none stored, no key is needed
   // PEM files; both or neither. With them the front speaks only HTTPS.
   std::filesystem::path certificate;
   std::filesystem::path private_key;

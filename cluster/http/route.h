@@ -22,6 +22,7 @@ std::vector<Route> vllm_routes();
 std::vector<Route> lorax_routes();
 std::vector<Route> triton_routes();
 std::vector<Route> adapter_routes();
+std::vector<Route> tenant_routes();
 std::vector<Route> monitoring_routes();
 
 // Also the format of every route that belongs to no other dialect.

@@ -58,8 +58,8 @@ void handle_body(Call& call, const Route& route, std::string_view form_type, std
 const std::vector<Route>& all_routes() {
   static const std::vector<Route> routes = [] {
     std::vector<Route> all;
-    for (const auto list :
-         {openai_routes, vllm_routes, lorax_routes, triton_routes, adapter_routes, monitoring_routes}) {
+    for (const auto list : {openai_routes, vllm_routes, lorax_routes, triton_routes, adapter_routes,
+                            tenant_routes, monitoring_routes}) {
       std::ranges::copy(list(), std::back_inserter(all));
     }
     return all;
@@ -67,17 +67,31 @@ const std::vector<Route>& all_routes() {
   return routes;
 }
 
+void Router::configure(const Options& options) {
+  memory_->set_limit(std::max(kUsualMemoryLimit, 4 * options.limits.body_bytes));
+  uploads_->set_limit(std::max(Limits().upload_bytes, options.limits.upload_bytes));
+  keys_->declare(options.tenants);
+  const std::lock_guard lock(mutex_);
+  options_ = std::make_shared<const Options>(options);
+}
+
+std::shared_ptr<const Options> Router::options() const {
+  const std::lock_guard lock(mutex_);
+  return options_;
+}
+
 void Router::handle(const std::shared_ptr<Exchange>& exchange) {
-  const auto call = std::make_shared<Call>(exchange, openai_error, memory_);
+  const auto call = std::make_shared<Call>(exchange, openai_error, memory_, uploads_);
   call->services = services_;
-  exchange->on_close([call](bool replied) { call->replied = replied; });
+  exchange->on_close([call](bool replied) { call->close(replied); });
+  exchange->on_cut([call](const std::string& cause) { call->cut({503, cause}); });
   call->run([&] { dispatch(*call); });
 }
 
 void Router::dispatch(Call& call) {
   Exchange& exchange = call.exchange();
   const RequestHead& head = exchange.head();
-  if (const std::string_view origin = head.header("origin"); gate_.shares_with(origin)) {
+  if (const std::string_view origin = head.header("origin"); shares_with(*options(), origin)) {
     exchange.add_header("Access-Control-Allow-Origin", origin);
     exchange.add_header("Vary", "Origin");
     if (head.method == "OPTIONS") return answer_preflight(exchange);
@@ -87,32 +101,41 @@ void Router::dispatch(Call& call) {
   const Route& route = find_route(call, url.path);
   call.log["route"] = route.path;
   if (!call.services) throw Problem(503, "the server is starting");
-  admit(call, route.access);
-  if (route.method == "POST") return read_body(call, route);
+  if (route.access == Access::open) return enter(call, route, url, {});
+  identify(call, [this, &call, &route, url](const KeyRing::Match& match) { enter(call, route, url, match); });
+}
 
+void Router::identify(Call& call, const std::function<void(const KeyRing::Match&)>& next) const {
+  const auto find = [this, &call] { return keys_->find(key_of(call.exchange().head()), Clock::now()); };
+  if (const KeyRing::Match match = find(); match.copy == KeyRing::Match::Copy::good) return next(match);
+  call.services->key_renewals->ask(call.then<client::Done>([find, next](client::Done&) { next(find()); }));
+}
+
+void Router::enter(Call& call, const Route& route, const Url& url, const KeyRing::Match& match) {
+  const auto options = this->options();
+  call.act_for(admit(call.exchange().head(), route.access, match, *options));
+  // A probe is answered whoever holds the connections.
+  if (route.access != Access::open && !call.exchange().take_seat(call.share())) {
+    throw Problem(503, fmt::format("the server has its limit of {} connections open (limits.connections)",
+                                   options->limits.connections));
+  }
+  if (route.access == Access::metered) {
+    call.traffic.emplace();
+    call.spend_tokens_if_any_left(0);
+    call.spend_request();
+  }
+
+  if (route.method == "POST") return read_body(call, route, options->limits);
   const Json query = Json::object_t(url.query.begin(), url.query.end());
   Fields fields(query, "", true);
   route.handle(call, fields);
 }
 
-void Router::admit(Call& call, Access access) {
-  const Tenant& tenant = gate_.admit(call.exchange().head(), access);
-  call.tenant = &tenant;
-  if (!tenant.name.empty()) call.log["tenant"] = tenant.name;
-  if (access != Access::metered) return;
-  if (const auto seconds = gate_.charge(tenant, Clock::now())) {
-    call.exchange().add_header("Retry-After", std::to_string(*seconds));
-    throw Problem(429, fmt::format("this API key is limited to {} requests a minute; try again in {} s",
-                                   tenant.requests_per_minute, *seconds));
-  }
-}
-
-void Router::read_body(Call& call, const Route& route) const {
+void Router::read_body(Call& call, const Route& route, const Limits& limits) const {
   Exchange& exchange = call.exchange();
   const std::string_view content_type = exchange.head().header("content-type");
   const bool upload = route.takes_upload && is_multipart(content_type);
-  const auto check_size = [upload,
-                           limit = upload ? limits_.upload_bytes : limits_.body_bytes](uint64_t bytes) {
+  const auto check_size = [upload, limit = upload ? limits.upload_bytes : limits.body_bytes](uint64_t bytes) {
     if (bytes <= limit) return;
     throw Problem(413, fmt::format("the request's body is longer than {} bytes (limits.{})", limit,
                                    upload ? "upload" : "body"));
@@ -129,16 +152,22 @@ void Router::read_body(Call& call, const Route& route) const {
   const auto append = [&call, text, upload, check_size](std::string_view piece) {
     call.run([&] {
       check_size(text->size() + piece.size());
-      if (!upload) call.hold(piece.size());  // only admins upload, and one upload may exceed the budget
+      upload ? call.hold_upload(piece.size()) : call.hold(piece.size());
       *text += piece;
     });
   };
-  exchange.read_body(append, [&call, &route, text, form_type = upload ? content_type : ""] {
-    call.run([&] {
-      call.run_sized(text->size(), [&call, &route, text, form_type] {
-        handle_body(call, route, form_type, std::exchange(*text, {}));
-      });
+  const auto handle = [&call, &route, text, form_type = upload ? content_type : ""] {
+    call.run_sized(text->size(), [&call, &route, text, form_type] {
+      handle_body(call, route, form_type, std::exchange(*text, {}));
     });
+  };
+  // A body may take minutes, and a key that has been taken away meanwhile must change nothing.
+  const auto admit_again = [this, &call, &route, handle](const KeyRing::Match& match) {
+    call.act_for(admit(call.exchange().head(), route.access, match, *options()));
+    handle();
+  };
+  exchange.read_body(append, [this, &call, &route, handle, admit_again] {
+    call.run([&] { route.access >= Access::admin ? identify(call, admit_again) : handle(); });
   });
 }
 

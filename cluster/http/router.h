@@ -9,20 +9,27 @@ namespace troupe::http {
 // Takes a request from its head to its route's handler.
 class Router {
  public:
-  Router(const Options& options, std::shared_ptr<MemoryBudget> memory)
-      : limits_(options.limits), memory_(std::move(memory)), gate_(options) {}
+  // Any thread may call it.
+  void configure(const Options& options);
+  std::shared_ptr<const Options> options() const;
+  const std::shared_ptr<Room>& memory() const { return memory_; }
+  const std::shared_ptr<KeyRing>& keys() const { return keys_; }
 
   void open(Services& services) { services_ = &services; }
   void handle(const std::shared_ptr<Exchange>& exchange);
 
  private:
   void dispatch(Call& call);
-  void admit(Call& call, Access access);
-  void read_body(Call& call, const Route& route) const;
+  void identify(Call& call, const std::function<void(const KeyRing::Match&)>& next) const;
+  void enter(Call& call, const Route& route, const Url& url, const KeyRing::Match& match);
+  void read_body(Call& call, const Route& route, const Limits& limits) const;
 
-  const Limits limits_;
-  const std::shared_ptr<MemoryBudget> memory_;
-  Gate gate_;
+  const std::shared_ptr<Room> memory_ = std::make_shared<Room>(kUsualMemoryLimit, kSmallBytes);
+  // Apart, since one upload may be larger than all else together.
+  const std::shared_ptr<Room> uploads_ = std::make_shared<Room>(0, kSmallBytes);
+  const std::shared_ptr<KeyRing> keys_ = std::make_shared<KeyRing>();
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Options> options_;
   std::atomic<Services*> services_ = nullptr;
 };
 

@@ -157,4 +157,25 @@ std::vector<prometheus::MetricFamily> status_metrics(const std::string& base, co
   return sheet.collect();
 }
 
+std::vector<prometheus::MetricFamily> adapter_places(const client::Status& status,
+                                                     const std::map<std::string, std::string>& busy) {
+  if (status.nodes.empty()) return {};
+  std::map<std::string, std::string> nearest;
+  for (const client::NodeStatus& node : status.nodes) {
+    for (const client::HeldAdapter& held : node.cache.adapters) nearest.emplace(held.fingerprint, "ram");
+    for (const client::WorkerStatus& worker : node.workers) {
+      for (const client::HeldAdapter& held : worker.adapters) nearest[held.fingerprint] = "pool";
+    }
+  }
+  Sheet sheet;
+  for (const auto& [name, fingerprint] : busy) {
+    const std::string& found = nearest.emplace(fingerprint, "store").first->second;
+    for (const char* place : {"pool", "ram", "store"}) {
+      sheet.add("troupe_adapter_place", "1 for the nearest place that holds a busy adapter.",
+                {{"adapter", name}, {"place", place}}, found == place);
+    }
+  }
+  return sheet.collect();
+}
+
 }  // namespace troupe::http

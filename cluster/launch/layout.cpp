@@ -159,11 +159,11 @@ void ClusterLayout::install(const Site& site, const std::vector<PlannedNode>& no
       request.files[there.authority_key()] = authority_.identity().key;
       request.files[there.head_plan()] = encode_record(head_plan());
     }
+    request.specs.push_back(node.spec);
     if (node.running && !node.changed) continue;
     const Identity identity = authority_.issue(node.spec.node.name);
     request.files[there.certificate(node.spec.node.name)] = identity.certificate;
     request.files[there.key(node.spec.node.name)] = identity.key;
-    request.specs.push_back(node.spec);
   }
   perform(site.access, request);
 }

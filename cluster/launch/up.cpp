@@ -9,6 +9,7 @@
 #include "cluster/launch/layout.h"
 #include "cluster/launch/session.h"
 #include "runtime/common/error.h"
+#include "runtime/common/sha256.h"
 #include "runtime/source/source.h"
 
 namespace troupe {
@@ -60,6 +61,7 @@ class Rollout {
     const client::Client client(state_.root());
     await_members(client);
     dismiss_dead(client);
+    warn_of_twins(client);
   }
 
  private:
@@ -91,7 +93,9 @@ class Rollout {
     if (node.running) spdlog::info("{} node {}", node.listed ? "restarting" : "removing", name);
     // A name that has moved to another machine may by now be its successor's.
     const bool moved = !node.listed && std::ranges::count(config_.nodes, name, &NodeConfig::name);
-    if (node.running && !node.spec.head && !moved) {
+    // A drain would close a front that is about to return. Stopped, it serves until its streams have ended.
+    const bool returning_front = node.listed && node.spec.node.http;
+    if (node.running && !node.spec.head && !moved && !returning_front) {
       try {
         const client::Client client(state_.root());
         // Until the new nodes start, a head that is away stays so.
@@ -106,7 +110,8 @@ class Rollout {
     node.running = node.changed = false;
   }
 
-  // Nodes that run already are asked too: the answer shows that they live, and has the head read its plan.
+  // Nodes that run already are asked too: the answer shows that they live, and that they have taken up their
+  // specs.
   void start_new() {
     const auto is_current = [](const PlannedNode& node) { return node.listed && !node.changed; };
     for_all_at_once(layout_.sites(),
@@ -164,6 +169,18 @@ class Rollout {
     }
   }
 
+  void warn_of_twins(const client::Client& client) const try {
+    for (const http::Tenant& stored : client.list_tenants().tenants) {
+      if (std::ranges::count(config_.front.tenants, stored.name, &http::Tenant::name))
+        spdlog::warn(
+            "tenant '{0}' is in nodes.yaml and also stored, so it has two keys; `cluster tenant remove` "
+            "takes the stored one away",
+            stored.name);
+    }
+  } catch (const client::Error& error) {
+    spdlog::warn("the stored tenants could not be listed: {}", error.what());
+  }
+
   const ClusterConfig& config_;
   StateDir state_;
   ClusterLayout& layout_;
@@ -187,9 +204,14 @@ void reconcile(const ClusterConfig& config) {
   const bool was_running = std::ranges::any_of(layout.sites(), [](const Site& site) {
     return std::ranges::any_of(site.nodes, &PlannedNode::running);
   });
-  record = {identity,      config.shared.grace_seconds,
-            model_folder,  {layout.head().node.host, layout.head().head->join_port},
-            layout.urls(), layout.members(true)};
+  record = {identity,
+            config.shared.grace_seconds,
+            model_folder,
+            {layout.head().node.host, layout.head().head->join_port},
+            layout.urls(),
+            layout.members(true),
+            config.front.tenants};
+  for (http::Tenant& tenant : record.tenants) tenant.key_hash = sha256_hex(std::exchange(tenant.key, {}));
   save_record(state.record(), record);
 
   try {

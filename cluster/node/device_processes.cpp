@@ -45,7 +45,10 @@ Descriptor await_lock(const std::filesystem::path& file) {
   const Node node(settings_of_device(state, spec, slot));
   if (!node.wait_until_ready(kTimeToJoin))
     fail(ErrorKind::unavailable, "the head does not answer, or its group does not form");
-  for (;; nap(1s)) follow_rotated_log(state.log(node_name));
+  for (;; nap(1s)) {
+    follow_rotated_log(state.log(node_name));
+    set_log_level(load_record<NodeSpec>(state.spec(node_name)).value_or(spec).shared);
+  }
 }
 
 }  // namespace

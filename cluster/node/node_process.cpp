@@ -25,7 +25,8 @@ class NodeProcess {
  public:
   NodeProcess(StateDir state, NodeSpec spec) : state_(std::move(state)), spec_(std::move(spec)) {
     if (!spec_.working_folder.empty()) std::filesystem::current_path(spec_.working_folder);
-    if (spec_.node.http) front_.emplace(front_options());  // first: a port in use shows before a long load
+    if (spec_.node.http)
+      front_.emplace(front_options(spec_));  // first: a port in use shows before a long load
     if (spec_.head && spec_.head->autoscale) autoscaler_.emplace(state_, spec_);
     node_.emplace(settings());
     if (spec_.head) join_service_.emplace(state_, spec_, node_->client());
@@ -41,6 +42,8 @@ class NodeProcess {
       const auto token = read_if_present(state_.wanted(name()));
       if (!token) break;
       if (*token != answered && await_admission()) answer(answered = *token);
+      // A standby node that runs gets no new token.
+      if (spec_was_written()) tolerating([&] { take_up_spec(); });
       if (devices_ && !stop_requested()) tolerating([&] { devices_->tend(serving_); });
       tolerating([&] { rotate_log(state_.log(name())); });
     }
@@ -50,11 +53,25 @@ class NodeProcess {
  private:
   const std::string& name() const { return spec_.node.name; }
 
-  http::Options front_options() const {
-    http::Options options = spec_.front;
+  http::Options front_options(const NodeSpec& spec) const {
+    http::Options options = spec.front;
     options.host = spec_.node.http->host;
     options.port = spec_.node.http->port;
     return options;
+  }
+
+  bool spec_was_written() {
+    std::error_code ignored;
+    const auto written = std::filesystem::last_write_time(state_.spec(name()), ignored);
+    return std::exchange(spec_written_, written) != written;
+  }
+
+  // Whatever needs no restart.
+  void take_up_spec() {
+    const NodeSpec spec = load_record<NodeSpec>(state_.spec(name())).value_or(spec_);
+    set_log_level(spec.shared);
+    if (spec_.head && spec.head) node_->set_adapter_dirs(spec.head->adapter_dirs);
+    if (front_ && spec.node.http) front_->configure(front_options(spec));
   }
 
   NodeSettings settings() {
@@ -90,7 +107,10 @@ class NodeProcess {
   // The file's adapters come before the front opens, so that its first request finds them.
   void answer(const std::string& token) {
     NodeReport report{.token = token, .serving = true};
-    if (spec_.head) report.error = tolerating([&] { register_declared_adapters(state_, node_->client()); });
+    report.error = tolerating([&] {
+      take_up_spec();
+      if (spec_.head) register_declared_adapters(state_, node_->client().on_behalf_of({.via = "nodes.yaml"}));
+    });
     if (!std::exchange(serving_, true)) {
       if (front_) front_->serve(node_->client(), spec_.shared.name);
       spdlog::info("ready{}", front_ ? " at " + front_->url() : "");
@@ -132,6 +152,7 @@ class NodeProcess {
 
   StateDir state_;
   NodeSpec spec_;
+  std::filesystem::file_time_type spec_written_;
   bool serving_ = false;
   std::atomic<bool> dismissed_ = false;  // drained, or the cluster has shut down
   std::optional<Autoscaler> autoscaler_;

@@ -29,6 +29,7 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.credentials = {state.authority(), state.certificate(name), state.key(name)};
   settings.head_address = {spec.head_address.host, spec.head_address.port};
   settings.front = spec.head || spec.node.http;
+  settings.usage_folder = state.usage(name);
   settings.standby = spec.node.standby;
   settings.model_folder = spec.model_folder.empty()
                               ? resolve_model(spec.shared.model, spec.shared.model_files())

@@ -29,8 +29,7 @@ bool Batch::try_admit(Sequence& sequence) {
   sequence.launched = cached * kPageTokens;
   sequence.published_pages = cached;
   sequence.state = Sequence::State::running;
-  queue_.count_running(sequence, 1);
-  queue_.remove(sequence);
+  queue_.update(sequence);
   running_.insert(std::ranges::upper_bound(running_, sequence.arrival, {}, &Sequence::arrival), &sequence);
   return true;
 }
@@ -52,16 +51,13 @@ void Batch::publish(Sequence& sequence, int computed) {
 }
 
 void Batch::preempt(Sequence& sequence) {
-  queue_.add(sequence);
   remove(sequence);
   release(sequence);
   sequence.state = Sequence::State::waiting;
+  queue_.update(sequence);
 }
 
-void Batch::remove(Sequence& sequence) {
-  std::erase(running_, &sequence);
-  queue_.count_running(sequence, -1);
-}
+void Batch::remove(Sequence& sequence) { std::erase(running_, &sequence); }
 
 void Batch::release(Sequence& sequence) {
   pool_.release(std::exchange(sequence.pages, {}));

@@ -14,6 +14,7 @@ void append_bytes(std::string& bytes, const Value* values, size_t count) {
 
 Sequence::Sequence(EngineRequest submitted, uint64_t arrival, int max_context)
     : request(std::move(submitted)),
+      share{request.tenant, request.tenant_weight},
       arrival(arrival),
       end(known() + std::min(request.max_new_tokens, max_context - known())),
       next_to_deliver(request.score_prompt && request.prompt_length > 1 ? 1 : known()),

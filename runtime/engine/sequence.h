@@ -6,6 +6,7 @@
 
 #include "runtime/engine/adapter_table.h"
 #include "runtime/engine/token_history.h"
+#include "runtime/policy/share.h"
 
 namespace troupe {
 
@@ -26,6 +27,7 @@ struct Sequence {
   int length() const { return known() + (pending_row ? 1 : 0); }
   // Tokens that could be launched now. The last of all is never computed.
   int uncomputed() const { return std::min(length(), end - 1) - launched; }
+  bool queued() const { return queued_as != State::ended; }
   bool scores(int position) const { return position >= next_to_deliver && position < request.prompt_length; }
   // The adapter that applies to the token at `position`, or null.
   const AdapterEntry* adapter_at(int position) const { return position >= adapter_start ? adapter : nullptr; }
@@ -37,11 +39,13 @@ struct Sequence {
   const PrefixKey& prefix_key(int page);
 
   EngineRequest request;  // `tokens` grows
+  Share share;
   uint64_t arrival;
   int end;              // the length at which it is complete
   int next_to_deliver;  // a position
   TokenHistory history;
   State state = State::waiting;
+  State queued_as = State::ended;  // the state that the WaitQueue knows; ended: it is not in there
 
   AdapterEntry* adapter = nullptr;
   int adapter_start = 0;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "runtime/engine/victims.h"
+
 namespace troupe {
 namespace {
 
@@ -28,6 +30,7 @@ StepScheduler::StepScheduler(const SchedulerOptions& options)
     : options_(options),
       pool_(options.pages, [this](const std::string& content) { adapters_.on_eviction(content); }),
       adapters_(pool_, options.page_bytes, events_),
+      queue_(options.limits.tokens),
       batch_(pool_, adapters_, queue_, options.prefix_cache) {}
 
 void StepScheduler::submit(EngineRequest request) {
@@ -45,7 +48,7 @@ void StepScheduler::submit(EngineRequest request) {
   Sequence arrived(std::move(request), arrivals_, options_.max_context);
   Sequence& sequence = sequences_.emplace(arrivals_, std::move(arrived)).first->second;
   live_[sequence.request.id] = &sequence;
-  queue_.add(sequence);
+  queue_.update(sequence);
   if (sequence.next_to_deliver == sequence.end) {
     events_.updates.push_back({.id = sequence.request.id, .finish = FinishReason::length});
     ++counts_.completed;
@@ -74,8 +77,9 @@ void StepScheduler::decline_adapter(const std::string& content) {
 }
 
 void StepScheduler::fail_adapter(const std::string& content, const Error& error) {
-  for (WaitQueue::Walk walk = queue_.walk(); Sequence* sequence = walk.next();) {
-    if (sequence->request.adapter == content && !adapter_at_hand(*sequence)) fail(*sequence, error);
+  for (auto walk = queue_.walk(); const auto* turn = walk.next();) {
+    Sequence& sequence = *turn->item;
+    if (sequence.request.adapter == content && !adapter_at_hand(sequence)) fail(sequence, error);
   }
 }
 
@@ -103,16 +107,23 @@ void StepScheduler::return_pages(const std::string& content) {
 
 std::optional<kernels::StepPlan> StepScheduler::schedule() {
   may_schedule_ = false;
-  // Only a request that no step refers to can be preempted, so these two may wait for the pipeline to drain.
-  if (!make_room_to_grow() || !yield_to_fairer_request()) return std::nullopt;
+  // Only a request that no step refers to can be preempted, so these may wait for the pipeline to drain.
+  if (!make_room_to_grow() || !yield_to_fairer_request() || !yield_to_urgent_request()) return std::nullopt;
 
   kernels::StepLimits budget = options_.limits;
-  std::vector<Work> work = choose_running_work(budget);
-  pool_has_room_ = admit_waiting(budget, work);
+  std::vector<Work> work;
+  // Decodes come first, so that a long prompt doesn't stall the streams.
+  for (Sequence* sequence : batch_.running()) {
+    if (!sequence->queued()) give_work(*sequence, budget, work);
+  }
+  give_turns(budget, work);
   prefetch();
   if (work.empty()) return std::nullopt;
 
   kernels::StepPlan plan = make_plan(work, pool_, options_.vocab);
+  for (const Work& part : work) {
+    if (part.sequence->queued()) queue_.update(*part.sequence);
+  }
   const bool has_base = plan.segments.empty() || plan.segments.front().first_token > 0;
   counts_.most_adapters_in_step =
       std::max(counts_.most_adapters_in_step, static_cast<int>(plan.segments.size()) + (has_base ? 1 : 0));
@@ -121,7 +132,6 @@ std::optional<kernels::StepPlan> StepScheduler::schedule() {
   return plan;
 }
 
-// The youngest give way, so the oldest always finishes.
 bool StepScheduler::make_room_to_grow() {
   for (size_t i = 0; i < batch_.running().size();) {
     Sequence& sequence = *batch_.running()[i];
@@ -130,7 +140,8 @@ bool StepScheduler::make_room_to_grow() {
     if (!stale && batch_.try_grow(sequence)) {
       ++i;
     } else if (in_flight_.empty()) {
-      preempt(stale ? sequence : *batch_.running().back());
+      preempt(stale ? sequence : victim_for_growth(batch_.running()));
+      i = 0;
     } else {
       return false;
     }
@@ -142,47 +153,74 @@ bool StepScheduler::make_room_to_grow() {
 // way.
 bool StepScheduler::yield_to_fairer_request() {
   while (blocked_ != nullptr) {
-    const auto victim =
-        std::find_if(batch_.running().rbegin(), batch_.running().rend(),
-                     [&](const Sequence* running) { return queue_.should_yield(*running, *blocked_); });
-    if (victim == batch_.running().rend() || !adapter_at_hand(*blocked_)) break;
+    Sequence* victim = victim_for(*blocked_, shortage(), batch_.running());
+    if (victim == nullptr || !adapter_at_hand(*blocked_)) break;
     if (!in_flight_.empty()) return false;
     if (admit(*blocked_) != Admission::no_room) break;
-    preempt(**victim);
+    preempt(*victim);
     if (admit(*blocked_) != Admission::no_room) break;
   }
   blocked_ = nullptr;
   return true;
 }
 
-// Decodes come first, so that a long prompt doesn't stall the streams.
-std::vector<Work> StepScheduler::choose_running_work(kernels::StepLimits& budget) {
-  std::vector<Work> work;
-  for (const bool decodes : {true, false}) {
-    for (Sequence* sequence : batch_.running()) {
-      if (!adapter_ready(*sequence) || (sequence->uncomputed() == 1) != decodes) continue;
-      if (const Work part = take_work(*sequence, budget); part.tokens > 0) work.push_back(part);
-    }
+// An exchange within one tenant needs no turn.
+bool StepScheduler::yield_to_urgent_request() {
+  Sequence* victim = urgent_ ? own_victim_for(*urgent_, shortage(), batch_.running()) : nullptr;
+  if (victim != nullptr && adapter_at_hand(*urgent_)) {
+    if (!in_flight_.empty()) return false;
+    preempt(*victim);
+    admit(*urgent_);
   }
-  return work;
+  urgent_ = nullptr;
+  return true;
 }
 
-// Returns false if a request waits for pages. Nobody overtakes it then, so a large or cold one can't starve.
-bool StepScheduler::admit_waiting(kernels::StepLimits& budget, std::vector<Work>& work) {
-  for (WaitQueue::Walk walk = queue_.walk(); Sequence* sequence = walk.next();) {
-    if (budget.tokens == 0 || budget.samples == 0) break;
-    const Admission admission = admit(*sequence);
-    if (admission == Admission::no_room) {
-      blocked_ = sequence;
-      return std::ssize(batch_.running()) == options_.limits.slices;
+void StepScheduler::give_work(Sequence& sequence, kernels::StepLimits& budget, std::vector<Work>& work) {
+  const Work part = take_work(sequence, budget);
+  if (part.tokens == 0) return;
+  queue_.charge(sequence, part.tokens);
+  work.push_back(part);
+}
+
+// Only a tenant that holds fewer pages is admitted ahead of a request whose turn it is and that finds none.
+// So a large or cold one can't starve, and one that waits for its own tenant's pages holds up no other.
+bool StepScheduler::may_enter(const Sequence& sequence) const {
+  if (blocked_ == nullptr) return true;
+  if (!batch_is_full()) return holds_fewer_pages(sequence, *blocked_, batch_.running());
+  // One that is owed no place must not hide one that a third tenant owes a place.
+  const Sequence* victim = victim_for(sequence, Shortage::places, batch_.running());
+  return victim != nullptr && victim->share.tenant != blocked_->share.tenant &&
+         !victim_for(*blocked_, Shortage::places, batch_.running());
+}
+
+void StepScheduler::give_turns(kernels::StepLimits& budget, std::vector<Work>& work) {
+  pool_has_room_ = true;
+  for (auto walk = queue_.walk(); const auto* turn = walk.next();) {
+    // A full batch may leave no budget, and whoever is owed a place must still be found.
+    if ((budget.tokens == 0 || budget.samples == 0) && !batch_is_full()) return;
+    Sequence& sequence = *turn->item;
+    Admission admission = Admission::done;
+    if (sequence.state == Sequence::State::waiting) {
+      if (may_enter(sequence)) {
+        admission = admit(sequence);
+        if (admission == Admission::no_room) blocked_ = &sequence;
+      } else {
+        admission = Admission::no_room;
+        if (!urgent_ && own_victim_for(sequence, shortage(), batch_.running())) urgent_ = &sequence;
+      }
     }
-    if (admission == Admission::passed_over) {
+
+    if (admission == Admission::no_room) {
+      pool_has_room_ = batch_is_full();
+      walk.leave_line();
+    } else if (admission == Admission::done && adapter_ready(sequence)) {
+      give_work(sequence, budget, work);
+    } else {
       walk.pass_over();
-    } else if (adapter_ready(*sequence)) {
-      work.push_back(take_work(*sequence, budget));
     }
   }
-  return true;
+  if (blocked_ == nullptr && budget.tokens > 0 && budget.samples > 0) queue_.forgive();
 }
 
 StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
@@ -195,8 +233,7 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
     return Admission::passed_over;
   }
   sequence.use_long_rope(needs_long_rope(sequence));
-  if (std::ssize(batch_.running()) == options_.limits.slices || !batch_.try_admit(sequence))
-    return Admission::no_room;
+  if (batch_is_full() || !batch_.try_admit(sequence)) return Admission::no_room;
   if (!sequence.cached_tokens) {
     sequence.cached_tokens = std::min(sequence.launched, sequence.request.prompt_length);
     counts_.prompt_tokens += sequence.request.prompt_length;
@@ -235,10 +272,12 @@ void StepScheduler::prefetch() {
   size_t outside_pool = 0;
   size_t in_hand = 0;  // or about to be
   int spare = spare_pages();
-  WaitQueue::Walk walk = queue_.walk();
+  auto walk = queue_.walk_by_count();
   for (int visited = 0; visited < kPrefetchRequests && in_hand < kPrefetchAdapters;) {
-    Sequence* sequence = walk.next();
-    if (sequence == nullptr) break;
+    const auto* turn = walk.next();
+    if (turn == nullptr) break;
+    const Sequence* sequence = turn->item;
+    if (sequence->state != Sequence::State::waiting) continue;
     AdapterEntry* adapter = sequence->adapter;
     if (adapter_at_hand(*sequence)) ++visited;
     if (adapter == nullptr || !seen.insert(adapter).second) continue;
@@ -327,9 +366,10 @@ void StepScheduler::end(Sequence& sequence) {
   may_schedule_ = true;
   live_.erase(sequence.request.id);
   if (blocked_ == &sequence) blocked_ = nullptr;
-  if (std::exchange(sequence.state, Sequence::State::ended) == Sequence::State::waiting) {
-    queue_.remove(sequence);
-  } else {
+  if (urgent_ == &sequence) urgent_ = nullptr;
+  const bool ran = std::exchange(sequence.state, Sequence::State::ended) == Sequence::State::running;
+  queue_.update(sequence);
+  if (ran) {
     batch_.remove(sequence);
     if (sequence.steps_in_flight > 0) return;  // commit does the rest
     batch_.release(sequence);

@@ -8,6 +8,7 @@
 
 #include "runtime/engine/batch.h"
 #include "runtime/engine/planning.h"
+#include "runtime/engine/victims.h"
 
 namespace troupe {
 
@@ -59,12 +60,16 @@ class StepScheduler {
   enum class Admission { done, passed_over, no_room };
 
   bool make_room_to_grow();
-  std::vector<Work> choose_running_work(kernels::StepLimits& budget);
-  bool admit_waiting(kernels::StepLimits& budget, std::vector<Work>& work);
+  void give_work(Sequence& sequence, kernels::StepLimits& budget, std::vector<Work>& work);
+  void give_turns(kernels::StepLimits& budget, std::vector<Work>& work);
   Admission admit(Sequence& sequence);
   void check_against_adapter(Sequence& sequence) const;
   bool yield_to_fairer_request();
+  bool yield_to_urgent_request();
+  bool may_enter(const Sequence& sequence) const;
   void prefetch();
+  bool batch_is_full() const { return std::ssize(batch_.running()) == options_.limits.slices; }
+  Shortage shortage() const { return batch_is_full() ? Shortage::places : Shortage::pages; }
   int spare_pages() const { return pool_has_room_ ? pool_.available() / 2 : 0; }
   void preempt(Sequence& sequence);
   bool needs_long_rope(const Sequence& sequence) const;
@@ -86,6 +91,7 @@ class StepScheduler {
   std::unordered_map<RequestId, Sequence*> live_;
   std::deque<std::vector<Work>> in_flight_;
   Sequence* blocked_ = nullptr;  // the waiting request that last found no room
+  Sequence* urgent_ = nullptr;   // one behind that, which outranks a running request of its own tenant
   bool pool_has_room_ = true;    // no request waits for pages
   uint64_t arrivals_ = 0;
   bool may_schedule_ = false;

@@ -1,60 +1,34 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
-
 #include "runtime/engine/sequence.h"
+#include "runtime/policy/fair_queue.h"
 
 namespace troupe {
 
-// The waiting requests, and whose turn it is: the oldest request of the tenant that has the least of the
-// batch for its weight. With one tenant that is simply the oldest.
+// The requests that need a turn to go on: those that wait, and those of the batch whose prompts are not yet
+// computed. A tenant's go in this order: those of the batch, the lowest priority number, the oldest.
 class WaitQueue {
-  using Line = std::map<uint64_t, Sequence*>;  // by arrival
-
-  struct Tenant {
-    Line waiting;
-    int running = 0;
-  };
-
  public:
-  // Visits the waiting requests in turn, as though each visited one that isn't passed over were admitted.
-  // The queue must not change meanwhile, but for the removal of visited requests.
-  class Walk {
-   public:
-    // Null at the end.
-    Sequence* next();
-    // The request last visited takes no share of the batch after all.
-    void pass_over() { --last_->running; }
+  using Turns = FairQueue<Sequence*>;
 
-   private:
-    friend WaitQueue;
-    struct Place {
-      Line::const_iterator next;
-      size_t left;
-      int running;
-    };
-    std::vector<Place> places_;
-    Place* last_ = nullptr;
-  };
+  explicit WaitQueue(int step_tokens) : step_tokens_(step_tokens) {}
 
-  Walk walk() const;
+  Turns::Walk walk() { return turns_.walk(); }
+  // For fetching adapters, where short prompts must not count for less.
+  Turns::Walk walk_by_count() { return turns_.walk(/*by_count=*/true); }
+  // Both of those that wait.
   int size() const { return size_; }
   int64_t tokens() const { return tokens_; }
 
-  void add(Sequence& sequence);
-  void remove(const Sequence& sequence);
-  // Counts the tenant's requests in the batch.
-  void count_running(const Sequence& sequence, int change);
-
-  // Whether `running`'s tenant would still have at least the share of `waiting`'s if the two changed places.
-  bool should_yield(const Sequence& running, const Sequence& waiting) const;
+  // Call it when a request arrives, changes state, or has had a turn.
+  void update(Sequence& sequence);
+  // Counts a request's part in a step.
+  void charge(const Sequence& sequence, int tokens);
+  void forgive() { turns_.forgive(); }
 
  private:
-  void drop_if_idle(const std::string& tenant);
-
-  std::map<std::string, Tenant> tenants_;
+  const int step_tokens_;
+  Turns turns_;
   int size_ = 0;
   int64_t tokens_ = 0;
 };

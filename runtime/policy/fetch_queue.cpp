@@ -1,34 +1,35 @@
 #include "runtime/policy/fetch_queue.h"
 
-#include <algorithm>
-#include <utility>
+#include <bit>
 
 namespace troupe {
 
-void FetchQueue::add(std::string content, uint64_t bytes) { waiting_.push_back({std::move(content), bytes}); }
+void FetchQueue::add(std::string content, uint64_t bytes, Share share) {
+  // A line holds sizes within a factor of four.
+  share.tenant += static_cast<char>(std::bit_width(bytes) / 2);
+  ++arrivals_;
+  waiting_.add(share, {0, arrivals_}, {std::move(content), bytes, share, arrivals_},
+               static_cast<double>(bytes));
+}
 
-bool FetchQueue::needs_room(uint64_t pack_bytes) const { return next_fits(0) && !next_fits(pack_bytes); }
+bool FetchQueue::needs_room(uint64_t pack_bytes) { return next(0) && !next(pack_bytes); }
 
 std::optional<std::string> FetchQueue::begin_next(uint64_t pack_bytes) {
-  if (!next_fits(pack_bytes)) return std::nullopt;
-  const auto chosen = next();
-  overtaking_bytes_ = chosen == waiting_.begin() ? 0 : overtaking_bytes_ + chosen->bytes;
-  running_[chosen->content] = chosen->bytes;
-  std::string content = chosen->content;
-  waiting_.erase(chosen);
-  return content;
+  const Waiting* found = next(pack_bytes);
+  if (found == nullptr) return std::nullopt;
+  const Waiting chosen = *found;
+  running_[chosen.content] = chosen.bytes;
+  waiting_.serve(chosen.line, static_cast<double>(chosen.bytes));
+  waiting_.remove(chosen.line, {0, chosen.arrival});
+  return chosen.content;
 }
 
-std::deque<FetchQueue::Waiting>::const_iterator FetchQueue::next() const {
-  const auto smallest = std::ranges::min_element(waiting_, {}, &Waiting::bytes);
-  return overtaking_bytes_ + smallest->bytes <= waiting_.front().bytes ? smallest : waiting_.begin();
-}
-
-bool FetchQueue::next_fits(uint64_t pack_bytes) const {
-  if (waiting_.empty() || running_.size() >= kAtOnce) return false;
+const FetchQueue::Waiting* FetchQueue::next(uint64_t pack_bytes) {
+  const auto* first = running_.size() < kAtOnce ? waiting_.walk().next() : nullptr;
+  if (first == nullptr) return nullptr;
   uint64_t held = pack_bytes;
   for (const auto& [content, bytes] : running_) held += bytes;
-  return held == 0 || held + next()->bytes <= budget_;
+  return held == 0 || held + first->item.bytes <= budget_ ? &first->item : nullptr;
 }
 
 }  // namespace troupe

@@ -1,18 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+
 #include <map>
 #include <optional>
 #include <string>
+
+#include "runtime/policy/fair_queue.h"
 
 namespace troupe {
 
 // Decides when a node begins to fetch an adapter, so that its fetches and its packs together stay within one
 // budget. A fetch that is larger than the budget begins once the node holds nothing else.
 //
-// The oldest goes first, but the smallest may overtake it until it has let as many bytes pass as it has
-// itself. So a small one does not wait for a whole row of large ones, and a large one's wait at most doubles.
+// Tenants take turns by bytes, and so do a tenant's fetches of unlike sizes: a small one does not wait for a
+// whole row of large ones.
 //
 // `pack_bytes` is the size of all the packs that are in the node's RAM, cached or not.
 class FetchQueue {
@@ -22,9 +24,9 @@ class FetchQueue {
   explicit FetchQueue(uint64_t budget) : budget_(budget) {}
 
   // `bytes` is the most that the fetch will hold, its pack included.
-  void add(std::string content, uint64_t bytes);
+  void add(std::string content, uint64_t bytes, Share share = {});
   // Whether only packs keep the next fetch waiting, so that it is worth evicting one.
-  bool needs_room(uint64_t pack_bytes) const;
+  bool needs_room(uint64_t pack_bytes);
   // The fetch to begin now, if any. Its bytes are set aside until end().
   std::optional<std::string> begin_next(uint64_t pack_bytes);
   void end(const std::string& content) { running_.erase(content); }
@@ -33,14 +35,16 @@ class FetchQueue {
   struct Waiting {
     std::string content;
     uint64_t bytes = 0;
+    Share line;
+    uint64_t arrival = 0;
   };
 
-  std::deque<Waiting>::const_iterator next() const;
-  bool next_fits(uint64_t pack_bytes) const;
+  // Null unless it may begin.
+  const Waiting* next(uint64_t pack_bytes);
 
   uint64_t budget_;
-  std::deque<Waiting> waiting_;    // the oldest first
-  uint64_t overtaking_bytes_ = 0;  // that have passed the oldest
+  FairQueue<Waiting> waiting_;
+  uint64_t arrivals_ = 0;
   std::map<std::string, uint64_t> running_;
 };
 

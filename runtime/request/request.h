@@ -32,9 +32,10 @@ struct EngineRequest {
   std::vector<TokenId> stop_tokens;  // delivered, then the request ends
   int top_logprobs = 0;
   bool score_prompt = false;
-  std::string tenant;  // tenants with work share the batch in proportion to their weights
+  std::string tenant;  // tenants with work share the steps and the pool in proportion to their weights
   float tenant_weight = 1;
   std::string cache_salt;  // only requests with the same salt share prefixes
+  int priority = 0;        // within its tenant; the lowest goes first
 };
 
 // Throws an Error that names the field if a setting is out of range or a token id is not below `vocab`.

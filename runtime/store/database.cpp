@@ -26,6 +26,10 @@ void Statement::bind(int index, int64_t value) {
   checked(sqlite3_db_handle(handle_.get()), sqlite3_bind_int64(handle_.get(), index, value));
 }
 
+void Statement::bind(int index, double value) {
+  checked(sqlite3_db_handle(handle_.get()), sqlite3_bind_double(handle_.get(), index, value));
+}
+
 void Statement::bind(int index, const std::string& value) {
   checked(sqlite3_db_handle(handle_.get()),
           sqlite3_bind_text(handle_.get(), index, value.data(), value.size(), SQLITE_TRANSIENT));
@@ -36,6 +40,8 @@ bool Statement::next() {
 }
 
 int64_t Statement::integer(int column) const { return sqlite3_column_int64(handle_.get(), column); }
+
+double Statement::real(int column) const { return sqlite3_column_double(handle_.get(), column); }
 
 std::string Statement::text(int column) const {
   const unsigned char* text = sqlite3_column_text(handle_.get(), column);

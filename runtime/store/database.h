@@ -18,12 +18,14 @@ class Statement {
   // Moves to the next row; false at the end.
   bool next();
   int64_t integer(int column) const;
+  double real(int column) const;
   std::string text(int column) const;
 
  private:
   friend class Database;
   Statement(sqlite3* database, std::string_view sql);
   void bind(int index, int64_t value);
+  void bind(int index, double value);
   void bind(int index, const std::string& value);
 
   std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> handle_;

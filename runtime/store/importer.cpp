@@ -29,20 +29,54 @@ bool lies_within(const AdapterFolder& folder, const std::vector<fs::path>& dirs)
   });
 }
 
-// The real folder. A relative path starts at the working folder, or else at one of adapter_dirs.
-AdapterFolder confine(const fs::path& given, const ImporterOptions& options) {
-  const std::vector<fs::path>& dirs = options.adapter_dirs;
+// A relative path starts at the working folder, or else at one of adapter_dirs.
+AdapterFolder find_folder(const fs::path& given, const std::vector<fs::path>& dirs) {
   AdapterFolder folder(given);
   for (const fs::path& dir : dirs) {
     if (!(is_folder(folder.path) && lies_within(folder, dirs)) && is_folder(dir / given))
       folder = AdapterFolder(dir / given);
   }
+  return folder;
+}
+
+AdapterFolder confine(const fs::path& given, const std::vector<fs::path>& dirs, const std::string& setting) {
+  AdapterFolder folder = find_folder(given, dirs);
   if (!lies_within(folder, dirs)) {
     fail(ErrorKind::forbidden, "{} lies outside the folders that adapters may be loaded from; see {}",
-         given.string(), options.adapter_dirs_setting);
+         given.string(), setting);
   }
   folder.path = folder.real;
   return folder;
+}
+
+std::vector<std::string> spellings_of_folder(const fs::path& real, const std::vector<fs::path>& dirs) {
+  std::vector<std::string> spellings = {real};
+  for (const fs::path& dir : dirs) {
+    std::error_code unresolved;
+    const fs::path real_dir = fs::canonical(dir, unresolved);
+    if (!lies_in(real, real_dir)) continue;
+    const fs::path within = real.lexically_relative(real_dir);
+    spellings.insert(spellings.end(), {within, dir / within});
+  }
+  return spellings;
+}
+
+std::vector<std::string> spellings_of_url(const std::string& url) {
+  constexpr std::string_view kHub = "hf://";
+  if (!url.starts_with(kHub)) return {url};
+  const std::string id = url.substr(kHub.size());
+  const std::string repository = id.substr(0, id.find('@'));
+  return {url, id, repository, std::string(kHub) + repository};
+}
+
+void require_access(const SourceAccess& access, const std::string& source,
+                    const std::vector<std::string>& spellings) {
+  if (!access.admits || std::ranges::any_of(spellings, access.admits)) return;
+  throw Error(
+      ErrorKind::forbidden,
+      fmt::format("this tenant may not import {}; upload its files, or add it to the tenant's sources",
+                  source),
+      "source");
 }
 
 // A form's files come without their folders, and one of an adapter's text files belongs in one.
@@ -65,16 +99,22 @@ size_t largest_importable_bytes() {
 Importer::Importer(Architecture base, ImporterOptions options)
     : base_(std::move(base)), options_(std::move(options)) {}
 
-Imported Importer::import_source(const std::string& source, PathAccess access) const {
+Imported Importer::import_source(const std::string& source, const SourceAccess& access) const {
   if (source.empty() || source.size() > kMaxSourceBytes || source.find('\0') != std::string::npos) {
     refuse("an adapter's source must be a path or a URL of 1 to {} bytes", kMaxSourceBytes);
   }
   if (is_remote_source(source)) {
+    require_access(access, source, spellings_of_url(source));
     const FetchOptions fetch{.progress = false, .max_bytes = options_.max_bytes};
     return import_folder(AdapterFolder(fetch_adapter(source, fetch)), source);
   }
-  const AdapterFolder folder =
-      access == PathAccess::anywhere ? AdapterFolder(fs::absolute(source)) : confine(source, options_);
+  const std::vector<fs::path> dirs = adapter_dirs();
+  // The same refusal for a folder that is missing or outside as for another tenant's, which it would give
+  // away.
+  if (access.confined && !lies_within(find_folder(source, dirs), dirs)) require_access(access, source, {});
+  const AdapterFolder folder = access.confined ? confine(source, dirs, options_.adapter_dirs_setting)
+                                               : AdapterFolder(fs::absolute(source));
+  require_access(access, source, spellings_of_folder(folder.real, dirs));
   return import_folder(folder, folder.path.string());
 }
 
@@ -95,10 +135,20 @@ std::optional<std::string> Importer::find_by_name(const std::string& name) const
       !std::ranges::all_of(relative, is_plain)) {
     return std::nullopt;
   }
-  for (const fs::path& dir : options_.adapter_dirs) {
+  for (const fs::path& dir : adapter_dirs()) {
     if (is_folder(dir / relative)) return (dir / relative).string();
   }
   return std::nullopt;
+}
+
+void Importer::set_adapter_dirs(std::vector<fs::path> dirs) {
+  const std::lock_guard lock(dirs_mutex_);
+  options_.adapter_dirs = std::move(dirs);
+}
+
+std::vector<fs::path> Importer::adapter_dirs() const {
+  const std::lock_guard lock(dirs_mutex_);
+  return options_.adapter_dirs;
 }
 
 ImportTurn Importer::begin_blend(size_t bytes_of_parts) const {

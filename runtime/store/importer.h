@@ -3,6 +3,7 @@
 // Turns a source (a folder, hf://owner/name[/subfolder][@revision] or s3://bucket/prefix) into content.
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -15,10 +16,12 @@ namespace troupe {
 
 struct AdapterFolder;
 
-// Which local folders a caller may name.
-enum class PathAccess {
-  anywhere,      // the operator: nodes.yaml, the command, the client library
-  adapter_dirs,  // HTTP
+// Which sources a caller may name.
+struct SourceAccess {
+  bool confined = false;  // a path must lie within adapter_dirs
+  // If set, it must admit one of a source's spellings. A folder's are its real path, and that path from each
+  // of adapter_dirs. A hub id's are with and without hf://, and with and without its revision.
+  std::function<bool(const std::string&)> admits;
 };
 
 // A quarter of the memory that this process may use, and at most kMaxContentBytes.
@@ -47,25 +50,29 @@ class Importer {
  public:
   Importer(Architecture base, ImporterOptions options);
 
-  // Throws forbidden for a path that `access` doesn't allow, not_found if there is nothing at the source,
+  // Throws forbidden for a source that `access` doesn't allow, not_found if there is nothing at the source,
   // and invalid for an adapter that can't be served.
-  Imported import_source(const std::string& source, PathAccess access) const;
+  Imported import_source(const std::string& source, const SourceAccess& access) const;
   // An adapter's files, by name.
   Imported import_files(const std::map<std::string, std::string>& files) const;
 
-  // The source, to import with PathAccess::adapter_dirs, of an unregistered name that is a subfolder of
+  // The source, to import as confined, of an unregistered name that is a subfolder of
   // one of adapter_dirs.
   std::optional<std::string> find_by_name(const std::string& name) const;
+
+  void set_adapter_dirs(std::vector<std::filesystem::path> dirs);
 
   // Refuses a blend that would be larger than an import may be. Call it before the parts are read.
   ImportTurn begin_blend(size_t bytes_of_parts) const;
 
  private:
+  std::vector<std::filesystem::path> adapter_dirs() const;
   ImportTurn turn_for(size_t bytes) const;
   Imported import_folder(const AdapterFolder& folder, const std::string& source) const;
 
   Architecture base_;
   ImporterOptions options_;
+  mutable std::mutex dirs_mutex_;  // guards options_.adapter_dirs
   mutable std::recursive_mutex large_import_;
 };
 

@@ -11,7 +11,7 @@ constexpr int kApplicationId = 0x54727065;  // "Trpe"
 
 // The triggers keep the counts, so that nothing scans a table at start-up or to find what is unused.
 // A version repeats its content's size, so that a page of the list reads only neighbouring rows.
-constexpr char kSchema[] = R"(
+constexpr char kFormat1[] = R"(
 CREATE TABLE contents (hash TEXT PRIMARY KEY, bytes INTEGER NOT NULL, uses INTEGER NOT NULL DEFAULT 0)
   WITHOUT ROWID;
 CREATE INDEX unused_contents ON contents (hash) WHERE uses = 0;
@@ -34,6 +34,27 @@ CREATE TRIGGER content_removed AFTER DELETE ON contents
   BEGIN UPDATE totals SET contents = contents - 1, bytes = bytes - old.bytes; END;
 )";
 
+// Format 1 kept no history, and its rollback went to the next lower version.
+constexpr char kToFormat2[] = R"(
+ALTER TABLE versions ADD COLUMN note TEXT NOT NULL DEFAULT '';
+ALTER TABLE versions ADD COLUMN traffic REAL NOT NULL DEFAULT 0;
+UPDATE versions SET traffic = 1 WHERE (name, version) IN (SELECT name, version FROM names);
+CREATE TABLE history (name TEXT, place INTEGER, version INTEGER NOT NULL, PRIMARY KEY (name, place)) WITHOUT ROWID;
+INSERT INTO history
+  SELECT v.name, v.version, v.version FROM names n JOIN versions v ON v.name = n.name AND v.version <= n.version;
+
+CREATE TABLE audit (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, who TEXT NOT NULL, via TEXT NOT NULL,
+  action TEXT NOT NULL, subject TEXT NOT NULL, detail TEXT NOT NULL);
+CREATE INDEX audit_by_subject ON audit (subject);
+CREATE TABLE tenants (name TEXT PRIMARY KEY, key_hash TEXT NOT NULL UNIQUE, settings TEXT NOT NULL);
+CREATE TABLE usage (hour INTEGER, tenant TEXT, adapter TEXT, requests INTEGER NOT NULL,
+  prompt_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL, generated_tokens INTEGER NOT NULL,
+  PRIMARY KEY (hour, tenant, adapter)) WITHOUT ROWID;
+CREATE INDEX usage_by_tenant ON usage (tenant, hour);
+CREATE TABLE usage_reports (reporter INTEGER PRIMARY KEY, sequence INTEGER NOT NULL);
+PRAGMA user_version = 2;
+)";
+
 }  // namespace
 
 std::filesystem::path StoreLayout::file_of(const std::string& content) const {
@@ -47,14 +68,14 @@ Database StoreLayout::open_catalogue() const {
   Database database(catalogue());
   if (database.integer("SELECT count(*) FROM sqlite_schema") == 0) {
     Transaction transaction(database);
-    database.run_script(fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}", kSchema,
-                                    kApplicationId, kStoreFormat));
+    database.run_script(
+        fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = 1", kFormat1, kApplicationId));
     transaction.commit();
   }
   if (database.integer("PRAGMA application_id") != kApplicationId) {
     refuse("{} is not the catalogue of an adapter store", catalogue().string());
   }
-  if (const int64_t format = database.integer("PRAGMA user_version"); format != kStoreFormat) {
+  if (const int64_t format = database.integer("PRAGMA user_version"); format < 1 || format > kStoreFormat) {
     refuse("the adapter store in {} has format {}, and this Troupe reads format {}; use a newer release",
            folder_.string(), format, kStoreFormat);
   }
@@ -69,6 +90,13 @@ std::string StoreLayout::read_content(const std::string& content) const {
          file.string());
   }
   return bytes;
+}
+
+void migrate_catalogue(Database& catalogue) {
+  if (catalogue.integer("PRAGMA user_version") == kStoreFormat) return;
+  Transaction transaction(catalogue);
+  catalogue.run_script(kToFormat2);
+  transaction.commit();
 }
 
 StoreTotals read_totals(Database& catalogue) {

@@ -6,9 +6,16 @@
 #include <string>
 
 #include "runtime/store/database.h"
-#include "runtime/store/store.h"
 
 namespace troupe {
+
+inline constexpr int kStoreFormat = 2;
+
+struct StoreTotals {
+  uint64_t names = 0;
+  uint64_t contents = 0;
+  uint64_t bytes = 0;
+};
 
 class StoreLayout {
  public:
@@ -17,11 +24,12 @@ class StoreLayout {
   std::filesystem::path catalogue() const { return folder_ / "catalogue.sqlite"; }
   std::filesystem::path incoming() const { return folder_ / "incoming"; }
   std::filesystem::path owner_lock() const { return folder_ / "owner.lock"; }
+  std::filesystem::path reserve() const { return folder_ / "reserve"; }
   // A backup holds this to keep files from being collected.
   std::filesystem::path collection_lock() const { return folder_ / "collection.lock"; }
   std::filesystem::path file_of(const std::string& content) const;
 
-  // Creates the tables if there are none. Refuses a catalogue of another format.
+  // Creates format 1's tables if there are none. Refuses a catalogue of a newer format.
   Database open_catalogue() const;
   // Checks the bytes against the hash.
   std::string read_content(const std::string& content) const;
@@ -30,6 +38,8 @@ class StoreLayout {
   std::filesystem::path folder_;
 };
 
+// To kStoreFormat, in one transaction. A new store takes the same way, so there is one schema.
+void migrate_catalogue(Database& catalogue);
 StoreTotals read_totals(Database& catalogue);
 
 }  // namespace troupe

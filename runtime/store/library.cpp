@@ -36,12 +36,17 @@ StagedContent Library::stage(Imported imported) {
           std::move(imported.warnings)};
 }
 
-StagedContent Library::stage_source(const std::string& source, PathAccess access) {
+StagedContent Library::stage_source(const std::string& source, const SourceAccess& access) {
   return stage(importer_.import_source(source, access));
 }
 
 StagedContent Library::stage_files(const std::map<std::string, std::string>& files) {
   return stage(importer_.import_files(files));
+}
+
+StagedContent Library::stage_copy(const std::string& name, int64_t version) {
+  const std::string content = store_.version(name, version).content;
+  return {store_.lease(content), examine(content), fmt::format("{}@{}", name, version)};
 }
 
 StagedContent Library::stage_blend(const std::vector<BlendIngredient>& ingredients, const std::string& method,
@@ -65,7 +70,7 @@ StagedContent Library::stage_first_use(const std::string& name, const std::strin
   const std::string found = importer_.find_by_name(name).value_or(source);
   if (found.empty()) fail(ErrorKind::not_found, "there is no model or adapter named '{}'", name);
   check_adapter_name(name);
-  return stage_source(found, PathAccess::adapter_dirs);
+  return stage_source(found, {.confined = true});
 }
 
 ContentFacts Library::examine(const std::string& content) const {

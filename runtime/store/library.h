@@ -36,9 +36,12 @@ class Library {
           ImporterOptions options);
 
   Store& store() { return store_; }
+  Importer& importer() { return importer_; }
 
-  StagedContent stage_source(const std::string& source, PathAccess access);
+  StagedContent stage_source(const std::string& source, const SourceAccess& access);
   StagedContent stage_files(const std::map<std::string, std::string>& files);
+  // Of a kept version, for another name or a later version.
+  StagedContent stage_copy(const std::string& name, int64_t version);
   StagedContent stage_blend(const std::vector<BlendIngredient>& ingredients, const std::string& method,
                             float density, const std::string& majority_sign);
   // Of a name that is not registered: from adapter_dirs, or else from its source. Throws not_found.

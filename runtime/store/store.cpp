@@ -10,36 +10,18 @@
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 #include "runtime/store/disk.h"
-#include "runtime/store/layout.h"
+#include "runtime/store/releases.h"
 
 namespace troupe {
 namespace {
 
-template <class... Parameters>
-std::vector<StoredVersion> select_versions(Database& database, std::string_view condition,
-                                           const Parameters&... parameters) {
-  Statement rows = database.query(
-      fmt::format("SELECT n.name, v.version, v.content, v.source, v.bytes, v.created, v.version = n.version "
-                  "FROM names n CROSS JOIN versions v ON v.name = n.name WHERE {}",
-                  condition),
-      parameters...);
-  std::vector<StoredVersion> versions;
-  while (rows.next()) {
-    versions.push_back({rows.text(0), rows.integer(1), rows.text(2), rows.text(3),
-                        static_cast<uint64_t>(rows.integer(4)), rows.integer(5), rows.integer(6) != 0});
-  }
-  return versions;
+std::string describe(const StoredVersion& version) {
+  return fmt::format("version {}, {:.12}, from {}", version.version, version.content, version.source);
 }
 
-std::optional<StoredVersion> current_version(Database& database, const std::string& name) {
-  const auto found = select_versions(database, "n.name = ? AND v.version = n.version", name);
-  return found.empty() ? std::nullopt : std::optional(found[0]);
-}
-
-std::vector<StoredVersion> kept_versions(Database& database, const std::string& name) {
-  auto versions = select_versions(database, "n.name = ? ORDER BY v.version DESC", name);
-  if (versions.empty()) fail(ErrorKind::not_found, "no adapter is named '{}'", name);
-  return versions;
+void check_note(const std::string& note) {
+  if (note.size() > kMaxNoteBytes)
+    throw Error(ErrorKind::invalid, fmt::format("a note may have {} bytes", kMaxNoteBytes), "note");
 }
 
 Descriptor own_store(const StoreLayout& layout) {
@@ -54,12 +36,6 @@ Descriptor own_store(const StoreLayout& layout) {
     std::filesystem::remove_all(entry);
   }
   return lock;
-}
-
-Database open_for_writing(const StoreLayout& layout) {
-  Database database = layout.open_catalogue();
-  database.run("PRAGMA journal_mode = WAL");  // so that readers never wait
-  return database;
 }
 
 // Counts leases, which may outlive the store.
@@ -111,32 +87,11 @@ void check_adapter_name(std::string_view name) {
 
 struct Store::State {
   explicit State(const std::filesystem::path& folder)
-      : layout(folder),
-        owner(own_store(layout)),
-        writer(open_for_writing(layout)),
-        reader(layout.catalogue()) {}
-
-  // Both run `work` with a connection of their own; write() in one transaction.
-  template <class Work>
-  auto read(Work work) {
-    const std::lock_guard lock(reader_mutex);
-    return work(reader);
-  }
-  template <class Work>
-  auto write(Work work) {
-    const std::lock_guard lock(writer_mutex);
-    Transaction transaction(writer);
-    auto result = work(writer);
-    transaction.commit();
-    return result;
-  }
+      : layout(folder), owner(own_store(layout)), catalogue(layout) {}
 
   StoreLayout layout;
   Descriptor owner;
-  std::mutex writer_mutex;
-  Database writer;
-  std::mutex reader_mutex;
-  Database reader;
+  Catalogue catalogue;
   std::shared_ptr<Leases> leases = std::make_shared<Leases>();
 };
 
@@ -147,7 +102,7 @@ Store::~Store() = default;
 ContentLease Store::put(std::string_view bytes) {
   const std::string content = sha256_hex(bytes);
   // The row comes before the file, so that collection finds whatever a crash leaves.
-  ContentLease lease = state_->write([&](Database& database) {
+  ContentLease lease = catalogue().write([&](Database& database) {
     database.run("INSERT OR IGNORE INTO contents (hash, bytes) VALUES (?, ?)", content,
                  static_cast<int64_t>(bytes.size()));
     return state_->leases->take(content, bytes.size());
@@ -172,84 +127,114 @@ ContentLease Store::lease(const std::string& content) {
 
 std::string Store::read(const std::string& content) const { return state_->layout.read_content(content); }
 
-StoredVersion Store::add(const std::string& name, const ContentLease& content, const std::string& source,
-                         bool replace) {
-  check_adapter_name(name);
-  return state_->write([&](Database& database) {
-    if (const auto present = current_version(database, name)) {
-      if (!replace) fail(ErrorKind::conflict, "an adapter named '{}' exists already", name);
-      if (present->content == content->content) return *present;
-    }
-    const int64_t version = database.integer("SELECT max(version) FROM versions WHERE name = ?", name) + 1;
-    const int64_t now = std::time(nullptr);
-    database.run("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", name, version, content->content, source,
-                 static_cast<int64_t>(content->bytes), now);
-    database.run("INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET version = ?2", name, version);
-    database.run("DELETE FROM versions WHERE name = ? AND version <= ?", name, version - kKeptVersions);
-    return StoredVersion{name, version, content->content, source, content->bytes, now};
+Catalogue& Store::catalogue() { return state_->catalogue; }
+
+StoredVersion Store::add(const NewVersion& version, const Author& author) {
+  check_adapter_name(version.name);
+  check_note(version.note);
+  return catalogue().write([&](Database& database) {
+    StoredVersion added = releases::version_of(database, version.name, releases::add(database, version));
+    const char* action = version.placing == Placing::stage ? "stage" : added.version == 1 ? "add" : "replace";
+    catalogue().audit(author, action, version.name, describe(added));
+    return added;
   });
 }
 
-StoredVersion Store::roll_back(const std::string& name, int64_t version) {
-  return state_->write([&](Database& database) {
-    bool follows_current = false;
-    for (StoredVersion& kept : kept_versions(database, name)) {
-      if (version ? kept.version == version : follows_current) {
-        database.run("UPDATE names SET version = ? WHERE name = ?", kept.version, name);
-        kept.current = true;
-        return kept;
-      }
-      follows_current = kept.current;
-    }
-    if (version) fail(ErrorKind::not_found, "'{}' has no version {}", name, version);
-    fail(ErrorKind::not_found, "'{}' has no earlier version", name);
+StoredVersion Store::roll_back(const std::string& name, int64_t version, const Author& author) {
+  return catalogue().write([&](Database& database) {
+    StoredVersion live = releases::version_of(database, name, releases::roll_back(database, name, version));
+    catalogue().audit(author, "rollback", name, "to " + describe(live));
+    return live;
   });
 }
 
-std::vector<StoredVersion> Store::remove(const std::string& name) {
-  return state_->write([&](Database& database) {
-    auto versions = kept_versions(database, name);
-    database.run("DELETE FROM versions WHERE name = ?", name);
-    database.run("DELETE FROM names WHERE name = ?", name);
+std::vector<StoredVersion> Store::set_traffic(const std::string& name, const Traffic& weights,
+                                              const Author& author) {
+  return catalogue().write([&](Database& database) {
+    releases::set_traffic(database, name, weights);
+    std::vector<std::string> shares;
+    for (const StoredVersion& each : releases::live(database, name))
+      shares.push_back(fmt::format("version {}: {:.3g}%", each.version, 100 * each.traffic));
+    catalogue().audit(author, "traffic", name, fmt::to_string(fmt::join(shares, ", ")));
+    return releases::kept(database, name);
+  });
+}
+
+StoredVersion Store::annotate(const std::string& name, int64_t version, const std::string& note,
+                              const Author& author) {
+  check_note(note);
+  return catalogue().write([&](Database& database) {
+    database.run("UPDATE versions SET note = ? WHERE name = ? AND version = ?", note, name, version);
+    catalogue().audit(author, "note", name, fmt::format("version {}: {}", version, note));
+    return releases::version_of(database, name, version);
+  });
+}
+
+std::vector<StoredVersion> Store::remove(const std::string& name, const Author& author) {
+  const auto erase = [&](Database& database) {
+    auto versions = releases::must_have(database, name);
+    releases::remove(database, name);
+    catalogue().audit(author, "remove", name, "up to " + describe(versions.front()));
     return versions;
-  });
+  };
+  const auto alone = catalogue().stop_writes();
+  try {
+    return catalogue().write(erase);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable || !catalogue().give_room_back()) throw;
+  }
+  return catalogue().write(erase);
 }
 
 std::optional<StoredVersion> Store::find(const std::string& name) const {
-  return state_->read([&](Database& database) { return current_version(database, name); });
+  for (StoredVersion& version : live(name)) {
+    if (version.current) return std::move(version);
+  }
+  return std::nullopt;
 }
 
-std::vector<StoredVersion> Store::list(const std::string& after, size_t limit) const {
-  return state_->read([&](Database& database) {
-    return select_versions(database, "n.name > ? AND v.version = n.version ORDER BY n.name LIMIT ?", after,
-                           static_cast<int64_t>(limit));
-  });
+std::vector<StoredVersion> Store::live(const std::string& name) const {
+  return state_->catalogue.look_up([&](Database& database) { return releases::live(database, name); });
+}
+
+std::vector<StoredVersion> Store::kept(const std::string& name) const {
+  return state_->catalogue.look_up([&](Database& database) { return releases::kept(database, name); });
 }
 
 std::vector<StoredVersion> Store::versions(const std::string& name) const {
-  return state_->read([&](Database& database) { return kept_versions(database, name); });
+  return state_->catalogue.look_up([&](Database& database) { return releases::must_have(database, name); });
+}
+
+StoredVersion Store::version(const std::string& name, int64_t number) const {
+  return state_->catalogue.look_up(
+      [&](Database& database) { return releases::version_of(database, name, number); });
+}
+
+std::vector<StoredVersion> Store::list(const std::string& after, size_t limit,
+                                       const NameFilter& filter) const {
+  return state_->catalogue.scan(
+      [&](Database& database) { return releases::list(database, after, limit, filter); });
 }
 
 bool Store::is_current(const std::string& content) const {
-  return state_->read([&](Database& database) {
-    return database.integer(
-               "SELECT 1 FROM versions v CROSS JOIN names n ON n.name = v.name AND n.version = v.version "
-               "WHERE v.content = ?",
-               content) != 0;
+  return state_->catalogue.look_up([&](Database& database) {
+    return database.integer("SELECT 1 FROM versions WHERE content = ? AND traffic > 0", content) != 0;
   });
 }
 
-StoreTotals Store::totals() const { return state_->read(read_totals); }
+StoreTotals Store::totals() const { return state_->catalogue.look_up(read_totals); }
 
 std::vector<std::string> Store::collect() {
-  const std::lock_guard lock(state_->writer_mutex);
+  const auto alone = catalogue().stop_writes();
   const Descriptor no_backup = try_lock_file(state_->layout.collection_lock());
   if (!no_backup) return {};
 
-  std::vector<std::string> unused;
-  for (Statement rows = state_->writer.query("SELECT hash FROM contents WHERE uses = 0"); rows.next();) {
-    unused.push_back(rows.text(0));
-  }
+  std::vector<std::string> unused = catalogue().look_up([](Database& database) {
+    std::vector<std::string> hashes;
+    for (Statement rows = database.query("SELECT hash FROM contents WHERE uses = 0"); rows.next();)
+      hashes.push_back(rows.text(0));
+    return hashes;
+  });
   state_->leases->condemn(unused);
   // The files go before their rows: on a full disk, that makes room for the commit.
   for (const std::string& content : unused) {
@@ -259,10 +244,11 @@ std::vector<std::string> Store::collect() {
   std::vector<std::string> none;
   state_->leases->condemn(none);
 
-  Transaction transaction(state_->writer);
-  for (const std::string& content : unused)
-    state_->writer.run("DELETE FROM contents WHERE hash = ?", content);
-  transaction.commit();
+  catalogue().write([&](Database& database) {
+    for (const std::string& content : unused) database.run("DELETE FROM contents WHERE hash = ?", content);
+    return true;
+  });
+  catalogue().set_room_aside();
   return unused;
 }
 

@@ -4,17 +4,21 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runtime/store/catalogue.h"
+
 namespace troupe {
 
-inline constexpr int kStoreFormat = 1;
+inline constexpr size_t kMaxNoteBytes = 4096;
 inline constexpr size_t kMaxAdapterNameBytes = 512;
-inline constexpr int kKeptVersions = 10;  // of each name, for rolling back
+inline constexpr int kKeptVersions = 10;  // of each name, beside older ones that answer or answered last
 
 // Refuses an empty or overlong name, control characters and malformed UTF-8.
 void check_adapter_name(std::string_view name);
@@ -27,6 +31,8 @@ struct StoredVersion {
   uint64_t bytes = 0;
   int64_t created = 0;  // Unix time
   bool current = true;  // the name points at it
+  std::string note;
+  double traffic = 1;  // its share of the name's requests
 };
 
 // Keeps content from being collected until its last copy is dropped, on any thread.
@@ -36,14 +42,30 @@ struct LeasedContent {
 };
 using ContentLease = std::shared_ptr<const LeasedContent>;
 
-struct StoreTotals {
-  uint64_t names = 0;
-  uint64_t contents = 0;
-  uint64_t bytes = 0;
+enum class Placing {
+  first,    // a taken name is a conflict
+  replace,  // it answers alone from now on. Content that answers already gets no new version.
+  stage,    // it answers nothing yet
+};
+
+struct NewVersion {
+  std::string name;
+  ContentLease content;
+  std::string source;
+  Placing placing = Placing::first;
+  std::string note;
+};
+
+using Traffic = std::map<int64_t, double>;  // weights, by version
+
+// `*` in a pattern matches any text. Of the names that begin as a pattern does, `admits` decides.
+struct NameFilter {
+  std::vector<std::string> patterns = {"*"};
+  std::function<bool(const std::string&)> admits;
 };
 
 // Any thread may call it. A change is on disk when its call returns; one that throws (unavailable, for a
-// full disk) has changed nothing. find, list, versions and lease never wait for a write to the disk.
+// full disk) has changed nothing. What only reads never waits for a write to the disk.
 class Store {
  public:
   // Creates the folder or opens it. Refuses a newer format, and a store that another process holds.
@@ -57,27 +79,39 @@ class Store {
   // Throws not_found, or internal if the file doesn't match its hash.
   std::string read(const std::string& content) const;
 
-  // Points `name` at the content, as a new version. A taken name is a conflict unless `replace` is set.
-  // Replacing content with itself makes no new version.
-  StoredVersion add(const std::string& name, const ContentLease& content, const std::string& source,
-                    bool replace);
-  // Points `name` at a kept version; 0: the one before the current. Throws not_found.
-  StoredVersion roll_back(const std::string& name, int64_t version = 0);
-  // Forgets the name and returns the versions that it had. Throws not_found.
-  std::vector<StoredVersion> remove(const std::string& name);
+  // All but add() throw not_found for an unknown name or version.
+  StoredVersion add(const NewVersion& version, const Author& author = {});
+  // Makes a kept version live. With 0 that ends a split, or else goes to the one that was live before.
+  StoredVersion roll_back(const std::string& name, int64_t version = 0, const Author& author = {});
+  // A single weight makes that version live. Returns versions().
+  std::vector<StoredVersion> set_traffic(const std::string& name, const Traffic& weights,
+                                         const Author& author = {});
+  StoredVersion annotate(const std::string& name, int64_t version, const std::string& note,
+                         const Author& author = {});
+  // Forgets the name and returns the versions that it had. It works on a full disk.
+  std::vector<StoredVersion> remove(const std::string& name, const Author& author = {});
 
+  // The current version. Of a split, that is one of those in it.
   std::optional<StoredVersion> find(const std::string& name) const;
-  // The current versions of up to `limit` names that sort, by bytes, behind `after`.
-  std::vector<StoredVersion> list(const std::string& after, size_t limit) const;
-  // Newest first. Throws not_found.
+  // Those that answer, oldest first. None if the name is unknown, or has only staged ones.
+  std::vector<StoredVersion> live(const std::string& name) const;
+  // Newest first. None if the name is unknown.
+  std::vector<StoredVersion> kept(const std::string& name) const;
+  // These two throw not_found.
   std::vector<StoredVersion> versions(const std::string& name) const;
-  // Whether any name points at this content now. If none does, caches may drop it.
+  StoredVersion version(const std::string& name, int64_t number) const;
+  // The current version, or else the newest, of up to `limit` names that sort, by bytes, behind `after`.
+  std::vector<StoredVersion> list(const std::string& after, size_t limit,
+                                  const NameFilter& filter = {}) const;
+  // Whether this content answers for any name now. If not, caches may drop it.
   bool is_current(const std::string& content) const;
   StoreTotals totals() const;
 
   // Deletes the content that no kept version and no lease uses, and returns its hashes.
   // Cheap when there is none.
   std::vector<std::string> collect();
+
+  Catalogue& catalogue();
 
  private:
   struct State;

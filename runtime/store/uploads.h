@@ -3,7 +3,12 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
+#include <vector>
+
+#include "runtime/policy/share.h"
 
 namespace troupe {
 
@@ -17,10 +22,12 @@ class Uploads {
   static constexpr std::chrono::seconds kIdleLimit{60};
 
   // Appends to the file. Drops the upload and throws if it is over a limit, or if `sent_before`, which counts
-  // the bytes of all its files, shows a gap.
-  void add(uint64_t id, uint64_t sent_before, const std::string& name, const std::string& bytes, Instant now);
-  // Throws if it has been dropped.
-  Files take(uint64_t id);
+  // the bytes of all its files, shows a gap. With no room, the tenant that holds the most for its weight
+  // loses one.
+  void add(uint64_t id, uint64_t sent_before, const std::string& name, const std::string& bytes, Instant now,
+           const Share& share = {});
+  // Throws if it has been dropped. The files count against the limit until they are freed, on any thread.
+  std::shared_ptr<const Files> take(uint64_t id);
   void drop_idle(Instant now);
 
  private:
@@ -28,9 +35,20 @@ class Uploads {
     Files files;
     size_t bytes = 0;
     Instant last_chunk;
+    Share share;
   };
 
+  struct Taken {
+    std::weak_ptr<const Files> files;
+    size_t bytes = 0;
+    Share share;
+  };
+
+  // The upload that must give way, unless all fit. Of its own tenant's, that is `growing`.
+  std::optional<uint64_t> surplus(uint64_t growing) const;
+
   std::map<uint64_t, Upload> uploads_;
+  std::vector<Taken> taken_;
 };
 
 }  // namespace troupe

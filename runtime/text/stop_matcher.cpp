@@ -7,28 +7,31 @@
 
 namespace troupe {
 
-size_t StopMatcher::Stop::advance(size_t from, char byte) const {
+uint32_t StopMatcher::Stop::advance(uint32_t from, char byte) const {
   while (from > 0 && text[from] != byte) from = fallback[from - 1];
   return text[from] == byte ? from + 1 : 0;
 }
 
 StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool include_stop)
-    : include_stop_(include_stop) {
+    : progress_(stops.size()), include_stop_(include_stop) {
+  std::vector<Stop> tables;
   for (const std::string& text : stops) {
     if (text.empty()) throw Error(ErrorKind::invalid, "a stop string can't be empty", "stop");
-    Stop stop{text, std::vector<size_t>(text.size())};
+    Stop stop{text, std::vector<uint32_t>(text.size())};
     for (size_t i = 1; i < text.size(); ++i) stop.fallback[i] = stop.advance(stop.fallback[i - 1], text[i]);
-    stops_.push_back(std::move(stop));
+    tables.push_back(std::move(stop));
   }
+  stops_ = std::make_shared<const std::vector<Stop>>(std::move(tables));
 }
 
 std::string StopMatcher::push(std::string_view text) {
   if (matched_) return {};
   for (char byte : text) {
     held_ += byte;
-    for (Stop& stop : stops_) {
-      stop.progress = stop.advance(stop.progress, byte);
-      const bool complete = stop.progress == stop.text.size();
+    for (size_t i = 0; i < progress_.size(); ++i) {
+      const Stop& stop = (*stops_)[i];
+      progress_[i] = stop.advance(progress_[i], byte);
+      const bool complete = progress_[i] == stop.text.size();
       if (complete && (!matched_ || stop.text.size() > matched_->size())) matched_ = stop.text;
     }
     if (matched_) {
@@ -38,15 +41,14 @@ std::string StopMatcher::push(std::string_view text) {
   }
   if (include_stop_) return std::exchange(held_, {});
 
-  size_t doubtful = 0;
-  for (const Stop& stop : stops_) doubtful = std::max(doubtful, stop.progress);
+  const size_t doubtful = progress_.empty() ? 0 : std::ranges::max(progress_);
   std::string safe = held_.substr(0, held_.size() - doubtful);
   held_.erase(0, safe.size());
   return safe;
 }
 
 std::string StopMatcher::finish() {
-  for (Stop& stop : stops_) stop.progress = 0;
+  std::ranges::fill(progress_, 0);
   return std::exchange(held_, {});
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,6 +10,7 @@
 namespace troupe {
 
 // Cuts a stream of text at the first stop string, holding back whatever may yet turn out to begin one.
+// A copy shares its tables, and goes on by itself.
 class StopMatcher {
  public:
   // Refuses an empty stop string. With `include_stop`, the text ends after the stop string, not before it.
@@ -24,13 +27,13 @@ class StopMatcher {
   // Knuth-Morris-Pratt, so that the cost of a byte doesn't grow with the stop string's length.
   struct Stop {
     std::string text;
-    std::vector<size_t> fallback;
-    size_t progress = 0;
+    std::vector<uint32_t> fallback;
 
-    size_t advance(size_t from, char byte) const;
+    uint32_t advance(uint32_t from, char byte) const;
   };
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  std::vector<uint32_t> progress_;  // in each of them
   bool include_stop_;
   std::string held_;
   std::optional<std::string> matched_;

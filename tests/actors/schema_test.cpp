@@ -1,6 +1,7 @@
 #include <catch2/catch.hpp>
 #include <set>
 
+#include "actors/protocol/codec.h"
 #include "actors/protocol/messages.h"
 #include "schema/aggregates.h"
 #include "schema/cluster.capnp.h"
@@ -52,7 +53,9 @@ class Matcher {
  public:
   template <class T>
   void match(capnp::Type type) {
-    if constexpr (kIs<T, std::optional> || kIs<T, std::vector>) {
+    if constexpr (schema::aggregates::kIsOptionalStruct<T>) {
+      match<typename T::value_type>(type);
+    } else if constexpr (kIs<T, std::optional> || kIs<T, std::vector>) {
       match<typename T::value_type>(type.isList() ? type.asList().getElementType() : type);
     } else if constexpr (std::is_enum_v<T>) {
       match_values<T>(type.asEnum(), std::make_index_sequence<8>());
@@ -122,6 +125,12 @@ struct Hello {
 };
 
 }  // namespace names
+
+TEST_CASE("an empty text is an answer, and no failure") {
+  const wire::Envelope read =
+      wire::decode_envelope(wire::encode(wire::Envelope{.body = wire::Answer(std::string())}));
+  CHECK(std::holds_alternative<std::string>(std::get<wire::Answer>(read.body)));
+}
 
 TEST_CASE("every field, alternative and value of a message has its name in the schema") {
   names::Matcher matcher;

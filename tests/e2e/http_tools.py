@@ -17,6 +17,7 @@ from harness import ADAPTERS, PATIENCE, answers, wait_for
 # Tests talk only to their own clusters, whatever proxy the machine has.
 os.environ["no_proxy"] = "127.0.0.1,localhost"
 
+SHORT = {"prompt": "The", "max_tokens": 1}
 ENDLESS = {"prompt": "The", "max_tokens": 2000, "ignore_eos": True, "temperature": 0, "stream": True}
 
 

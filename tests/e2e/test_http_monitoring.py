@@ -142,6 +142,44 @@ def test_the_page_draws_the_cluster_and_streams_adapters_side_by_side(cluster, p
     assert page.title() == "Troupe" and all(url.startswith(cluster.url) for url in urls)
 
 
+def test_the_page_shows_traffic_and_lets_an_admin_promote_and_roll_back(start_cluster, page):
+    tenants = {"ops": {"key": "ops", "admin": True}, "acme": {"key": "acme"}}
+    cluster = start_cluster(tenants=tenants, adapters={HOSTILE: ADAPTERS / "llama/r1"})
+    cluster.run("adapter add", HOSTILE, ADAPTERS / "llama/r5", "--stage", "--note", HOSTILE)
+    for key, tokens in [("acme", 3), ("acme", 4), ("acme", 10**6), ("ops", 1)]:
+        post(cluster, "/v1/completions", ENDLESS | {"model": HOSTILE, "max_tokens": tokens}, key=key)
+
+    def sign_in(key):
+        page.goto(cluster.url)
+        page.evaluate("sessionStorage.clear()")
+        page.reload()
+        page.get_by_label("API key").fill(key)
+        page.get_by_role("button", name="Use key").click()
+        page.locator("#adapters").get_by_role("button", name=HOSTILE).click()
+        expect(page.locator("#version-rows tr")).to_have_count(2)
+
+    def expect_live(version):
+        expect(page.locator("#version-rows tr", has_text="100%")).to_contain_text(re.compile(f"^{version} "))
+        assert json.loads(cluster.run("adapter list", "--json").stdout)[0]["version"] == version
+
+    sign_in("acme")
+    cells = ["acme", "3", "7", "1", "0", "0", re.compile(r"s / .*s"), re.compile(r"s / .*s")]
+    expect(page.locator("#traffic-tenants td")).to_have_text(cells)
+    expect(page.get_by_role("button", name=re.compile("Promote|Roll back"))).to_have_count(0)
+
+    sign_in("ops")
+    expect(page.locator("#traffic-tenants .name")).to_have_text(["acme", "ops"])
+    expect(page.locator("#traffic-adapters .name")).to_have_text([HOSTILE])
+    expect(page.locator("#version-rows tr").first).to_contain_text(HOSTILE)
+    page.get_by_role("button", name="Promote").click()
+    expect_live(2)
+    page.get_by_role("button", name="Roll back").click()
+    expect_live(1)
+    page.get_by_role("button", name="Roll back").click()
+    expect(page.get_by_role("alert")).to_contain_text("no earlier version")
+    assert page.title() == "Troupe"
+
+
 def test_a_page_from_another_origin_changes_nothing(cluster, page, tmp_path):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:

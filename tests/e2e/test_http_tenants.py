@@ -9,7 +9,7 @@ from pathlib import Path
 import openai
 import pytest
 from harness import ADAPTERS, adapters, open_url, wait_for
-from http_tools import ENDLESS, case, get, metric, openai_client, post, raw_post, send, wait_until_idle
+from http_tools import ENDLESS, SHORT, case, get, metric, openai_client, post, raw_post, send, wait_until_idle
 from namespaces import own_network, why_unavailable
 
 TENANTS = {
@@ -18,7 +18,6 @@ TENANTS = {
     "slow": {"key": "slow-key", "requests_per_minute": 0.01},
     "flood": {"key": "flood-key"},
 }
-SHORT = {"prompt": "The", "max_tokens": 1}
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +158,13 @@ def test_https(make_cluster, tmp_path):
     assert reply.json()["choices"][0]["text"] == case("base")["completion"]
     stream = post(cluster, "/v1/completions", body | {"stream": True}, verify=ours["certificate"])
     assert stream.text.endswith("data: [DONE]\n\n")
+
+    pid = cluster.nodes()["head"]["pid"]
+    for part, file in other.items():
+        file.replace(ours[part])  # a renewal, in place
+    cluster.up()
+    assert post(cluster, "/v1/completions", body, verify=ours["certificate"]).ok
+    assert cluster.nodes()["head"]["pid"] == pid
 
 
 def test_beyond_loopback_with_no_key_only_local_callers_change_adapters(make_cluster):

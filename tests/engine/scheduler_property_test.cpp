@@ -35,6 +35,7 @@ EngineRequest random_request(RequestId id) {
   request.score_prompt = one_in(4);
   request.tenant = std::to_string(pick(1, 3));
   request.tenant_weight = request.tenant == "3" ? 2 : 1;
+  request.priority = pick(-1, 1);
   return request;
 }
 

@@ -131,6 +131,130 @@ TEST_CASE("a second tenant gets its share of a full batch at once") {
   CHECK(device.scheduler().stats().preemptions == 2);
 }
 
+EngineRequest request_of(std::string tenant, RequestId id, int prompt_length, int new_tokens) {
+  EngineRequest request = toy_request(id, prompt_length, new_tokens);
+  request.tenant = std::move(tenant);
+  request.cache_salt = std::to_string(id);
+  return request;
+}
+
+// The steps from its arrival to its first token.
+int steps_to_first_token(ToyDevice& device, const EngineRequest& request) {
+  device.scheduler().submit(request);
+  int steps = 0;
+  for (; device.answers[request.id].tokens.empty() && steps < 1000; ++steps) device.step_eagerly();
+  return steps;
+}
+
+TEST_CASE("a short prompt has its turn beside another tenant's long ones, whatever it has open") {
+  ToyDevice device(1024, {.tokens = 64, .slices = 8, .samples = 8}, GENERATE(1, 2));
+  for (RequestId id : {1, 2}) device.scheduler().submit(request_of("light", id, 4, 900));
+  for (int step = 0; step < 300; ++step) device.step();
+  for (RequestId id = 10; id < 30; ++id) device.scheduler().submit(request_of("heavy", id, 2000, 1));
+  for (RequestId id = 100; id < 110; ++id) {
+    for (int step = 0; step < 7; ++step) device.step();
+    CHECK(steps_to_first_token(device, request_of("light", id, 5, 1)) <= 3);
+  }
+}
+
+TEST_CASE("a tenant that fills the pool gives pages up to another") {
+  ToyDevice device(64, {.tokens = 64, .slices = 16, .samples = 16}, GENERATE(1, 2));
+  for (RequestId id = 1; id <= 12; ++id) device.scheduler().submit(request_of("heavy", id, 200, 300));
+  for (int step = 0; step < 20; ++step) device.step();
+  const EngineRequest light = request_of("light", 100, 130, 100);
+  CHECK(steps_to_first_token(device, light) <= 12);
+  // Nor is it the one to give way as they all grow, though it is the youngest.
+  for (int step = 0; step < 115; ++step) device.step();
+  CHECK(device.answers[100].tokens == device.expected(light).tokens);
+}
+
+TEST_CASE("a tenant that waits for its own pages holds up no other") {
+  ToyDevice device(200, {.tokens = 64, .slices = 16, .samples = 16}, GENERATE(1, 2));
+  for (RequestId id = 1; id <= 2; ++id) device.scheduler().submit(request_of("heavy", id, 1600, 300));
+  for (RequestId id = 3; id <= 4; ++id) device.scheduler().submit(request_of("light", id, 5, 300));
+  for (int step = 0; step < 200; ++step) device.step();
+  REQUIRE(device.answers[2].tokens.empty());
+  CHECK(steps_to_first_token(device, request_of("light", 100, 5, 5)) <= 4);
+}
+
+TEST_CASE("a cold adapter is fetched beside another tenant's many, however short their prompts") {
+  ToyDevice device(200, {.tokens = 256, .slices = 16, .samples = 16}, 1);
+  EngineRequest request = request_of("heavy", 0, 3, 1);
+  for (request.id = 1; request.id <= 600; ++request.id) {
+    device.adapters[request.adapter = std::to_string(request.id)] = {};
+    device.scheduler().submit(request);
+  }
+  request = request_of("light", 1000, 200, 1);
+  device.adapters[request.adapter = "light's"] = {};
+  device.scheduler().submit(request);
+  device.scheduler().schedule();
+  CHECK(std::ranges::count(device.scheduler().take_events().wanted_adapters, "light's") == 1);
+}
+
+TEST_CASE("busy tenants get tokens by their weights, whatever their requests' shapes") {
+  using Shape = std::pair<int, int>;
+  const auto [light, heavy] =
+      GENERATE(std::pair(Shape{8, 40}, Shape{8, 40}), std::pair(Shape{300, 1}, Shape{20, 1}),
+               std::pair(Shape{100, 30}, Shape{4, 10}));
+  ToyDevice device(512, {.tokens = 64, .slices = 8, .samples = 8}, 2);
+  // Odd ids are the one tenant's, and even ids the other's.
+  for (RequestId id = 1; id <= 3000; ++id) {
+    const auto [prompt, answer] = id % 2 ? light : heavy;
+    EngineRequest request = request_of(id % 2 ? "light" : "heavy", id, prompt, answer);
+    request.tenant_weight = id % 2 ? 1 : 3;
+    device.scheduler().submit(request);
+  }
+  for (int step = 0; step < 500; ++step) device.step();
+  std::array<double, 2> work{};
+  for (const auto& [id, answer] : device.answers) {
+    if (!answer.tokens.empty()) work.at(id % 2) += answer.tokens.back().first;
+  }
+  CHECK(work[0] / work[1] == Approx(3).epsilon(0.1));
+}
+
+TEST_CASE("priority orders a tenant's own requests, and wins nothing from others") {
+  ToyDevice device(256, kLimits, 1);
+  for (RequestId id = 1; id <= 20; ++id)
+    device.scheduler().submit(request_of(id % 2 ? "one" : "other", id, 4, 100));
+  for (int step = 0; step < 5; ++step) device.step();
+  for (RequestId id = 100; id < 110; ++id) {
+    EngineRequest urgent = request_of("other", id, 4, 100);
+    urgent.priority = -1;
+    device.scheduler().submit(urgent);
+  }
+  for (int step = 0; step < 20; ++step) device.step();
+  CHECK(device.answers[100].tokens.size() > 10);
+  for (RequestId id : {1, 3}) CHECK(device.answers[id].tokens.size() >= 24);
+  CHECK(device.answers[102].tokens.empty());
+}
+
+TEST_CASE("a tenant that is owed no place hides none that is") {
+  ToyDevice device(512, {.tokens = 64, .slices = 8, .samples = 8}, 1);
+  const auto weighing = [](float weight, EngineRequest request) {
+    request.tenant_weight = weight;
+    return request;
+  };
+  for (RequestId id = 1; id <= 8; ++id)
+    device.scheduler().submit(weighing(10, request_of("full", id, 4, 500)));
+  for (int step = 0; step < 5; ++step) device.step();
+  device.scheduler().submit(request_of("slight", 50, 5, 5));
+  CHECK(steps_to_first_token(device, weighing(10, request_of("owed", 100, 200, 5))) <= 8);
+}
+
+TEST_CASE("an urgent request doesn't take the pages that another tenant waits for") {
+  ToyDevice device(200, {.tokens = 256, .slices = 16, .samples = 16}, 1);
+  device.scheduler().submit(request_of("b", 1, 960, 60));
+  device.scheduler().submit(request_of("b", 2, 2, 60));
+  for (int step = 0; step < 8; ++step) device.step();
+  device.scheduler().submit(request_of("a", 3, 2560, 1));
+  EngineRequest urgent = request_of("b", 4, 2080, 300);
+  urgent.priority = -1;
+  device.scheduler().submit(urgent);
+  for (int step = 0; step < 500 && device.answers[3].tokens.empty(); ++step) device.step();
+  CHECK(device.answers[3].tokens.size() == 1);
+  CHECK(device.answers[4].tokens.empty());
+}
+
 TEST_CASE("what can't be served is refused with its cause") {
   ToyDevice device(8, kLimits, 2);
   device.adapters = {{"large", {6}}, {"small", {}}};

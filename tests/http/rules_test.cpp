@@ -2,12 +2,13 @@
 
 #include <catch2/catch.hpp>
 
+#include "actors/tenancy/rights.h"
 #include "cluster/http/encodings.h"
 #include "cluster/http/gate.h"
 #include "cluster/http/metrics.h"
 #include "cluster/http/problem.h"
+#include "cluster/http/rate_limit.h"
 #include "cluster/http/routes/tool_calls.h"
-#include "cluster/http/transport/memory_budget.h"
 
 namespace troupe::http {
 namespace {
@@ -15,10 +16,15 @@ namespace {
 using Catch::Contains;
 using namespace std::chrono_literals;
 
-int admission(const Gate& gate, Access access, decltype(RequestHead::headers) headers, bool local = true) {
+int admission(const Options& options, Access access, decltype(RequestHead::headers) headers,
+              bool local = true) {
   headers.emplace("host", "127.0.0.1:8000");
+  const RequestHead head{.headers = std::move(headers), .from_loopback = local};
+  KeyRing keys;
+  keys.declare(options.tenants);
+  keys.renew({.revision = 1}, Clock::now());
   try {
-    gate.admit({.headers = std::move(headers), .from_loopback = local}, access);
+    admit(head, access, keys.find(key_of(head), Clock::now()), options);
     return 200;
   } catch (const Problem& problem) {
     return problem.status;
@@ -108,54 +114,59 @@ TEST_CASE("a form is split into its parts") {
 }
 
 TEST_CASE("a tenant uses only the adapters that its patterns match") {
-  const Tenant tenant{.adapters = {"sql", "acme-*", "team/*/v*-final"}};
+  const client::Caller tenant{.rights = rights_of({.adapters = {"sql", "acme-*", "team/*/v*-final"}})};
   for (const char* name : {"sql", "acme-", "acme-x/y", "team/a/v2-final"}) CHECK(may_use(tenant, name));
   for (const char* name : {"sql2", "x-acme-1", "acme-x/../sql2", "team/a/v2", "team/v-final"}) {
     CHECK_FALSE(may_use(tenant, name));
   }
-  CHECK_FALSE(may_use({.adapters = {}}, "sql"));
+  CHECK_FALSE(may_use({.rights = rights_of({.adapters = {}})}, "sql"));
 }
 
 TEST_CASE("with keys, the key alone decides") {
-  const Gate gate({.tenants = {{.name = "user", .key = "u"}, {.name = "ops", .key = "o", .admin = true}}});
-  CHECK(admission(gate, Access::open, {}) == 200);
-  CHECK(admission(gate, Access::read, {}) == 401);
-  CHECK(admission(gate, Access::read, {{"authorization", "Bearer x"}}) == 401);
-  CHECK(admission(gate, Access::metered, {{"authorization", "bearer  u"}}) == 200);
-  CHECK(admission(gate, Access::admin, {{"authorization", "Bearer u"}}) == 403);
-  CHECK(admission(gate, Access::admin, {{"authorization", "Bearer o"}}, false) == 200);
+  const Options options{.tenants = {{.name = "user", .key = "u"},
+                                    {.name = "ops", .key = "o", .admin = true},
+                                    {.name = "team", .key = "t", .adapters = {"team-*"}, .admin = true}}};
+  CHECK(admission(options, Access::open, {}) == 200);
+  CHECK(admission(options, Access::read, {}) == 401);
+  CHECK(admission(options, Access::read, {{"authorization", "Bearer x"}}) == 401);
+  CHECK(admission(options, Access::metered, {{"authorization", "bearer  u"}}) == 200);
+  CHECK(admission(options, Access::admin, {{"authorization", "Bearer u"}}) == 403);
+  CHECK(admission(options, Access::admin, {{"authorization", "Bearer o"}}, false) == 200);
+  CHECK(admission(options, Access::owner, {{"authorization", "Bearer o"}}) == 200);
+  CHECK(admission(options, Access::admin, {{"authorization", "Bearer t"}}) == 200);
+  CHECK(admission(options, Access::owner, {{"authorization", "Bearer t"}}) == 403);
 }
 
 TEST_CASE("with no key, only local programs change adapters") {
-  const Gate gate({.allowed_origins = {"https://app.example"}});
-  CHECK(admission(gate, Access::admin, {}) == 200);
-  CHECK(admission(gate, Access::admin, {{"origin", "http://127.0.0.1:8000"}}) == 200);
-  CHECK(admission(gate, Access::metered, {}, false) == 200);
-  CHECK(admission(gate, Access::metered, {{"origin", "http://box:8000"}, {"host", "box:8000"}}, false) ==
+  const Options options{.allowed_origins = {"https://app.example"}};
+  CHECK(admission(options, Access::admin, {}) == 200);
+  CHECK(admission(options, Access::admin, {{"origin", "http://127.0.0.1:8000"}}) == 200);
+  CHECK(admission(options, Access::metered, {}, false) == 200);
+  CHECK(admission(options, Access::metered, {{"origin", "http://box:8000"}, {"host", "box:8000"}}, false) ==
         200);
-  CHECK(admission(gate, Access::metered, {{"origin", "https://app.example"}}) == 200);
+  CHECK(admission(options, Access::metered, {{"origin", "https://app.example"}}) == 200);
 
-  CHECK(admission(gate, Access::admin, {}, false) == 403);
-  CHECK(admission(gate, Access::admin, {{"x-forwarded-for", "192.0.2.1"}}) == 403);
-  CHECK(admission(gate, Access::admin, {{"origin", "https://app.example"}}) == 403);
+  CHECK(admission(options, Access::admin, {}, false) == 403);
+  CHECK(admission(options, Access::admin, {{"x-forwarded-for", "192.0.2.1"}}) == 403);
+  CHECK(admission(options, Access::admin, {{"origin", "https://app.example"}}) == 403);
   for (const Access access : {Access::metered, Access::admin}) {
-    CHECK(admission(gate, access, {{"origin", "http://127.0.0.1:9000"}}) == 403);
-    CHECK(admission(gate, access, {{"origin", "null"}}) == 403);
-    CHECK(admission(gate, access, {{"origin", "http://rebound.example"}, {"host", "rebound.example"}}) ==
+    CHECK(admission(options, access, {{"origin", "http://127.0.0.1:9000"}}) == 403);
+    CHECK(admission(options, access, {{"origin", "null"}}) == 403);
+    CHECK(admission(options, access, {{"origin", "http://rebound.example"}, {"host", "rebound.example"}}) ==
           403);
   }
 }
 
 TEST_CASE("a rate limit allows a minute's burst, then refills evenly") {
-  Gate gate({});
-  const Tenant tenant{.requests_per_minute = 6};
+  RateLimit limit;
+  const auto charge = [&](Clock::time_point now) { return limit.try_take("acme", 6, 1, now); };
   const auto start = Clock::now();
-  for (int i = 0; i < 6; ++i) CHECK_FALSE(gate.charge(tenant, start));
-  CHECK(gate.charge(tenant, start + 500ms) == 10);
-  CHECK_FALSE(gate.charge(tenant, start + 11s));
-  CHECK(gate.charge(tenant, start + 11s));
-  for (int i = 0; i < 6; ++i) CHECK_FALSE(gate.charge(tenant, start + 1h));
-  CHECK(gate.charge(tenant, start + 1h));
+  for (int i = 0; i < 6; ++i) CHECK_FALSE(charge(start));
+  CHECK(charge(start + 500ms) == 10);
+  CHECK_FALSE(charge(start + 11s));
+  CHECK(charge(start + 11s));
+  for (int i = 0; i < 6; ++i) CHECK_FALSE(charge(start + 1h));
+  CHECK(charge(start + 1h));
 }
 
 TEST_CASE("bad options are refused without showing a key") {
@@ -174,29 +185,16 @@ TEST_CASE("vLLM's gauges count a group of shards once, and only ready nodes' roo
   const client::Status status{
       .nodes = {{.name = "a", .state = client::NodeState::ready, .workers = {leader, follower}},
                 {.name = "b", .state = client::NodeState::draining, .workers = {leader}}}};
-  const std::string text = Metrics("base").render(status, 0);
+  const std::string text = Metrics("base").render(status, 0, {});
   CHECK_THAT(text, Contains(R"(max_lora="8",running_lora_adapters="a",)"));
   CHECK_THAT(text, Contains(R"(vllm:kv_cache_usage_perc{model_name="base"} 0.5)"));
 }
 
-TEST_CASE("a full memory budget still grants small claims") {
-  const auto budget = std::make_shared<MemoryBudget>(1 << 20);
-  MemoryClaim claim(budget);
-  {
-    MemoryClaim greedy(budget);
-    CHECK(greedy.resize(1 << 20));
-    CHECK(claim.resize(MemoryClaim::kSmallBytes));
-    CHECK_FALSE(claim.resize(MemoryClaim::kSmallBytes + 1));
-    CHECK(greedy.resize((1 << 20) - 1));
-  }
-  CHECK(claim.resize(1 << 20));
-}
-
 TEST_CASE("adapters' labels are bounded and escaped") {
   Metrics metrics("base");
-  metrics.count_answer("a\"} 1\nb\\", "", {}, 1);
-  for (int i = 0; i < 1000; ++i) metrics.count_answer(std::to_string(i), "", {}, 1);
-  const std::string text = metrics.render({}, 0);
+  metrics.count_answer("a\"} 1\nb\\", {}, 1);
+  for (int i = 0; i < 1000; ++i) metrics.count_answer(std::to_string(i), {}, 1);
+  const std::string text = metrics.render({}, 0, {});
   CHECK_THAT(text, Contains(R"(troupe_adapter_requests_total{adapter="a\"} 1\nb\\"} 1)"));
   CHECK_THAT(text, Contains("troupe_adapter_requests_total{adapter=\"(other)\"} 901"));
 }

@@ -108,12 +108,19 @@ TEST_CASE("a refusal reaches a client that is still sending") {
   CHECK_THAT(peer.read(), StartsWith("HTTP/1.1 413") && Contains("Connection: close"));
 }
 
-TEST_CASE("a connection over the limit is told so") {
-  Server server({.max_connections = 1});
-  server.start(echo_body);
-  const Peer first(server, kGet);
-  CHECK_THAT(first.read(">"), StartsWith("HTTP/1.1 200"));
-  CHECK_THAT(Peer(server, kGet).read(), StartsWith("HTTP/1.1 503") && Contains("limits.connections"));
+TEST_CASE("a tenant at the limit of connections gets no more, and gives one up to another") {
+  Server server({.max_connections = 2});
+  server.start([](const std::shared_ptr<Exchange>& exchange) {
+    exchange->reply(exchange->take_seat({exchange->head().target}) ? 200 : 503, "text/plain", "<>");
+  });
+  const auto request_of = [](const std::string& tenant) { return "GET /" + tenant + " HTTP/1.1\r\n\r\n"; };
+  const Peer oldest(server, request_of("a"));
+  CHECK_THAT(oldest.read(">"), StartsWith("HTTP/1.1 200"));
+  const Peer second(server, request_of("a"));
+  CHECK_THAT(second.read(">"), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(Peer(server, request_of("a")).read(), StartsWith("HTTP/1.1 503"));
+  CHECK_THAT(Peer(server, request_of("b")).read(">"), StartsWith("HTTP/1.1 200"));
+  CHECK(oldest.read().empty());
 }
 
 TEST_CASE("a client that stops sending is dropped") {
@@ -136,7 +143,7 @@ TEST_CASE("a stream is abandoned when") {
   SECTION("its client stops reading, for too long or too much") {
     Server server(GENERATE(
         ServerOptions{.client_timeout = 1s}, ServerOptions{.client_timeout = 1h, .max_backlog_bytes = 1},
-        ServerOptions{.client_timeout = 1h, .memory = std::make_shared<MemoryBudget>(1 << 20)}));
+        ServerOptions{.client_timeout = 1h, .memory = std::make_shared<Room>(1 << 20, kSmallBytes)}));
     server.start(stream.handler(std::string(16 << 20, 'x')));
     const Peer peer(server, kGet);
     CHECK(stream.was_abandoned());
@@ -161,7 +168,7 @@ TEST_CASE("a piece longer than the backlog's limit reaches a client that reads")
   CHECK(Peer(server, kGet).read("\r\n0\r\n\r\n").size() > 310'000);
 }
 
-TEST_CASE("stopping waits for a reply under way, but not for an idle client") {
+TEST_CASE("stopping waits for a reply under way and serves meanwhile, but doesn't wait for an idle client") {
   Server server({});
   server.start(echo_body);
   const Peer idle(server, kGet);
@@ -169,15 +176,17 @@ TEST_CASE("stopping waits for a reply under way, but not for an idle client") {
   const Peer busy(server, "POST / HTTP/1.1\r\nContent-Length: 4\r\nExpect: 100-continue\r\n\r\n");
   busy.read("\r\n\r\n");
   auto stopped = std::async(std::launch::async, [&] { server.stop(1h); });
-  CHECK(idle.read().empty());
+  CHECK(stopped.wait_for(100ms) == std::future_status::timeout);
+  CHECK_THAT(Peer(server, kGet).read(">"), StartsWith("HTTP/1.1 200"));
   busy.send("late");
   CHECK_THAT(busy.read(), EndsWith("<late>"));
+  CHECK(idle.read().empty());
 }
 
 TEST_CASE("a flooded inbox takes turns with another, and gives up beyond its capacity") {
   struct ManualLoop final : Loop {
     void post(Task task) override { tasks.push_back(std::move(task)); }
-    void offload(Task task) override { post(std::move(task)); }
+    void offload(const Share&, size_t, Task task) override { post(std::move(task)); }
     std::deque<Task> tasks;
   };
   const auto loop = std::make_shared<ManualLoop>();

@@ -1,6 +1,7 @@
 #include "runtime/policy/fetch_queue.h"
 
 #include <catch2/catch.hpp>
+#include <deque>
 #include <random>
 
 namespace troupe {
@@ -62,6 +63,15 @@ TEST_CASE("endless small fetches delay a large one by no more than its own bytes
   CHECK_FALSE(queue.begin_next(0));  // though another small one would fit
   queue.end("8");
   CHECK(queue.begin_next(0) == "large");
+}
+
+TEST_CASE("a tenant's fetch does not wait for another's row") {
+  FetchQueue queue(1000);
+  for (int i = 0; i < 20; ++i) queue.add(std::to_string(i), 10, {"heavy"});
+  CHECK(queue.begin_next(0) == "0");
+  queue.add("other", 10, {"light"});
+  CHECK(queue.begin_next(0) == "1");
+  CHECK(queue.begin_next(0) == "other");
 }
 
 TEST_CASE("whatever comes, a node is within its budget or holds one fetch alone, and every fetch begins") {

@@ -1,13 +1,20 @@
 // tests/data/stores/format-1 was written by release 0.1.0. Never write it again: every later release must
 // open it.
 
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <catch2/catch.hpp>
+#include <csignal>
 
 #include "runtime/adapter/check.h"
 #include "runtime/adapter/lora_config.h"
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 #include "runtime/store/layout.h"
+#include "runtime/store/store.h"
 #include "tests/support/files.h"
 
 namespace troupe {
@@ -95,7 +102,7 @@ TEST_CASE_METHOD(FirstFormat, "a store of format 1 gives its text files and its 
 }
 
 TEST_CASE_METHOD(FirstFormat, "a store of format 1 takes changes, and ends up as a new store would") {
-  CHECK(store.add("sql", store.put("new"), "test", true).version == 4);
+  CHECK(store.add({"sql", store.put("new"), "test", Placing::replace}).version == 4);
   store.remove("sql");
   CHECK(store.collect().size() == 3);
   CHECK(content_of("twin").hash().starts_with("3a258d0a"));
@@ -103,6 +110,51 @@ TEST_CASE_METHOD(FirstFormat, "a store of format 1 takes changes, and ends up as
   // So a change to the tables can't go out without a way up from these.
   const Store fresh(scratch.path() / "fresh");
   CHECK(schema_of(folder) == schema_of(scratch.path() / "fresh"));
+}
+
+TEST_CASE_METHOD(FirstFormat, "the history of a name of format 1 is its versions up to the current one") {
+  CHECK(store.add({"sql", store.put("new"), "test", Placing::replace}).version == 4);
+  CHECK(store.roll_back("sql").version == 2);
+  CHECK(store.roll_back("sql").version == 1);
+}
+
+// A limit on the size of files kills the process within a write, a page further on each time.
+TEST_CASE_METHOD(FirstFormat, "a kill at any write of the migration leaves format 1 whole") {
+  int killed_midway = 0;
+  for (rlim_t bytes = 0;; bytes += 4096) {
+    const test::TempFolder place;
+    const std::filesystem::path copy = copy_into(place);
+    const StoreLayout layout(copy);
+    const std::string schema_before = schema_of(copy);
+    const int child = fork();
+    if (child == 0) {
+      const rlimit tight{bytes, bytes};
+      prctl(PR_SET_DUMPABLE, 0);
+      std::signal(SIGXFSZ, SIG_DFL);
+      setrlimit(RLIMIT_FSIZE, &tight);
+      const Store migrating(copy);
+      _exit(0);
+    }
+    waitpid(child, nullptr, 0);
+
+    std::error_code missing;
+    const uintmax_t written = file_size(layout.catalogue().concat("-wal"), missing);
+    const bool migrated = layout.open_catalogue().integer("PRAGMA user_version") == kStoreFormat;
+    killed_midway += !migrated && !missing && written > 0;
+    REQUIRE(schema_of(copy) == (migrated ? schema_of(folder) : schema_before));
+    REQUIRE(history_of(Store(copy)) == history_of(store));
+    if (migrated) break;
+  }
+  CHECK(killed_midway >= 3);
+}
+
+TEST_CASE_METHOD(FirstFormat, "a backup of format 1 migrates neither copy") {
+  const test::TempFolder place;
+  const std::filesystem::path original = copy_into(place);
+  back_up_store(original, place.path() / "backup");
+  for (const auto& each : {original, place.path() / "backup"})
+    CHECK(StoreLayout(each).open_catalogue().integer("PRAGMA user_version") == 1);
+  CHECK(history_of(Store(place.path() / "backup")) == history_of(store));
 }
 
 }  // namespace

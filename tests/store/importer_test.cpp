@@ -25,9 +25,7 @@ struct Folders {
     }
   }
 
-  Imported over_http(const path& source) const {
-    return importer.import_source(source, PathAccess::adapter_dirs);
-  }
+  Imported over_http(const path& source) const { return importer.import_source(source, {.confined = true}); }
 
   test::TempFolder root;
   path allowed = root.path() / "my tünes";
@@ -42,7 +40,7 @@ TEST_CASE_METHOD(Folders, "a folder and its upload are the same content") {
   for (const auto& entry : std::filesystem::directory_iterator(outside)) {
     files[entry.path().filename()] = read_file(entry, SIZE_MAX);
   }
-  const std::string content = importer.import_source(outside, PathAccess::anywhere).content;
+  const std::string content = importer.import_source(outside, {}).content;
   CHECK((importer.import_files(files).content == content));
   CHECK((over_http(inside).content == content));
   CHECK(is_empty(root.path() / "scratch"));
@@ -109,7 +107,7 @@ TEST_CASE_METHOD(Folders, "a subfolder of adapter_dirs is found by its name") {
 
 TEST_CASE_METHOD(Folders, "an adapter or a blend too large for the head's memory is refused") {
   const Importer small{read_architecture(test::source_path("tests/data/models/llama")), {.max_bytes = 5000}};
-  CHECK_THROWS_WITH(small.import_source(inside, PathAccess::anywhere), Contains("the limit is 5000"));
+  CHECK_THROWS_WITH(small.import_source(inside, {}), Contains("the limit is 5000"));
   CHECK_NOTHROW(small.begin_blend(2500));
   CHECK_THROWS_WITH(small.begin_blend(2501), Contains("the limit is 2500"));
 }
@@ -118,11 +116,10 @@ TEST_CASE_METHOD(Folders, "large imports take turns, and small ones pass them") 
   const Importer tight{read_architecture(test::source_path("tests/data/models/llama")),
                        {.max_bytes = 8 * file_size(inside / "adapter_model.safetensors")}};
   const auto import_elsewhere = [&](const path& folder) {
-    return std::async(std::launch::async,
-                      [&, folder] { return tight.import_source(folder, PathAccess::anywhere).content; });
+    return std::async(std::launch::async, [&, folder] { return tight.import_source(folder, {}).content; });
   };
   const path large = test::source_path("tests/data/adapters/llama/r5");
-  std::optional<Imported> first = tight.import_source(large, PathAccess::anywhere);
+  std::optional<Imported> first = tight.import_source(large, {});
   auto second = import_elsewhere(large);
   CHECK_FALSE(import_elsewhere(inside).get().empty());
   CHECK(second.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout);
@@ -131,9 +128,8 @@ TEST_CASE_METHOD(Folders, "large imports take turns, and small ones pass them") 
 }
 
 TEST_CASE_METHOD(Folders, "an adapter of another model is refused at import") {
-  CHECK_THROWS_WITH(
-      importer.import_source(test::source_path("tests/data/adapters/qwen2/r5"), PathAccess::anywhere),
-      Contains("shape"));
+  CHECK_THROWS_WITH(importer.import_source(test::source_path("tests/data/adapters/qwen2/r5"), {}),
+                    Contains("shape"));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 using Catch::Contains;
 
 StoredVersion add_bytes(Store& store, const std::string& name, const std::string& bytes) {
-  return store.add(name, store.put(bytes), "test", true);
+  return store.add({name, store.put(bytes), "test", Placing::replace});
 }
 
 std::string bytes_named(const Store& store, const std::string& name) {
@@ -51,7 +51,7 @@ TEST_CASE("a name moves through its versions") {
   const test::TempFolder folder;
   Store store(folder.path());
   CHECK(add_bytes(store, "sql", "one").version == 1);
-  CHECK(kind_thrown([&] { store.add("sql", store.put("two"), "test", false); }) == ErrorKind::conflict);
+  CHECK(kind_thrown([&] { store.add({"sql", store.put("two"), "test"}); }) == ErrorKind::conflict);
   CHECK(add_bytes(store, "sql", "two").version == 2);
   CHECK(add_bytes(store, "sql", "two").version == 2);
   CHECK(store.find("sql")->content == sha256_hex("two"));
@@ -134,8 +134,8 @@ TEST_CASE("a store refuses a second owner, a newer format and a damaged catalogu
     const Store first(folder.path());
     CHECK_THROWS_WITH(Store(folder.path()), Contains("in use"));
   }
-  Database(StoreLayout(folder.path()).catalogue()).run("PRAGMA user_version = 2");
-  CHECK_THROWS_WITH(Store(folder.path()), Contains("has format 2"));
+  Database(StoreLayout(folder.path()).catalogue()).run("PRAGMA user_version = 3");
+  CHECK_THROWS_WITH(Store(folder.path()), Contains("has format 3"));
   folder.write("catalogue.sqlite", std::string(4096, 'x'));
   CHECK_THROWS_WITH(Store(folder.path()), Contains("not a database"));
 }
@@ -198,11 +198,13 @@ TEST_CASE("a write that fails changes nothing, and the store goes on") {
   };
   CHECK(failure_under(1 << 20, [&] { add_bytes(store, "sql", std::string(2 << 20, 'x')); }) ==
         ErrorKind::unavailable);
-  CHECK(failure_under(1, [&] { store.add("sql", small, "test", true); }) == ErrorKind::unavailable);
+  CHECK(failure_under(1, [&] {
+          store.add({"sql", small, "test", Placing::replace});
+        }) == ErrorKind::unavailable);
   CHECK(bytes_named(store, "sql") == "old");
   CHECK(files_in(folder.path() / "incoming") == 0);
 
-  CHECK(store.add("sql", small, "test", true).version == 2);
+  CHECK(store.add({"sql", small, "test", Placing::replace}).version == 2);
   store.collect();
   CHECK(store.totals().bytes == 6);
 }

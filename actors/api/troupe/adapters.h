@@ -9,6 +9,7 @@
 
 namespace troupe::client {
 
+// A name may end in @3, for version 3 of an adapter, unless the whole is a name, a folder or a source.
 // The base model or an adapter.
 struct Model {
   std::string name;  // empty, or the base's name: the base model
@@ -43,6 +44,8 @@ struct NewAdapter {
   std::optional<Blend> blend;
   bool replace = false;   // without it, a taken name is a conflict
   bool confined = false;  // for a source from an untrusted caller: a path must lie within adapter_dirs
+  bool stage = false;     // stores the next version, and leaves the live ones as they are
+  std::string note;
 };
 
 // One version of a name.
@@ -54,6 +57,8 @@ struct Adapter {
   uint64_t bytes = 0;
   int64_t created = 0;                // Unix time
   std::vector<std::string> warnings;  // only in the answer to add_adapter
+  std::string note;
+  double traffic = 1;  // its share of the name's requests; 0 if it is staged or past
 };
 
 struct AdapterQuery {
@@ -69,6 +74,11 @@ struct AdapterPage {
 struct AdapterHistory {
   std::vector<Adapter> versions;  // oldest first
   int current = 0;
+};
+
+struct VersionWeight {
+  int version = 0;
+  double weight = 1;
 };
 
 struct ModelInfo {

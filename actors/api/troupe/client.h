@@ -11,6 +11,7 @@
 #include "troupe/error.h"
 #include "troupe/generation.h"
 #include "troupe/status.h"
+#include "troupe/tenants.h"
 
 namespace troupe::client {
 
@@ -86,6 +87,12 @@ class Client {
       : Client(find_cluster(nodes_yaml_or_state_dir)) {}
   explicit Client(std::shared_ptr<Connection> connection);
 
+  // A client on the same connection, for a server that passes its own callers' calls on.
+  Client on_behalf_of(Caller caller) const;
+  // For such a client whose caller has left: the work for its open questions is dropped, unless it has begun.
+  // Changes are still made, and a generation has its own cancel().
+  void abandon() const;
+
   Generation generate(Request request, std::function<void(Update)> on_update) const;
   Stream stream(Request request) const;
   Completion complete(Request request) const;
@@ -100,15 +107,33 @@ class Client {
   // When a change is acknowledged, every later request sees it. Running requests keep their version.
   void add_adapter(NewAdapter adapter, Callback<Adapter> done) const;
   Adapter add_adapter(NewAdapter adapter) const;
-  // Points the name at an earlier version; 0: the one before the current one.
+  // Points the name at an earlier version; 0: the one that was live before.
   void roll_back_adapter(std::string name, int version, Callback<Adapter> done) const;
   Adapter roll_back_adapter(std::string name, int version = 0) const;
+  // Shares the name's requests among versions, by their weights. A single one makes that version live.
+  void split_traffic(std::string name, std::vector<VersionWeight> weights,
+                     Callback<AdapterHistory> done) const;
+  AdapterHistory split_traffic(std::string name, std::vector<VersionWeight> weights) const;
+  void annotate_adapter(std::string name, int version, std::string note, Callback<Adapter> done) const;
+  Adapter annotate_adapter(std::string name, int version, std::string note) const;
   void remove_adapter(std::string name, Callback<Done> done) const;
   void remove_adapter(std::string name) const;
   void list_adapters(AdapterQuery query, Callback<AdapterPage> done) const;
   AdapterPage list_adapters(AdapterQuery query = {}) const;
   void adapter_history(std::string name, Callback<AdapterHistory> done) const;
   AdapterHistory adapter_history(std::string name) const;
+
+  // Returns the key, of an action that sets one. If the tenant has none, one is made.
+  void change_tenant(TenantAction action, Tenant tenant, Callback<std::string> done) const;
+  std::string change_tenant(TenantAction action, Tenant tenant) const;
+  // Fails within about a second if the head is away.
+  void list_tenants(uint64_t known_revision, Callback<TenantList> done) const;
+  TenantList list_tenants() const;
+  // Up to this moment, of every front that answers.
+  void usage(UsageQuery query, Callback<Usage> done) const;
+  Usage usage(UsageQuery query = {}) const;
+  void audit_trail(AuditQuery query, Callback<AuditTrail> done) const;
+  AuditTrail audit_trail(AuditQuery query = {}) const;
 
   // Asks every node now. One that doesn't answer in time shows as down.
   void status(StatusQuery query, Callback<Status> done) const;
@@ -122,6 +147,7 @@ class Client {
 
  private:
   std::shared_ptr<Connection> connection_;
+  std::shared_ptr<const Caller> caller_;
 };
 
 }  // namespace troupe::client

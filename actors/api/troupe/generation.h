@@ -69,6 +69,9 @@ struct Request {
   std::string id;          // names the request in the logs
   // Answers from one version of the adapter, with seeds seed, seed + 1, ... At most 128.
   int n = 1;
+  int priority = 0;  // among its tenant's requests; the lowest goes first
+  std::string user;  // where a name's traffic is split, requests with the same user stay on one side
+  bool continues_call = false;  // a later prompt of one call: its tokens are billed, but no further request
 };
 
 // A token by itself.
@@ -91,6 +94,7 @@ struct Start {
   std::string fingerprint;  // the content of the adapter that answers, or "base"
   std::vector<TokenId> prompt_token_ids;
   uint64_t seed = 0;
+  int version = 0;  // of the adapter; 0 for the base model and a blend
 };
 
 enum class FinishReason { length, stop_token, stop_string };

@@ -96,7 +96,8 @@ struct NodeStatus {
 };
 
 struct StatusQuery {
-  bool adapters = true;  // also list what each pool and cache holds
+  bool adapters = true;                   // also list what each pool and cache holds
+  std::vector<std::string> fingerprints;  // if any, it lists only those
 };
 
 struct Status {

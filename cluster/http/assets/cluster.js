@@ -1,4 +1,5 @@
 import { byId, element, formatBytes } from "./common.js";
+import { showVersions } from "./versions.js";
 
 const MAX_ROWS = 50;
 const USES = [["kv", "kv_bytes"], ["cached", "cached_bytes"], ["adapters", "adapter_bytes"]];
@@ -56,16 +57,23 @@ function placesByFingerprint(status) {
   return places;
 }
 
+function adapterRow({ name, version, fingerprint, bytes, traffic, places }) {
+  const tags = [...places, { kind: "store", label: "store" }].map(({ kind, label }) => element("span", `tag ${kind}`, label));
+  const link = Object.assign(element("button", "link", name), { title: "Show its versions", onclick: () => showVersions(name) });
+  const state = traffic === 1 ? [] : [" ", element("span", "pill", traffic > 0 ? "split" : "staged")];
+  const current = element("td", "", `${version} `, element("code", "muted", fingerprint.slice(0, 7)), ...state);
+  return element("tr", "", element("td", "name", link), current, element("td", "", formatBytes(bytes)), element("td", "where", ...tags));
+}
+
+let drawn = "";
+
 export function drawAdapters(status, adapters) {
   const places = placesByFingerprint(status);
-  const held = (adapter) => places.get(adapter.fingerprint) ?? [];
-  const shown = [...adapters].sort((a, b) => held(b).length - held(a).length).slice(0, MAX_ROWS);
-  const rows = shown.map((adapter) => {
-    const tags = [...held(adapter), { kind: "store", label: "store" }].map(({ kind, label }) => element("span", `tag ${kind}`, label));
-    const version = element("td", "", `${adapter.version} `, element("code", "muted", adapter.fingerprint.slice(0, 7)));
-    return element("tr", "", element("td", "name", adapter.name), version, element("td", "", formatBytes(adapter.bytes)), element("td", "where", ...tags));
-  });
-  byId("adapters").replaceChildren(...rows);
+  const placed = adapters.map((adapter) => ({ ...adapter, places: places.get(adapter.fingerprint) ?? [] }));
+  const shown = placed.sort((a, b) => b.places.length - a.places.length).slice(0, MAX_ROWS);
+  // New rows would take the focus from a name, or lose a click on it.
+  if (drawn !== JSON.stringify(shown)) byId("adapters").replaceChildren(...shown.map(adapterRow));
+  drawn = JSON.stringify(shown);
   byId("adapter-count").textContent =
     adapters.length > MAX_ROWS ? `${MAX_ROWS} of ${adapters.length}, most widely held first` : `${adapters.length} registered`;
 }

@@ -2,6 +2,7 @@ import { drawAdapters, drawNodes } from "./cluster.js";
 import { byId, getJson } from "./common.js";
 import { offerModels } from "./playground.js";
 import { drawRates } from "./rates.js";
+import { drawTraffic } from "./traffic.js";
 
 const POLL_MS = 1000;
 const ADAPTERS_MS = 3000;
@@ -15,7 +16,7 @@ function showHealth(text, good) {
 }
 
 async function refresh() {
-  const status = await getJson("v1/status");
+  const [status, traffic] = await Promise.all([getJson("v1/status"), getJson("v1/traffic")]);
   if (performance.now() - adaptersRead > ADAPTERS_MS) {
     // While the head is away the list can't be had, and the nodes are still worth drawing.
     adapters = (await getJson("v1/adapters?limit=10000").catch(() => ({ adapters }))).adapters;
@@ -26,9 +27,10 @@ async function refresh() {
   byId("model").textContent = status.model;
   showHealth(status.healthy ? "serving" : "no worker makes progress", status.healthy);
   drawRates(status);
+  drawTraffic(traffic);
   drawNodes(status);
   drawAdapters(status, adapters);
-  offerModels(status.model, adapters.map((adapter) => adapter.name));
+  offerModels(status.model, adapters.filter((adapter) => adapter.traffic > 0).map((adapter) => adapter.name));
 }
 
 function askForKey() {
@@ -47,6 +49,8 @@ async function poll() {
   }
   setTimeout(poll, POLL_MS);
 }
+
+document.addEventListener("adapters-changed", () => (adaptersRead = -Infinity));
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -2,30 +2,26 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+
+#include "cluster/http/documents.h"
 #include "cluster/http/route.h"
 #include "cluster/http/routes/inputs.h"
 
 namespace troupe::http {
 namespace {
 
-Json adapter_json(const client::Adapter& adapter) {
-  return {{"name", adapter.name},     {"version", adapter.version}, {"fingerprint", adapter.fingerprint},
-          {"source", adapter.source}, {"bytes", adapter.bytes},     {"created", adapter.created}};
-}
-
 // The name, once it is known that the caller may use it.
 std::string permitted_name(Call& call, std::string name) {
-  call.require_use(name, "name");
+  call.require_name(name, "name");
   call.log["model"] = excerpt(name);
   return name;
 }
 
 client::Callback<client::Adapter> reply_with_adapter(Call& call) {
   return call.then<client::Adapter>([&call](client::Adapter& adapter) {
-    Json reply = adapter_json(adapter);
-    reply["warnings"] = adapter.warnings;
     call.log["fingerprint"] = adapter.fingerprint;
-    call.reply(reply);
+    call.reply(added_json(adapter));
   });
 }
 
@@ -51,12 +47,15 @@ void add_adapter(Call& call, Fields& fields) {
                              .source = fields.text("source", kMaxNameBytes).value_or(""),
                              .files = std::move(call.files),
                              .replace = fields.flag("replace"),
-                             .confined = true};
+                             .confined = true,
+                             .stage = fields.flag("stage"),
+                             .note = fields.text("note").value_or("")};
   if (auto blend = fields.object("blend")) adapter.blend = read_blend(call, *blend);
   fields.refuse_unknown();
   if (!adapter.source.empty() + !adapter.files.empty() + adapter.blend.has_value() != 1) {
     fields.refuse("source", "or blend or uploaded files: exactly one of them is needed");
   }
+  call.commit();
   call.cluster().add_adapter(std::move(adapter), reply_with_adapter(call));
 }
 
@@ -75,44 +74,52 @@ void remove_adapter(Call& call, Fields& fields) {
                                 }));
 }
 
-void reply_with_page(Call& call, const std::shared_ptr<Json>& adapters, bool more) {
-  constexpr size_t kAdapterBytes = 200;
-  call.run_sized(adapters->size() * kAdapterBytes, [&call, adapters, more] {
-    const Json next = more ? adapters->back()["name"] : Json();
-    call.reply({{"next", next}, {"adapters", std::move(*adapters)}});
-  });
-}
-
-// Reads on past the names that the caller may not see, so that `next` gives none of them away.
-void list_adapters_from(Call& call, const client::AdapterQuery& query, const std::shared_ptr<Json>& found) {
-  call.cluster().list_adapters(
-      query, call.then<client::AdapterPage>([&call, query, found](client::AdapterPage& page) {
-        for (const client::Adapter& adapter : page.adapters) {
-          if (!call.may_use(adapter.name)) continue;
-          if (std::ssize(*found) == query.limit) return reply_with_page(call, found, true);
-          found->push_back(adapter_json(adapter));
-        }
-        if (page.next.empty()) return reply_with_page(call, found, false);
-        list_adapters_from(call, {page.next, query.limit}, found);
-      }));
-}
-
 void list_adapters(Call& call, Fields& fields) {
-  const client::AdapterQuery query{fields.text("after").value_or(""),
+  const client::AdapterQuery query{fields.text("after", kMaxNameBytes).value_or(""),
                                    fields.integer("limit", 1, 10000).value_or(1000)};
   fields.refuse_unknown();
-  list_adapters_from(call, query, std::make_shared<Json>(Json::array()));
+  call.cluster().list_adapters(query, call.then<client::AdapterPage>([&call](client::AdapterPage& page) {
+    constexpr size_t kAdapterBytes = 250;
+    const size_t bytes = page.adapters.size() * kAdapterBytes;
+    call.hold(bytes);
+    call.run_sized(bytes, [&call, page = std::move(page)] { call.reply(page_json(page)); });
+  }));
+}
+
+client::Callback<client::AdapterHistory> reply_with_history(Call& call) {
+  return call.then<client::AdapterHistory>(
+      [&call](client::AdapterHistory& history) { call.reply(history_json(call.path.at("name"), history)); });
 }
 
 void show_adapter(Call& call, Fields& fields) {
   fields.refuse_unknown();
-  call.cluster().adapter_history(
-      permitted_name(call, call.path.at("name")),
-      call.then<client::AdapterHistory>([&call](client::AdapterHistory& history) {
-        Json versions = Json::array();
-        for (const client::Adapter& version : history.versions) versions.push_back(adapter_json(version));
-        call.reply({{"name", call.path.at("name")}, {"current", history.current}, {"versions", versions}});
-      }));
+  call.cluster().adapter_history(permitted_name(call, call.path.at("name")), reply_with_history(call));
+}
+
+void split_traffic(Call& call, Fields& fields) {
+  auto given = fields.object("weights");
+  if (!given) fields.refuse("weights", R"(is needed, such as {"2": 90, "3": 10})");
+  fields.refuse_unknown();
+  std::vector<client::VersionWeight> weights;
+  for (const auto& item : given->json().items()) {
+    const std::string& key = item.key();
+    int version = 0;
+    if (std::from_chars(key.data(), key.data() + key.size(), version).ptr != key.data() + key.size() ||
+        version < 1)
+      fields.refuse("weights", fmt::format("has the key '{}', which is not a version", excerpt(key)));
+    weights.push_back({version, given->number(key, 0, 1e9).value_or(0)});
+  }
+  call.cluster().split_traffic(permitted_name(call, call.path.at("name")), std::move(weights),
+                               reply_with_history(call));
+}
+
+void annotate_adapter(Call& call, Fields& fields) {
+  const std::optional<int> version = fields.integer("version", 1);
+  std::optional<std::string> note = fields.text("note");
+  if (!version || !note) fields.refuse(version ? "note" : "version", "is needed");
+  fields.refuse_unknown();
+  call.cluster().annotate_adapter(permitted_name(call, call.path.at("name")), *version, std::move(*note),
+                                  reply_with_adapter(call));
 }
 
 }  // namespace
@@ -121,6 +128,8 @@ std::vector<Route> adapter_routes() {
   return {{"GET", "/v1/adapters", Access::read, list_adapters, openai_error},
           {"POST", "/v1/adapters", Access::admin, add_adapter, openai_error, true},
           {"POST", "/v1/adapters/{name}/rollback", Access::admin, roll_back_adapter, openai_error},
+          {"POST", "/v1/adapters/{name}/traffic", Access::admin, split_traffic, openai_error},
+          {"POST", "/v1/adapters/{name}/note", Access::admin, annotate_adapter, openai_error},
           {"GET", "/v1/adapters/{name}", Access::read, show_adapter, openai_error},
           {"DELETE", "/v1/adapters/{name}", Access::admin, remove_adapter, openai_error}};
 }

@@ -122,6 +122,7 @@ void read_sampling(Fields& fields, client::Request& request) {
   sampling.min_p = fields.number("min_p", 0, 1).value_or(0);
   sampling.logit_bias = read_logit_bias(fields);
   request.n = fields.integer("n", 1, kMaxChoices).value_or(1);
+  request.priority = fields.integer("priority", std::numeric_limits<int>::min()).value_or(0);
   request.stop_token_ids = fields.token_ids("stop_token_ids", kMaxStopTokens);
   request.ignore_eos = fields.flag("ignore_eos");
   request.include_stop = fields.flag("include_stop_str_in_output");
@@ -135,7 +136,6 @@ void read_sampling(Fields& fields, client::Request& request) {
   fields.unsupported("length_penalty", "1");
   fields.unsupported("spaces_between_special_tokens", "true");
   fields.unsupported("bad_words", "[]");
-  fields.unsupported("priority", "0");
 }
 
 void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n) {

@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include "cluster/http/route.h"
+#include "runtime/common/sha256.h"
 
 namespace troupe::http {
 namespace {
 
-Json usage_json(int64_t prompt, int64_t completion) {
+Json token_counts(int64_t prompt, int64_t completion) {
   return {
       {"prompt_tokens", prompt}, {"completion_tokens", completion}, {"total_tokens", prompt + completion}};
 }
@@ -22,7 +23,7 @@ Json total_usage(const std::vector<Choice>& choices, int n) {
     prompt += choice.finish.prompt_tokens;
     cached += choice.finish.cached_tokens;
   }
-  Json usage = usage_json(prompt, completion);
+  Json usage = token_counts(prompt, completion);
   usage["prompt_tokens_details"]["cached_tokens"] = cached;
   return usage;
 }
@@ -38,27 +39,29 @@ Json model_card(const Call& call, const std::optional<client::Adapter>& adapter,
           {"max_model_len", max_context}};
 }
 
-void list_models_after(Call& call, const std::shared_ptr<Json>& cards, int max_context,
+// The reply grows as text, which takes a tenth of the memory of a Json.
+void list_models_after(Call& call, const std::shared_ptr<std::string>& text, int max_context,
                        const std::string& after) {
   call.cluster().list_adapters(
-      {.after = after},
-      call.then<client::AdapterPage>([&call, cards, max_context](client::AdapterPage& page) {
-        for (const client::Adapter& adapter : page.adapters) {
-          if (call.may_use(adapter.name)) cards->push_back(model_card(call, adapter, max_context));
-        }
-        if (!page.next.empty()) return list_models_after(call, cards, max_context, page.next);
+      {.after = after}, call.then<client::AdapterPage>([&call, text, max_context](client::AdapterPage& page) {
         constexpr size_t kCardBytes = 200;
-        call.run_sized(cards->size() * kCardBytes, [&call, cards] {
-          call.reply({{"object", "list"}, {"data", std::move(*cards)}});
+        const size_t bytes = page.adapters.size() * kCardBytes;
+        call.hold(bytes);
+        call.run_sized(bytes, [&call, text, max_context, page = std::move(page)] {
+          for (const client::Adapter& adapter : page.adapters) {
+            if (adapter.traffic > 0) *text += ',' + dump(model_card(call, adapter, max_context));
+          }
+          if (!page.next.empty()) return list_models_after(call, text, max_context, page.next);
+          call.reply_dumped(std::move(*text += "]}"));
         });
       }));
 }
 
 void list_models(Call& call, Fields&) {
   call.cluster().model_info({}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
-    const auto cards =
-        std::make_shared<Json>(Json::array({model_card(call, std::nullopt, info.max_context)}));
-    list_models_after(call, cards, info.max_context, "");
+    const std::string opening =
+        R"({"object":"list","data":[)" + dump(model_card(call, std::nullopt, info.max_context));
+    list_models_after(call, std::make_shared<std::string>(opening), info.max_context, "");
   }));
 }
 
@@ -66,6 +69,7 @@ void show_model(Call& call, Fields&) {
   const std::string& name = call.path.at("model");
   call.require_use(name, "model");
   call.cluster().model_info({name}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
+    if (info.adapter) info.adapter->name = call.path.at("model");  // which may name a version
     call.reply(model_card(call, info.adapter, info.max_context));
   }));
 }
@@ -115,7 +119,9 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
     options->refuse_unknown();
   }
   fields.unsupported("response_format", R"({"type": "text"})");
-  fields.text("user");  // a label for the caller's own records
+  // Hashed, since it may be long and personal.
+  if (const std::string user = fields.text("user").value_or(""); !user.empty())
+    request.user = sha256_hex(user);
 
   const std::string id = fields.text("request_id").value_or(call.id());
   head_ = {{"id", names.id_prefix + excerpt(id)},
@@ -147,7 +153,7 @@ void OpenAiWriter::send_chunk(Call& call, const Choice& choice, const client::Up
   if (first && with_token_ids_ && is_chat_)
     event += R"(,"prompt_token_ids":)" + dump(choice.start.prompt_token_ids);
   if (running_usage_)
-    event += R"(,"usage":)" + dump(usage_json(std::ssize(choice.start.prompt_token_ids), sent->second));
+    event += R"(,"usage":)" + dump(token_counts(std::ssize(choice.start.prompt_token_ids), sent->second));
   event += '}';
   call.send_event(event);
 }

@@ -27,7 +27,7 @@ void load_lora_adapter(Call& call, Fields& fields) {
                              .replace = fields.flag("load_inplace"),
                              .confined = true};
   fields.refuse_unknown();
-  call.require_use(adapter.name, "lora_name");
+  call.require_name(adapter.name, "lora_name");
   call.log["model"] = excerpt(adapter.name);
   call.cluster().add_adapter(std::move(adapter), call.then<client::Adapter>([&call](client::Adapter& added) {
     std::string text = fmt::format("Success: LoRA adapter '{}' added successfully.", added.name);
@@ -40,7 +40,7 @@ void load_lora_adapter(Call& call, Fields& fields) {
 void unload_lora_adapter(Call& call, Fields& fields) {
   const std::string name = fields.nonempty_text("lora_name");
   fields.refuse_unknown();
-  call.require_use(name, "lora_name");
+  call.require_name(name, "lora_name");
   call.log["model"] = excerpt(name);
   call.cluster().remove_adapter(name, call.then<client::Done>([&call, name](client::Done&) {
     call.exchange().reply(200, "text/plain; charset=utf-8",
@@ -74,6 +74,7 @@ void tokenize(Call& call, Fields& fields) {
   }
   fields.refuse_unknown();
   call.require_use(model.name, "model");
+  call.traffic.reset();
   const auto answer = [&call, with_pieces](client::Tokenized& result) {
     const size_t bytes = result.token_ids.size() * 8;
     call.run_sized(bytes, [&call, with_pieces, result = std::move(result)] {
@@ -90,6 +91,7 @@ void detokenize(Call& call, Fields& fields) {
   std::vector<client::TokenId> ids = fields.token_ids("tokens", kMaxDetokenized);
   fields.refuse_unknown();
   call.require_use(model.name, "model");
+  call.traffic.reset();
   const auto answer = [&call](std::string& text) {
     const size_t bytes = text.size();
     call.run_sized(bytes, [&call, text = std::move(text)] { call.reply({{"prompt", text}}); });

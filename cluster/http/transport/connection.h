@@ -30,25 +30,37 @@ inline bool is_loopback(const asio::ip::address& address) {
   return address.is_loopback();
 }
 
+// A connection keeps those with which it began.
+struct ConnectionSettings {
+  ServerOptions options;
+  std::unique_ptr<asio::ssl::context> tls;
+};
+
 // Serves one client's requests in turn. It always has a read under way, so it sees at once when the client
 // leaves.
 class Connection final : public Channel, public std::enable_shared_from_this<Connection> {
  public:
   struct Owner {
-    const ServerOptions& options;
+    std::shared_ptr<const ConnectionSettings> settings;
     const Server::Handler& handler;
     std::shared_ptr<Loop> loop;
+    std::shared_ptr<Room> seats;
+    // What a stopping server waits for, to hold until the reply is sent. Null if it takes no more requests.
+    std::function<std::shared_ptr<void>()> begin_request;
     std::function<void(Connection&)> on_closed;
+    // Runs the read of a body's next piece in its tenant's turn, and within a tenant the oldest request's
+    // first.
+    std::function<void(const Share&, Clock::time_point began, Task)> pace;
   };
 
-  // A `surplus` connection is one too many, and gets only a refusal.
-  Connection(Tcp::socket socket, asio::ssl::context* tls, Owner owner, bool surplus)
-      : socket_(std::move(socket)),
+  Connection(Tcp::socket socket, Owner owner)
+      : owner_(std::move(owner)),
+        options_(owner_.settings->options),
+        socket_(std::move(socket)),
         timer_(socket_.get_executor()),
-        owner_(std::move(owner)),
-        surplus_(surplus),
-        unsent_(owner_.options.memory) {
-    if (tls) tls_.emplace(socket_, *tls);
+        seat_(owner_.seats),
+        unsent_(options_.memory) {
+    if (owner_.settings->tls) tls_.emplace(socket_, *owner_.settings->tls);
   }
 
   void start() {
@@ -56,6 +68,12 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     socket_.set_option(Tcp::no_delay(true), error);
     const Tcp::endpoint peer = socket_.remote_endpoint(error);
     from_loopback_ = !error && is_loopback(peer.address());
+    peer_ = peer.address().to_string();
+    // Until a request shows whose it is, it is the first to give way.
+
+    seat_.assign(share_, from_any_thread([](Connection& self) { self.stand_up(); }));
+    unsent_.assign(share_, from_any_thread([](Connection& self) { self.drop(); }));
+    surplus_ = !seat_.resize(1);
     expect_request();
     watch();
     if (!tls_) return read();
@@ -63,10 +81,11 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
                           Completion{shared_from_this(), &Connection::on_read});
   }
 
-  // Closes as soon as no reply is under way.
-  void retire() {
+  // Ends the reply under way with an error, and closes once that is sent.
+  void cut(const std::string& cause) {
     retiring_ = true;
-    if (phase_ == Phase::head || phase_ == Phase::lingering) drop();
+    if (phase_ == Phase::head || phase_ == Phase::lingering) return drop();
+    if (const auto exchange = exchange_) exchange->cut(cause);
   }
 
   void drop() {
@@ -76,6 +95,8 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     ErrorCode ignored;
     socket_.close(ignored);
     timer_.cancel();
+    seat_.release();
+    request_.reset();
     if (const auto exchange = std::exchange(exchange_, nullptr)) exchange->close(false);
     owner_.on_closed(*this);
   }
@@ -84,6 +105,17 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     phase_ = Phase::body;
     renew_deadline();
     later(&Connection::advance);
+  }
+
+  bool take_seat(const Share& share) override {
+    share_ = share;
+    if (!std::exchange(identified_, true)) seat_.release();
+    seat_.assign(share, from_any_thread([](Connection& self) {
+                   self.cut("this tenant holds more than its share of the connections (limits.connections)");
+                 }));
+    unsent_.assign(share, from_any_thread([](Connection& self) { self.drop(); }));
+    surplus_ = !seat_.resize(1);
+    return !surplus_;
   }
 
   bool can_stay_open() const override { return parser_->is_done() && !retiring_ && !surplus_; }
@@ -144,8 +176,26 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     });
   }
 
+  Task from_any_thread(void (*action)(Connection&)) {
+    return [action, weak = weak_from_this(), loop = owner_.loop] {
+      loop->post([=] {
+        if (const auto self = weak.lock()) action(*self);
+      });
+    };
+  }
+
+  // Its request may be on its way, so it has a short while to show whose it is.
+  void stand_up() {
+    if (identified_) return;
+    surplus_ = true;
+    read_deadline_ = std::min(read_deadline_, Clock::now() + kShortTimeout);
+  }
+
   void expect_request() {
     phase_ = Phase::head;
+    request_.reset();
+    // The longest idle goes first, and after the idle ones the newest request.
+    seat_.expendability = std::numeric_limits<int64_t>::max() - Clock::now().time_since_epoch().count();
     parser_.emplace();
     parser_->header_limit(kMaxHeadBytes);
     parser_->body_limit(std::numeric_limits<uint64_t>::max());  // each route has its own
@@ -155,7 +205,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
   void renew_deadline() {
     const bool brief = surplus_ || phase_ == Phase::lingering;
-    read_deadline_ = Clock::now() + (brief ? kShortTimeout : owner_.options.client_timeout);
+    read_deadline_ = Clock::now() + (brief ? kShortTimeout : options_.client_timeout);
     bytes_since_renewal_ = 0;
   }
 
@@ -168,7 +218,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     const auto now = Clock::now();
     const bool awaits_input = phase_ == Phase::head || phase_ == Phase::body || phase_ == Phase::lingering;
     if ((awaits_input && now > read_deadline_) || (!sending_.empty() && now > write_deadline_)) return drop();
-    if (backlog_bytes_ > owner_.options.max_backlog_bytes) return drop();
+    if (backlog_bytes_ > options_.max_backlog_bytes) return drop();
     if (!unsent_.resize(sending_.size() + backlog_bytes_)) return drop();
     watch();
     if (const auto exchange = exchange_) exchange->tick(now);
@@ -177,8 +227,17 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
   void read() {
     if (reading_ || phase_ == Phase::closed || input_.size() > kMaxHeadBytes) return;
     reading_ = true;
-    const bool bulk = phase_ == Phase::body || phase_ == Phase::lingering;
-    landing_.resize(bulk ? kBodyReadBytes : kHeadReadBytes);
+    // A short body needs no turn.
+    const bool bulk = phase_ == Phase::lingering || (phase_ == Phase::body && bytes_since_renewal_ > 0);
+    if (!bulk) return read_up_to(kHeadReadBytes);
+    owner_.pace(share_, began_, [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->read_up_to(kBodyReadBytes);
+    });
+  }
+
+  void read_up_to(size_t bytes) {
+    if (phase_ == Phase::closed) return;
+    landing_.resize(bytes);
     landing_.shrink_to_fit();
     const Completion done{shared_from_this(), &Connection::on_read};
     tls_ ? tls_->async_read_some(asio::buffer(landing_), done)
@@ -221,11 +280,10 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
   void parse_head() {
     if (!parse_some() || !parser_->is_header_done()) return;
-    if (surplus_) {
-      return turn_away(503,
-                       fmt::format("the server has its limit of {} connections open (limits.connections)",
-                                   owner_.options.max_connections));
-    }
+    request_ = owner_.begin_request();
+    if (!request_) return turn_away(503, "the server is stopping; try again");
+    began_ = Clock::now();
+    seat_.expendability = began_.time_since_epoch().count();
     const auto& message = parser_->get();
     // Beast would take such a request's body for the next request.
     if (message.count(beast::http::field::transfer_encoding) > 0 && !parser_->chunked()) {
@@ -235,7 +293,8 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
                      .target = std::string(message.target()),
                      .from_loopback = from_loopback_,
                      .http_1_1 = message.version() == 11,
-                     .keep_alive = parser_->keep_alive()};
+                     .keep_alive = parser_->keep_alive(),
+                     .peer = peer_};
     if (const auto length = parser_->content_length()) head.content_length = *length;
     for (const auto& field : message) {
       std::string name(field.name_string());
@@ -285,7 +344,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
       std::string().swap(sending_);
       return flush();
     }
-    write_deadline_ = Clock::now() + owner_.options.client_timeout;
+    write_deadline_ = Clock::now() + options_.client_timeout;
     const asio::const_buffer rest = asio::buffer(sending_) + sent_;
     const Completion done{shared_from_this(), &Connection::on_written};
     tls_ ? tls_->async_write_some(rest, done) : socket_.async_write_some(rest, done);
@@ -294,17 +353,25 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
   void linger() {
     if (parser_->is_done() && input_.empty()) return drop();
     phase_ = Phase::lingering;
+    request_.reset();
     input_.clear();
     ErrorCode ignored;
     socket_.shutdown(Tcp::socket::shutdown_send, ignored);
     renew_deadline();
   }
 
+  const Owner owner_;
+  const ServerOptions& options_;
   Tcp::socket socket_;
   std::optional<asio::ssl::stream<Tcp::socket&>> tls_;
   asio::steady_timer timer_;
-  Owner owner_;
-  bool surplus_;
+  Room::Claim seat_;
+  Share share_{std::string(1, '\0'), 1e-9};
+  Clock::time_point began_;  // its request
+  bool identified_ = false;
+  bool surplus_ = false;  // it has no seat, and closes after one reply
+  std::string peer_;
+  std::shared_ptr<void> request_;
   bool from_loopback_ = false;
   bool retiring_ = false;
   Phase phase_ = Phase::head;
@@ -321,7 +388,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
   size_t sent_ = 0;
   std::deque<std::string> backlog_;
   size_t backlog_bytes_ = 0;
-  MemoryClaim unsent_;
+  Room::Claim unsent_;
   Clock::time_point write_deadline_;
 };
 

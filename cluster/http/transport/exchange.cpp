@@ -67,7 +67,11 @@ void Exchange::on_close(std::function<void(bool)> task) {
   if (!closed()) callbacks_.on_close = std::move(task);
 }
 
-// These two call copies, because a callback may close the exchange and so destroy itself.
+void Exchange::on_cut(std::function<void(const std::string&)> task) {
+  if (!closed()) callbacks_.on_cut = std::move(task);
+}
+
+// These three call copies, because a callback may close the exchange and so destroy itself.
 
 void Exchange::receive(std::string_view piece, bool last) {
   if (const auto on_piece = callbacks_.on_piece; on_piece && !piece.empty()) on_piece(piece);
@@ -79,6 +83,10 @@ void Exchange::receive(std::string_view piece, bool last) {
 void Exchange::tick(Clock::time_point now) {
   if (now - last_write_ < silence_period_) return;
   if (const Task on_silence = callbacks_.on_silence) on_silence();
+}
+
+void Exchange::cut(const std::string& cause) {
+  if (const auto on_cut = callbacks_.on_cut) on_cut(cause);
 }
 
 void Exchange::close(bool replied) {

@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/policy/share.h"
+
 namespace troupe::http {
 
 using Clock = std::chrono::steady_clock;
@@ -23,6 +25,7 @@ struct RequestHead {
   bool from_loopback = false;
   bool http_1_1 = true;
   bool keep_alive = true;
+  std::string peer;  // its address
 
   // Empty if absent.
   std::string_view header(std::string_view name) const;
@@ -35,8 +38,9 @@ class Loop {
   virtual void post(Task task) = 0;
   // For a stream's tasks, which give way to all else that is ready, such as a new request.
   virtual void post_behind(Task task) { post(std::move(task)); }
-  // Runs `task` on another thread, so that the loop's other connections don't wait for it.
-  virtual void offload(Task task) = 0;
+  // Runs `task` on another thread, so that the loop's other connections don't wait for it. Tenants take
+  // turns, by the bytes that their tasks handle.
+  virtual void offload(const Share& share, size_t bytes, Task task) = 0;
 };
 
 // What an exchange needs of its connection.
@@ -44,6 +48,7 @@ class Channel {
  public:
   virtual ~Channel() = default;
   virtual void start_body() = 0;
+  virtual bool take_seat(const Share& share) = 0;
   virtual bool can_stay_open() const = 0;
   virtual std::string_view reason_phrase(int status) const = 0;
   virtual void send(std::string bytes) = 0;
@@ -61,6 +66,9 @@ class Exchange {
   int status() const { return status_; }
   bool closed() const { return channel_ == nullptr; }
 
+  // Counts the connection as this tenant's. False if it is one too many, and no other gives way.
+  bool take_seat(const Share& share) { return channel_ != nullptr && channel_->take_seat(share); }
+
   // The body stays unread until this call, so a refusal costs no upload.
   void read_body(std::function<void(std::string_view)> on_piece, Task on_end);
 
@@ -76,9 +84,13 @@ class Exchange {
   // Called once. Whatever the callbacks hold is released then.
   void on_close(std::function<void(bool replied)> task);
 
+  // Called if the server can't wait for the reply, which is to end at once and give the cause.
+  void on_cut(std::function<void(const std::string& cause)> task);
+
   // For the connection.
   void receive(std::string_view piece, bool last);
   void tick(Clock::time_point now);
+  void cut(const std::string& cause);
   void close(bool replied);
 
  private:
@@ -98,6 +110,7 @@ class Exchange {
     Task on_end;
     Task on_silence;
     std::function<void(bool)> on_close;
+    std::function<void(const std::string&)> on_cut;
   } callbacks_;
 };
 

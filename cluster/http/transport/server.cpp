@@ -4,14 +4,11 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/io_context.hpp>
-#include <condition_variable>
+
 #include <mutex>
 #include <thread>
-#include <unordered_map>
 
-#include "cluster/http/transport/connection.h"
+#include "cluster/http/transport/event_loop.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 
@@ -19,97 +16,6 @@ namespace troupe::http {
 namespace {
 
 constexpr size_t kMaxPemBytes = 1 << 20;
-
-// An io_context and the threads that run it.
-class TaskThreads {
- public:
-  explicit TaskThreads(int count) : context_(count) {
-    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { run(); });
-  }
-
-  asio::io_context& context() { return context_; }
-
-  void post(Task task) {
-    const std::lock_guard lock(mutex_);
-    if (!stopped_) asio::post(context_, std::move(task));
-  }
-
-  void post_behind(Task task) {
-    const std::lock_guard lock(mutex_);
-    if (stopped_) return;
-    if (behind_.empty()) asio::post(context_, [] {});  // wakes the thread
-    behind_.push_back(std::move(task));
-  }
-
-  // Returns when the work already begun is done.
-  void stop() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopped_ = true;
-    }
-    work_.reset();
-    for (std::thread& thread : std::exchange(threads_, {})) thread.join();
-  }
-
- private:
-  void run() {
-    for (;;) {
-      try {
-        while (run_behind()) run_ready();
-        if (context_.stopped()) return;
-        context_.run_one();
-      } catch (const std::exception& error) {
-        spdlog::error("an HTTP handler failed: {}", error.what());
-      }
-    }
-  }
-
-  // Each of these two has the thread for a moment at most, so that neither starves the other.
-
-  void run_ready() {
-    for (const auto end = Clock::now() + kReadyTime; context_.poll_one() > 0 && Clock::now() < end;) {
-    }
-  }
-
-  // Returns whether any is left.
-  bool run_behind() {
-    for (const auto end = Clock::now() + kBehindTime;;) {
-      std::unique_lock lock(mutex_);
-      if (behind_.empty() || Clock::now() > end) return !behind_.empty();
-      const Task task = std::move(behind_.front());
-      behind_.pop_front();
-      lock.unlock();
-      task();
-    }
-  }
-
-  static constexpr auto kReadyTime = std::chrono::milliseconds(4);
-  static constexpr auto kBehindTime = std::chrono::microseconds(500);
-
-  asio::io_context context_;
-  asio::executor_work_guard<asio::io_context::executor_type> work_{context_.get_executor()};
-  std::mutex mutex_;
-  bool stopped_ = false;
-  std::deque<Task> behind_;
-  std::vector<std::thread> threads_;
-};
-
-struct EventLoop final : Loop {
-  void post(Task task) override { network.post(std::move(task)); }
-  void post_behind(Task task) override { network.post_behind(std::move(task)); }
-  void offload(Task task) override { helpers.post(std::move(task)); }
-
-  void for_each_connection(void (Connection::*action)()) {
-    post([this, action] {
-      const auto all = connections;  // an action may remove its connection
-      for (const auto& [address, connection] : all) (*connection.*action)();
-    });
-  }
-
-  TaskThreads network{1};
-  TaskThreads helpers{2};  // one may be busy with a huge request for seconds
-  std::unordered_map<Connection*, std::shared_ptr<Connection>> connections;  // on `network` only
-};
 
 std::unique_ptr<asio::ssl::context> load_certificate(const ServerOptions& options) {
   if (options.certificate.empty()) return nullptr;
@@ -141,7 +47,8 @@ void raise_file_limit() {
 
 class Server::State {
  public:
-  explicit State(const ServerOptions& options) : options_(options), tls_(load_certificate(options)) {
+  explicit State(const ServerOptions& options) : options_(options) {
+    configure(options);
     raise_file_limit();
     loops_.resize(std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
     for (auto& loop : loops_) loop = std::make_shared<EventLoop>();
@@ -161,6 +68,7 @@ class Server::State {
       acceptor_->set_option(Tcp::acceptor::reuse_address(true));
       acceptor_->bind(wanted);
       acceptor_->listen();
+      acceptor_->non_blocking(true);
       endpoint_ = acceptor_->local_endpoint();
     } catch (const boost::system::system_error& error) {
       const bool taken = error.code() == asio::error::address_in_use;
@@ -174,21 +82,37 @@ class Server::State {
     loops_[0]->post([this] { accept(); });
   }
 
+  void configure(const ServerOptions& options) {
+    auto settings =
+        std::make_shared<const ConnectionSettings>(ConnectionSettings{options, load_certificate(options)});
+    seats_->set_limit(options.max_connections);
+    const std::lock_guard lock(mutex_);
+    settings_ = std::move(settings);
+  }
+
   void stop(Clock::duration grace) {
-    if (stopping_.exchange(true)) return;
+    if (stopping_) return;
+    const auto deadline = Clock::now() + grace;
+    const std::weak_ptr<void> earlier = replace_era(std::make_shared<bool>());
+    wait_until(deadline, [&] { return earlier.expired(); });
+    const std::weak_ptr<void> later = replace_era(nullptr);
+    wait_until(deadline, [&] { return later.expired(); });
+
+    stopping_ = true;
     loops_[0]->post([this] {
       ErrorCode ignored;
       acceptor_->close(ignored);
       pause_->cancel();
     });
-    for (const auto& loop : loops_) loop->for_each_connection(&Connection::retire);
-    std::unique_lock lock(mutex_);
-    all_closed_.wait_for(lock, grace, [this] { return open_ == 0; });
-    lock.unlock();
+    for (const auto& loop : loops_)
+      loop->for_each_connection(
+          [](Connection& each) { each.cut("the server stopped before the reply was whole"); });
+    wait_until(Clock::now() + kTimeToSayGoodbye, [this] { return open_ == 0; });
     for (const auto& loop : loops_) loop->for_each_connection(&Connection::drop);
     for (const auto& loop : loops_) {
       loop->network.stop();
       loop->helpers.stop();
+      loop->offloaded.clear();  // whose calls hold their loop
     }
   }
 
@@ -196,42 +120,70 @@ class Server::State {
   int connections() const { return open_; }
 
  private:
+  static constexpr auto kTimeToSayGoodbye = std::chrono::seconds(1);
+
+  static void wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
+    while (!done() && Clock::now() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+
+  std::shared_ptr<void> replace_era(std::shared_ptr<void> next) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(era_, std::move(next));
+  }
+
+  // Takes all that wait. With one a turn, a busy loop would leave newcomers in the kernel's queue, where
+  // nobody knows whose they are.
   void accept() {
     if (stopping_) return;
-    const auto& loop = loops_[accepted_++ % loops_.size()];
-    const asio::any_io_executor executor = loop->network.context().get_executor();
-    acceptor_->async_accept(executor, [this, loop](const ErrorCode& error, Tcp::socket socket) {
-      if (stopping_) return;
-      if (!error) {
-        loop->post([this, loop, moved = std::make_shared<Tcp::socket>(std::move(socket))] {
-          if (!stopping_) adopt(loop, std::move(*moved));
-        });
-        return accept();
-      }
-      // Most likely out of files: trying again at once would spin.
-      spdlog::warn("can't accept an HTTP connection: {}", error.message());
-      pause_->expires_after(std::chrono::milliseconds(250));
-      pause_->async_wait([this](const ErrorCode&) { accept(); });
-    });
+    ErrorCode error;
+    for (int taken = 0; taken < SOMAXCONN; ++taken) {
+      const auto& loop = loops_[accepted_ % loops_.size()];
+      const auto socket = std::make_shared<Tcp::socket>(loop->network.context());
+      acceptor_->accept(*socket, error);
+      if (error) break;
+      ++accepted_;
+      loop->post([this, loop, socket] {
+        if (!stopping_) adopt(loop, std::move(*socket));
+      });
+    }
+    const auto again = [this](const ErrorCode&) { accept(); };
+    if (!error) return loops_[0]->post([this] { accept(); });
+    if (error == asio::error::would_block || error == asio::error::connection_aborted)
+      return acceptor_->async_wait(Tcp::acceptor::wait_read, again);
+    // Most likely out of files: trying again at once would spin.
+    spdlog::warn("can't accept an HTTP connection: {}", error.message());
+    pause_->expires_after(std::chrono::milliseconds(250));
+    pause_->async_wait(again);
   }
 
   void adopt(const std::shared_ptr<EventLoop>& loop, Tcp::socket socket) {
     const auto forget = [this, &connections = loop->connections](Connection& closed) {
       connections.erase(&closed);
+      --open_;
+    };
+    const auto begin_request = [this] {
       const std::lock_guard lock(mutex_);
-      if (--open_ == 0) all_closed_.notify_all();
+      return era_;
     };
     // A child process that inherited the socket would keep the connection open.
     fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
-    const bool surplus = ++open_ > options_.max_connections;
-    const auto connection = std::make_shared<Connection>(
-        std::move(socket), tls_.get(), Connection::Owner{options_, handler_, loop, forget}, surplus);
+    ++open_;
+    std::unique_lock lock(mutex_);
+    Connection::Owner owner{settings_,
+                            handler_,
+                            loop,
+                            seats_,
+                            begin_request,
+                            forget,
+                            std::bind_front(&EventLoop::pace, loop.get())};
+    lock.unlock();
+    const auto connection = std::make_shared<Connection>(std::move(socket), std::move(owner));
     loop->connections.emplace(connection.get(), connection);
     connection->start();
   }
 
-  const ServerOptions options_;
-  const std::unique_ptr<asio::ssl::context> tls_;
+  const ServerOptions options_;  // as it began
+  const std::shared_ptr<Room> seats_ = std::make_shared<Room>(0);
   Handler handler_;
   std::vector<std::shared_ptr<EventLoop>> loops_;
   std::optional<Tcp::acceptor> acceptor_;
@@ -240,14 +192,21 @@ class Server::State {
   size_t accepted_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> open_ = 0;
-  std::mutex mutex_;
-  std::condition_variable all_closed_;
+  std::mutex mutex_;  // guards the next two
+  std::shared_ptr<const ConnectionSettings> settings_;
+  std::shared_ptr<void> era_ = std::make_shared<bool>();  // each request holds the one in which it began
 };
+
+void check_certificate(const std::filesystem::path& certificate, const std::filesystem::path& private_key) {
+  load_certificate({.certificate = certificate, .private_key = private_key});
+}
 
 Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) { state_->listen(); }
 Server::~Server() = default;
 
 void Server::start(Handler handler) { state_->start(std::move(handler)); }
+void Server::configure(const ServerOptions& options) { state_->configure(options); }
+
 void Server::stop(Clock::duration grace) { state_->stop(grace); }
 
 uint16_t Server::port() const { return state_->endpoint().port(); }

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "cluster/http/transport/exchange.h"
-#include "cluster/http/transport/memory_budget.h"
+#include "cluster/http/transport/room.h"
 
 namespace troupe::http {
 
@@ -17,8 +17,11 @@ struct ServerOptions {
   int max_connections = 1024;
   Clock::duration client_timeout = std::chrono::seconds(60);
   size_t max_backlog_bytes = size_t{32} << 20;  // written to a stream and not yet read by its client
-  std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>();
+  std::shared_ptr<Room> memory = std::make_shared<Room>(kUsualMemoryLimit, kSmallBytes);
 };
+
+// Throws an Error unless a server could use these PEM files.
+void check_certificate(const std::filesystem::path& certificate, const std::filesystem::path& private_key);
 
 // An asynchronous HTTP/1.1 server on a few threads of its own.
 class Server {
@@ -31,7 +34,11 @@ class Server {
   ~Server();
 
   void start(Handler handler);
-  // Stops listening, waits up to `grace` for the replies under way, and drops the rest.
+  // All but the host and the port, for later connections. It reads the certificate again. If it throws,
+  // nothing has changed.
+  void configure(const ServerOptions& options);
+  // Serves until the replies under way have ended, then answers 503 until the later ones have. What is left
+  // after `grace` is cut.
   void stop(Clock::duration grace);
 
   uint16_t port() const;

@@ -24,6 +24,7 @@ void expect(bool holds, std::string_view claim, std::string_view evidence) {
 
 struct RecordingChannel final : http::Channel {
   void start_body() override { wants_body = true; }
+  bool take_seat(const Share&) override { return true; }
   bool can_stay_open() const override { return true; }
   std::string_view reason_phrase(int) const override { return ""; }
   void send(std::string bytes) override { reply += bytes; }
@@ -33,23 +34,30 @@ struct RecordingChannel final : http::Channel {
   std::string reply;
 };
 
+struct OpenRouter {
+  OpenRouter(const std::shared_ptr<client::Connection>& cluster, const http::Options& options)
+      : services(client::Client(cluster), "base", router.keys(), [] { return 1; }) {
+    router.configure(options);
+    router.open(services);
+  }
+
+  http::Router router;
+  http::Services services;
+};
+
 // One for all runs, since its metrics are slow to set up.
 struct Rig {
   Rig() {
     spdlog::default_logger()->sinks() = {std::make_shared<spdlog::sinks::ostream_sink_st>(log)};
     spdlog::set_pattern("%v");
     spdlog::set_level(spdlog::level::debug);
-    keyless.open(services);
-    keyed.open(services);
   }
 
   std::ostringstream log;
   std::shared_ptr<client::Connection> cluster = std::make_shared<client::Connection>();
-  std::shared_ptr<http::MemoryBudget> memory = std::make_shared<http::MemoryBudget>();
-  http::Services services{client::Client(cluster), "base", [] { return 1; }};
-  http::Router keyless{{.allowed_origins = {"https://app"}}, memory};
-  http::Router keyed{{.tenants = {{.name = "ops", .key = "key", .adapters = {"sql", "*/*"}, .admin = true}}},
-                     memory};
+  OpenRouter keyless{cluster, {.allowed_origins = {"https://app"}}};
+  OpenRouter keyed{cluster,
+                   {.tenants = {{.name = "ops", .key = "key", .adapters = {"sql", "*/*"}, .admin = true}}}};
 };
 
 // Leaves the body in `input`.
@@ -113,7 +121,8 @@ void serve(std::string_view input) {
 
   RecordingChannel channel;
   const auto exchange = std::make_shared<http::Exchange>(head, channel, rig.cluster);
-  (head.headers.contains("authorization") ? rig.keyed : rig.keyless).handle(exchange);
+  http::Router& router = (head.headers.contains("authorization") ? rig.keyed : rig.keyless).router;
+  router.handle(exchange);
   if (channel.wants_body) exchange->receive(input, true);
   const int leave_at = number_in(head.header("x-leave-at"));
   bool left = false;
@@ -126,7 +135,7 @@ void serve(std::string_view input) {
   }
 
   expect(exchange->closed(), "the reply ended", channel.reply);
-  expect(rig.memory->used == 0 && exchange.use_count() == 1, "the call is gone", channel.reply);
+  expect(router.memory()->used() == 0 && exchange.use_count() == 1, "the call is gone", channel.reply);
   check_log(rig.log.str());
   if (!left && head.method != "HEAD") check_reply(channel.reply);
   if (exchange->status() >= 400) refuse("{}", channel.reply);

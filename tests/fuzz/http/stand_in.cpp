@@ -65,7 +65,11 @@ void Generation::cancel() const { connection_.lock()->running.erase(id_); }
 
 Client::Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
+void Client::abandon() const {}
+
 // NOLINTBEGIN(performance-unnecessary-value-param): the signatures are the real client's
+
+Client Client::on_behalf_of(Caller) const { return *this; }
 
 Generation Client::generate(Request request, std::function<void(Update)> on_update) const {
   Connection& cluster = *connection_;
@@ -109,6 +113,15 @@ void Client::roll_back_adapter(std::string name, int, Callback<Adapter> done) co
   answer(*connection_, done, adapter_named(name));
 }
 
+void Client::split_traffic(std::string name, std::vector<VersionWeight>,
+                           Callback<AdapterHistory> done) const {
+  adapter_history(std::move(name), std::move(done));
+}
+
+void Client::annotate_adapter(std::string name, int, std::string, Callback<Adapter> done) const {
+  answer(*connection_, done, adapter_named(name));
+}
+
 void Client::remove_adapter(std::string, Callback<Done> done) const { answer(*connection_, done, Done{}); }
 
 void Client::list_adapters(AdapterQuery query, Callback<AdapterPage> done) const {
@@ -119,6 +132,21 @@ void Client::list_adapters(AdapterQuery query, Callback<AdapterPage> done) const
 
 void Client::adapter_history(std::string name, Callback<AdapterHistory> done) const {
   answer(*connection_, done, AdapterHistory{{adapter_named(name)}, 1});
+}
+
+void Client::change_tenant(TenantAction, Tenant tenant, Callback<std::string> done) const {
+  answer(*connection_, done, tenant.key);
+}
+
+// Within the call, since the front also asks from a thread of its own.
+void Client::list_tenants(uint64_t, Callback<TenantList> done) const { done(TenantList{}); }
+
+void Client::usage(UsageQuery query, Callback<Usage> done) const {
+  answer(*connection_, done, Usage{{{query.tenant, connection_->script.answer, query.since}}});
+}
+
+void Client::audit_trail(AuditQuery query, Callback<AuditTrail> done) const {
+  answer(*connection_, done, AuditTrail{{{.subject = query.subject, .detail = connection_->script.answer}}});
 }
 
 void Client::status(StatusQuery, Callback<Status> done) const {

@@ -22,7 +22,7 @@ class Connection final : public http::Loop {
   };
 
   void post(http::Task task) override { tasks.push_back(std::move(task)); }
-  void offload(http::Task task) override { post(std::move(task)); }
+  void offload(const Share&, size_t, http::Task task) override { post(std::move(task)); }
 
   Script script;
   std::deque<http::Task> tasks;

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "runtime/store/database.h"
+#include "runtime/store/layout.h"
+
+namespace troupe {
+
+// Who makes a change. Every change leaves a line in the audit table, in its own transaction.
+struct Author {
+  std::string who;
+  std::string via;
+};
+
+// The store's database, for any thread. Each kind of work has a connection of its own, so a look-up waits for
+// neither a write nor a long list.
+class Catalogue {
+ public:
+  // Migrates an older format.
+  explicit Catalogue(StoreLayout layout);
+
+  template <class Work>
+  auto look_up(Work work) {
+    const std::lock_guard lock(quick_.mutex);
+    return work(quick_.database);
+  }
+  template <class Work>
+  auto scan(Work work) {
+    const std::lock_guard lock(slow_.mutex);
+    return work(slow_.database);
+  }
+  // In one transaction.
+  template <class Work>
+  auto write(Work work) {
+    const std::lock_guard lock(writer_.mutex);
+    unlogged_.clear();
+    Transaction transaction(writer_.database);
+    auto result = work(writer_.database);
+    transaction.commit();
+    log_audit_lines();
+    return result;
+  }
+  // Only within write().
+  void audit(const Author& author, const std::string& action, const std::string& subject,
+             const std::string& detail);
+
+  // For work that must keep all writes waiting for longer than its own.
+  std::unique_lock<std::recursive_mutex> stop_writes() { return std::unique_lock(writer_.mutex); }
+
+  // A file that keeps room on the disk, since even a removal must write before it frees anything.
+  void set_room_aside() const;
+  // False if there was none.
+  bool give_room_back() const;
+
+ private:
+  struct Connection {
+    Database database;
+    std::recursive_mutex mutex;
+  };
+
+  void log_audit_lines() const;
+
+  const StoreLayout layout_;
+  Connection writer_;
+  Connection quick_;
+  Connection slow_;
+  std::vector<std::string> unlogged_;
+};
+
+}  // namespace troupe

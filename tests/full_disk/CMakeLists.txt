@@ -1,0 +1,1 @@
+troupe_test(full_disk troupe_store)
