@@ -202,7 +202,9 @@ void StepScheduler::give_turns(kernels::StepLimits& budget, std::vector<Work>& w
     Sequence& sequence = *turn->item;
     Admission admission = Admission::done;
     if (sequence.state == Sequence::State::waiting) {
-      if (may_enter(sequence)) {
+      if (!adapter_at_hand(sequence)) {
+        admission = Admission::passed_over;
+      } else if (may_enter(sequence)) {
         admission = admit(sequence);
         if (admission == Admission::no_room) blocked_ = &sequence;
       } else {

@@ -74,7 +74,9 @@ Sequence* victim_for(const Sequence& waiting, Shortage shortage, std::span<Seque
 Sequence* own_victim_for(const Sequence& waiting, Shortage shortage, std::span<Sequence* const> batch) {
   Holdings alike;
   return first_to_give_way(batch, alike, [&](const Sequence& running) {
-    return outranks(waiting, running) && needs_of(running, shortage) >= needs_to_enter(waiting, shortage);
+    const int needed =
+        running.adapter == waiting.adapter ? needs_of(waiting, shortage) : needs_to_enter(waiting, shortage);
+    return outranks(waiting, running) && needs_of(running, shortage) >= needed;
   });
 }
 

@@ -69,6 +69,8 @@ class Server::State {
       acceptor_->bind(wanted);
       acceptor_->listen();
       acceptor_->non_blocking(true);
+      acceptor_->set_option(
+          Tcp::acceptor::enable_connection_aborted(true));  // or Asio would wait for another
       endpoint_ = acceptor_->local_endpoint();
     } catch (const boost::system::system_error& error) {
       const bool taken = error.code() == asio::error::address_in_use;

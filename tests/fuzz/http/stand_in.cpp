@@ -139,7 +139,7 @@ void Client::change_tenant(TenantAction, Tenant tenant, Callback<std::string> do
 }
 
 // Within the call, since the front also asks from a thread of its own.
-void Client::list_tenants(uint64_t, Callback<TenantList> done) const { done(TenantList{}); }
+void Client::list_tenants(uint64_t, Callback<TenantList> done) const { done(TenantList{.revision = 1}); }
 
 void Client::usage(UsageQuery query, Callback<Usage> done) const {
   answer(*connection_, done, Usage{{{query.tenant, connection_->script.answer, query.since}}});
