@@ -123,7 +123,11 @@ void serve(std::string_view input) {
   const auto exchange = std::make_shared<http::Exchange>(head, channel, rig.cluster);
   http::Router& router = (head.headers.contains("authorization") ? rig.keyed : rig.keyless).router;
   router.handle(exchange);
-  if (channel.wants_body) exchange->receive(input, true);
+  // A call that must first renew the keys asks for its body later.
+  const auto offer_body = [&] {
+    if (std::exchange(channel.wants_body, false)) exchange->receive(input, true);
+  };
+  offer_body();
   const int leave_at = number_in(head.header("x-leave-at"));
   bool left = false;
   for (int turn = 1; !cluster.tasks.empty(); ++turn) {
@@ -132,6 +136,7 @@ void serve(std::string_view input) {
     const http::Task task = std::move(cluster.tasks.front());
     cluster.tasks.pop_front();
     task();
+    offer_body();
   }
 
   expect(exchange->closed(), "the reply ended", channel.reply);

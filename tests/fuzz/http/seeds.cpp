@@ -75,7 +75,7 @@ std::vector<std::string> vllm_seeds() {
       {"POST /v1/adapters/sql/traffic", R"({"weights": {"2": 90, "3": 10}})"},
       {"POST /v1/adapters/sql/note", R"({"version": 1, "note": "better"})"},
       {"GET /v1/usage?since=2026-01-01&format=csv", ""},
-      {"GET /v1/audit?limit=5", ""},
+      {"GET /v1/audit?subject=sql&limit=5", ""},
       {"GET /v1/tenant", ""},
       {"GET /v1/status", ""},
       {"GET /metrics", ""},
