@@ -108,6 +108,9 @@ class Backend {
   // `forward` calls the operations below, the same ones with the same operands each time, and sample()
   // last. A back end may therefore replay a recording in place of calling it.
   virtual void submit(const StepPlan& plan, const std::function<void()>& forward) = 0;
+  // A step whose plan awaits masks stops short of choosing, and this call ends it. Between the two only the
+  // step before may be collected, so masks can depend on its tokens and be made during the forward pass.
+  virtual void apply_masks(std::span<const MaskWord> masks) = 0;
   // Waits for the oldest step. One result for each of its samples.
   virtual std::vector<SampleResult> collect() = 0;
 

@@ -16,6 +16,11 @@ using PageId = int32_t;
 inline constexpr int kPageTokens = 16;
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kNoSegment = -1;
+inline constexpr int kNoMask = -1;
+
+// A mask has a bit for each token of its row's vocabulary, the lowest first. A set one allows the token.
+using MaskWord = uint32_t;
+constexpr int mask_words(int vocab) { return (vocab + 31) / 32; }
 
 // A step is launched before the one before it is read, so an input may still be on the device.
 // A negative token stands for the one chosen by that row of the previous step's `samples`.
@@ -38,7 +43,7 @@ struct AdapterSegment {
   int token_count = 0;
   int first_page = 0;  // in StepPlan::pages; they hold the pack
   int page_count = 0;
-  const PackDirectory* directory = nullptr;  // valid during Backend::submit
+  const PackDirectory* directory = nullptr;  // valid until the step has been submitted, with its masks
 };
 
 // What a request's history and its logit_bias say of one token.
@@ -49,8 +54,8 @@ struct TokenAdjustment {
   float bias = 0;
 };
 
-// Applied in this order: bias, repetition, frequency and presence, temperature, top-k, top-p, min-p.
-// Each filter sees the distribution that the one before left, and keeps ties with its last token.
+// Applied in this order: the mask, bias, repetition, frequency and presence, temperature, top-k, top-p,
+// min-p. Each filter sees the distribution that the one before left, and keeps ties with its last token.
 struct Sampling {
   float temperature = 1;  // 0: the most likely token, the lowest id among equals
   int32_t top_k = 0;      // 0: all
@@ -75,6 +80,7 @@ struct SampleRow {
   int adjustment_count = 0;
   // The row's input was pending when the adjustments were listed: count it as generated once more.
   bool count_input = false;
+  int first_mask_word = kNoMask;  // in what Backend::apply_masks brings
 };
 
 // Slices, segments and samples are each in the order of their tokens. Tokens in no segment use the base.
@@ -85,6 +91,13 @@ struct StepPlan {
   std::vector<PageId> pages;
   std::vector<SampleRow> samples;  // may be empty
   std::vector<TokenAdjustment> adjustments;
+
+  bool awaits_masks() const {
+    for (const SampleRow& row : samples) {
+      if (row.first_mask_word != kNoMask) return true;
+    }
+    return false;
+  }
 };
 
 struct TokenLogprob {

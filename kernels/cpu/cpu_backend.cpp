@@ -106,7 +106,9 @@ class CpuBackend final : public Backend {
     if (std::ssize(plan.tokens) > options_.limits.tokens)
       throw std::runtime_error("a step has too many tokens");
     const Seating::Seated seated = threads_.seat_caller();
-    const Step step = resolve(plan);
+    held_.reset();
+    if (plan.awaits_masks()) held_ = std::make_unique<HeldStep>(HeldStep{plan});
+    Step step = resolve(held_ ? held_->plan : plan);
     AttentionRunner attention(step, options_.shape, split_attention_);
     step_ = &step;
     attention_ = &attention;
@@ -114,6 +116,20 @@ class CpuBackend final : public Backend {
     if (!plan.tokens.empty()) forward();
     step_ = nullptr;
     attention_ = nullptr;
+    if (held_) {
+      held_->step.emplace(std::move(step));
+    } else {
+      uncollected_.push_back(latest_);
+    }
+  }
+
+  void apply_masks(std::span<const MaskWord> masks) override {
+    const std::unique_ptr<HeldStep> held = std::move(held_);
+    if (!held || !held->step) throw std::runtime_error("no step awaits masks");
+    const Seating::Seated seated = threads_.seat_caller();
+    step_ = &*held->step;
+    choose(held->head, *held->hidden, masks);
+    step_ = nullptr;
     uncollected_.push_back(latest_);
   }
 
@@ -175,6 +191,21 @@ class CpuBackend final : public Backend {
   }
 
   void sample(const Head& head, Activations& hidden) override {
+    if (!held_) return choose(head, hidden, {});
+    held_->head = head;
+    held_->hidden = &hidden;
+  }
+
+ private:
+  // A step between its forward pass and its masks.
+  struct HeldStep {
+    StepPlan plan;
+    std::optional<Step> step;
+    Head head;
+    Activations* hidden = nullptr;
+  };
+
+  void choose(const Head& head, Activations& hidden, std::span<const MaskWord> masks) {
     const std::span<const SampleRow> samples = step_->plan.samples;
     for (size_t first = 0; first < samples.size(); first += kSamplesAtOnce) {
       const auto group = samples.subspan(first, std::min<size_t>(kSamplesAtOnce, samples.size() - first));
@@ -184,12 +215,11 @@ class CpuBackend final : public Backend {
         const auto adjustments =
             std::span(step_->plan.adjustments).subspan(row.first_adjustment, row.adjustment_count);
         latest_[first + i] =
-            sample_row(simd_, row, adjustments, step_->tokens[row.token].id, head.soft_cap, logits[i]);
+            sample_row(simd_, row, adjustments, masks, step_->tokens[row.token].id, head.soft_cap, logits[i]);
       });
     }
   }
 
- private:
   Rows rows_of(const Activations& activations) const {
     return static_cast<const RowBuffer&>(activations).rows(step_->tokens.size());
   }
@@ -250,6 +280,7 @@ class CpuBackend final : public Backend {
   RowBuffer logits_;
   std::vector<SampleResult> latest_;  // of the step submitted last
   std::deque<std::vector<SampleResult>> uncollected_;
+  std::unique_ptr<HeldStep> held_;
   // Set during submit().
   const Step* step_ = nullptr;
   AttentionRunner* attention_ = nullptr;

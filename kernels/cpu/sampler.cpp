@@ -50,6 +50,13 @@ void adjust(const SampleRow& row, std::span<const TokenAdjustment> adjustments, 
   logits[input] = adjusted(logits[input], of_input, row.sampling);
 }
 
+void mask_logits(std::span<const MaskWord> mask, std::span<float> logits) {
+  for (size_t token = 0; token < logits.size(); ++token) {
+    const bool allowed = (mask[token / 32] >> token % 32 & 1) != 0;
+    logits[token] = allowed ? logits[token] : -Limits::infinity();
+  }
+}
+
 // Takes the weights from `least` to 1, largest first, until their measures add up to `needed`, and returns
 // the last one taken. A histogram of their leading bits leaves only one bin to be sorted.
 template <class Measure>
@@ -126,7 +133,7 @@ TokenId choose(const Simd& simd, const SampleRow& row, float* logits, int width)
 }  // namespace
 
 SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const TokenAdjustment> adjustments,
-                        TokenId input, float soft_cap, float* logits) {
+                        std::span<const MaskWord> masks, TokenId input, float soft_cap, float* logits) {
   const int width = round_up(row.vocab, kStrip);
   if (soft_cap != 0) simd.soft_cap(logits, width, soft_cap);
   std::fill(logits + row.vocab, logits + width, -Limits::infinity());
@@ -149,6 +156,8 @@ SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const 
   TokenId token = row.forced;
   if (token < 0) {
     std::copy_n(logits, width, scratch.data());
+    if (row.first_mask_word != kNoMask)
+      mask_logits(masks.subspan(row.first_mask_word), std::span(scratch).first(row.vocab));
     adjust(row, adjustments, input, scratch.data());
     token = choose(simd, row, scratch.data(), width);
   }

@@ -9,6 +9,6 @@ namespace troupe::kernels::cpu {
 // Chooses or scores one row's token. `logits` has room for whole strips, and is overwritten.
 // `input` is the token that the row follows.
 SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const TokenAdjustment> adjustments,
-                        TokenId input, float soft_cap, float* logits);
+                        std::span<const MaskWord> masks, TokenId input, float soft_cap, float* logits);
 
 }  // namespace troupe::kernels::cpu

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "kernels/cuda/attender.h"
 #include "kernels/cuda/graphs.h"
@@ -34,6 +35,7 @@ struct GraphSettings {
 // What a step in flight has to itself.
 struct Flight {
   Staging staging;
+  Staging masks;
   PinnedBytes results;
   size_t samples = 0;
   Event done = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
@@ -166,8 +168,24 @@ class CudaBackend final : public Backend {
     } else {
       launch_all();
     }
-    send_results(plan.samples.size(), flight);
-    ++submitted_;
+    flight.samples = plan.samples.size();
+    if (tables.shape.masked) {
+      unmasked_ = tables.shape;
+    } else {
+      send_results();
+    }
+  }
+
+  void apply_masks(std::span<const MaskWord> masks) override {
+    if (!unmasked_) throw std::runtime_error("no step awaits masks");
+    const StepShape shape = *std::exchange(unmasked_, std::nullopt);
+    select_device();
+    // A replayed graph didn't call sample(), but of its arguments only the stride depends on the shape.
+    SampleArgs args = sample_args_;
+    args.stride = shape.logit_stride;
+    args.masks = mask_buffers_.upload(masks, flights_[submitted_ % flights_.size()].masks, stream());
+    sample_rows(args, shape.sample_rows, stream());
+    send_results();
   }
 
   std::vector<SampleResult> collect() override {
@@ -244,7 +262,8 @@ class CudaBackend final : public Backend {
       group().all_reduce(args.logits, static_cast<size_t>(rows) * args.stride, CUDA_R_32F, stream());
       args.finished = true;
     }
-    sample_rows(args, rows, stream());
+    sample_args_ = args;
+    if (!step_->shape().masked) sample_rows(args, rows, stream());
   }
 
  private:
@@ -271,11 +290,13 @@ class CudaBackend final : public Backend {
     cudaStreamSynchronize(stream());
     set_group(nullptr);
     collected_ = submitted_;
+    unmasked_.reset();
     if (trace_) trace_->drop_steps();
   }
 
-  void send_results(size_t samples, Flight& flight) {
-    flight.samples = samples;
+  void send_results() {
+    const Flight& flight = flights_[submitted_++ % flights_.size()];
+    const size_t samples = flight.samples;
     const int bytes = round_up(static_cast<int>(samples * sizeof(SampleResult)), kTransferAlignment);
     if (samples > 0) {
       transfer(
@@ -322,6 +343,9 @@ class CudaBackend final : public Backend {
   DeviceArray<SampleResult> results_;  // the last step's, where the next finds its pending tokens
 
   StepBuffers buffers_;
+  StepBuffers mask_buffers_;
+  SampleArgs sample_args_{};
+  std::optional<StepShape> unmasked_;  // of the step that awaits its masks
   Graphs graphs_;
   std::array<Flight, 2> flights_;
   uint64_t submitted_ = 0;

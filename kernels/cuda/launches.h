@@ -202,6 +202,7 @@ struct SampleArgs {
   float soft_cap;
   SampleResult* results;
   bool finished;  // the bias, the gain and the shift have been applied
+  const MaskWord* masks;
 };
 // Only applies those three, so that a group can sum the logits before sample_rows.
 void finish_logits(const SampleArgs& args, int rows, cudaStream_t stream);

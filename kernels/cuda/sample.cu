@@ -257,6 +257,17 @@ __device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits,
   return chosen;
 }
 
+// Returns the highest logit that is left. Only those of tokens that can't be chosen are lost.
+__device__ Candidate apply_mask(const Logits& logits, const MaskWord* mask) {
+  block_barrier();
+  logits.update([&](int first, Columns<4>& four) {
+    const MaskWord bits = mask[first / 32] >> first % 32;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) four.at[i] = (bits >> i & 1) != 0 ? four.at[i] : -INFINITY;
+  });
+  return best_of_block(logits.own_best());
+}
+
 // There are seldom more rows than multiprocessors, so a block may take all of one's registers.
 __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_constant__ SampleArgs args) {
   const SampleRow row = args.samples[blockIdx.x].row;
@@ -289,7 +300,9 @@ __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_
     if (own.id == next.id) own = logits.own_best_after(next);
   }
 
-  const TokenId chosen = row.forced >= 0 ? row.forced : adjust_and_draw(args, logits, row, best);
+  const Candidate allowed =
+      row.first_mask_word == kNoMask ? best : apply_mask(logits, args.masks + row.first_mask_word);
+  const TokenId chosen = row.forced >= 0 ? row.forced : adjust_and_draw(args, logits, row, allowed);
   if (thread_index() == 0) result.chosen = scored(chosen);
 }
 

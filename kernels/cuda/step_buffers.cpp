@@ -53,6 +53,13 @@ StepArrays StepBuffers::upload(const StepPlan& plan, const StepTables& tables, S
   return arrays;
 }
 
+const MaskWord* StepBuffers::upload(std::span<const MaskWord> masks, Staging& staging, cudaStream_t stream) {
+  added_ = 0;
+  const MaskWord* on_device = add(masks, kStepTableBytes);
+  send(staging, stream);
+  return on_device;
+}
+
 void StepBuffers::send(Staging& staging, cudaStream_t stream) {
   size_t total = 0;
   for (const Buffer& buffer : buffers_) total += transfer_bytes(buffer.content);

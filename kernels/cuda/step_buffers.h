@@ -33,6 +33,8 @@ struct Staging {
 class StepBuffers {
  public:
   StepArrays upload(const StepPlan& plan, const StepTables& tables, Staging& staging, cudaStream_t stream);
+  // For an instance that holds nothing else.
+  const MaskWord* upload(std::span<const MaskWord> masks, Staging& staging, cudaStream_t stream);
 
  private:
   struct Buffer {

@@ -279,6 +279,7 @@ StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multi
       count_of(plan.slices) > capacity.slices) {
     throw std::runtime_error("a step is empty or exceeds the back end's limits");
   }
+  shape.masked = plan.awaits_masks();
   list_tokens(plan, *this);
   list_attention(plan, capacity.layout, multiprocessors, *this);
   list_adapters(plan, capacity, *this);

@@ -20,6 +20,7 @@ struct StepShape {
   bool split_keys = false;
   bool adapters = false;
   bool head_rows = false;
+  bool masked = false;  // its last kernel is launched apart
   // Tiles are taken in as many waves as the scratch demands: more than one only for very high ranks.
   int waves = 0;
   int head_waves = 0;

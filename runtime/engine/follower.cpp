@@ -29,7 +29,13 @@ class Follower {
 
   void run_step() {
     links_.steps->await_leader();
-    if (group::receive_value<group::StepOrder>(*links_.steps, kLeader) == group::StepOrder::collect) {
+    const auto order = group::receive_value<group::StepOrder>(*links_.steps, kLeader);
+    if (order == group::StepOrder::apply_masks) {
+      const std::vector<kernels::MaskWord> masks = group::receive_masks(*links_.steps);
+      const std::lock_guard lock(mutex_);
+      return backend_.apply_masks(masks);
+    }
+    if (order == group::StepOrder::collect) {
       const std::lock_guard lock(mutex_);
       backend_.collect();
       return;

@@ -73,6 +73,18 @@ kernels::StepPlan receive_plan(Link& link) {
   return plan;
 }
 
+std::vector<std::byte> encode_masks(const std::vector<kernels::MaskWord>& masks) {
+  std::vector<std::byte> bytes = {static_cast<std::byte>(StepOrder::apply_masks)};
+  append_array(bytes, masks);
+  return bytes;
+}
+
+std::vector<kernels::MaskWord> receive_masks(Link& link) {
+  std::vector<kernels::MaskWord> masks;
+  receive_array(link, masks);
+  return masks;
+}
+
 void send_pages(Link& link, int shard, const std::vector<kernels::PageId>& pages) {
   std::vector<std::byte> bytes;
   append_array(bytes, pages);

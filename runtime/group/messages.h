@@ -19,8 +19,8 @@ struct Greeting {
   bool asynchronous = false;
 };
 
-// What the leader is about to do itself. A plan follows `launch`.
-enum class StepOrder : uint8_t { launch, collect };
+// What the leader is about to do itself. A plan follows `launch`, and masks `apply_masks`.
+enum class StepOrder : uint8_t { launch, apply_masks, collect };
 
 // Then come the pages and the tiles. The follower answers with one byte once they are in its pool.
 struct PackHeading {
@@ -44,6 +44,9 @@ Value receive_value(Link& link, int shard) {
 // With its order, but without its segments' directories, which the follower has from the packs.
 std::vector<std::byte> encode_plan(const kernels::StepPlan& plan);
 kernels::StepPlan receive_plan(Link& link);
+// With their order.
+std::vector<std::byte> encode_masks(const std::vector<kernels::MaskWord>& masks);
+std::vector<kernels::MaskWord> receive_masks(Link& link);
 
 void send_pages(Link& link, int shard, const std::vector<kernels::PageId>& pages);
 std::vector<kernels::PageId> receive_pages(Link& link);

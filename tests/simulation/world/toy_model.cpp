@@ -83,6 +83,8 @@ class ToyBackend final : public Backend, private DirectPages {
     uncollected_.push_back(chosen_);
   }
 
+  void apply_masks(std::span<const MaskWord>) override {}
+
   std::vector<SampleResult> collect() override {
     std::vector<SampleResult> results = std::move(uncollected_.front());
     uncollected_.pop_front();
