@@ -139,6 +139,16 @@ struct Sampling {
   logitBias @8 :List(LogitBias);
 }
 
+struct FileDefaults {
+  temperature @0 :Bool;
+  topK @1 :Bool;
+  topP @2 :Bool;
+  minP @3 :Bool;
+  repetitionPenalty @4 :Bool;
+  maxTokens @5 :Bool;
+  fromBase @6 :Bool;
+}
+
 struct Request {
   model @0 :Model;
   blend @1 :Blend;
@@ -160,6 +170,10 @@ struct Request {
   priority @17 :Int32;
   user @18 :Text;
   continuesCall @19 :Bool;
+  fileDefaults @20 :FileDefaults;
+  minTokens @21 :Int32;
+  allowedTokenIds @22 :List(Int32);
+  badWords @23 :List(Text);
 }
 
 struct Piece {

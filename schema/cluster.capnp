@@ -420,6 +420,10 @@ struct ToCache {
 
 # A worker.
 
+struct Phrase {
+  tokens @0 :List(Int32);
+}
+
 struct Job {
   tokens @0 :List(Int32);
   promptLength @1 :Int32;
@@ -433,6 +437,9 @@ struct Job {
   tenantWeight @9 :Float32;
   cacheSalt @10 :Text;
   priority @11 :Int32;
+  minTokens @12 :Int32;
+  allowedTokens @13 :List(Int32);
+  bannedPhrases @14 :List(Phrase);
 }
 
 struct Submit {

@@ -109,7 +109,7 @@ class Front final : public Recipient<wire::ToFront> {
     });
     const ErrandPointer errand = open_errand(from, question.caller);
     with_model(from, errand, question.model, [=, this](const wire::Version&, const TextPointer& text) {
-      tokenizers_.encode(errand, text, question.prompt, question.with_pieces, /*max_context=*/0, answer);
+      tokenizers_.encode(errand, text, question.prompt, question.with_pieces, answer);
     });
   }
 
@@ -295,13 +295,13 @@ class Front final : public Recipient<wire::ToFront> {
 
   void found_text(const GroupKey& key, Group& group, TextPointer& text) {
     group.text = text;
-    tokenizers_.encode(group.errand, text, std::move(group.request.prompt), /*with_pieces=*/false,
-                       max_context_, step_of<client::Tokenized>(key, &Front::tokenized));
+    tokenizers_.encode(group.errand, text, group.request, max_context_,
+                       step_of<Encoded>(key, &Front::tokenized));
   }
 
-  void tokenized(const GroupKey& key, Group& group, client::Tokenized& prompt) {
-    const auto prepared = std::make_shared<Prepared>(prepare(
-        std::move(group.request), std::move(prompt.token_ids), group.version, group.text, max_context_));
+  void tokenized(const GroupKey& key, Group& group, Encoded& encoded) {
+    const auto prepared = std::make_shared<Prepared>(
+        prepare(std::move(group.request), std::move(encoded), group.version, group.text, max_context_));
     prepared->account = usage_.account(prepared->request.tenant,
                                        prepared->request.blend ? "(blend)" : group.version.adapter.name);
     group.first_id = last_first_id_ += kMaxChoices;

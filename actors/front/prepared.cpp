@@ -12,11 +12,31 @@ constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 4096;
 constexpr size_t kMaxListedTokens = 16384;
 constexpr size_t kMaxLabelBytes = 1024;
+constexpr size_t kMaxBadWords = 1024;
+constexpr size_t kMaxBadWordBytes = 256;
+constexpr size_t kMaxBannedTokens = 1 << 17;   // each answer has a copy, and reads it in each step
 constexpr int64_t kMaxPromptScores = 1 << 22;  // the front holds them until a prompt is wholly scored
 
 template <class... Args>
 void require(bool holds, const char* field, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) throw Error(ErrorKind::invalid, fmt::format(message, std::forward<Args>(args)...), field);
+}
+
+void take_file_defaults(client::Request& request, const ModelText& text, int room) {
+  const client::FileDefaults& open = request.file_defaults;
+  const SamplingDefaults& file = open.from_base ? text.sampling_defaults() : text.adapter_defaults();
+  const auto take = [](bool wanted, const auto& value, auto& setting) {
+    if (wanted && value) setting = *value;
+  };
+  client::Sampling& sampling = request.sampling;
+  take(open.temperature, file.temperature, sampling.temperature);
+  take(open.top_k, file.top_k, sampling.top_k);
+  if (open.top_k) sampling.top_k = std::max(sampling.top_k, 0);  // files for vLLM have -1 for all
+  take(open.top_p, file.top_p, sampling.top_p);
+  take(open.min_p, file.min_p, sampling.min_p);
+  take(open.repetition_penalty, file.repetition_penalty, sampling.repetition_penalty);
+  if (open.max_tokens && file.max_new_tokens)
+    request.max_tokens = std::min(std::max({*file.max_new_tokens, request.min_tokens, 1}), room);
 }
 
 }  // namespace
@@ -50,6 +70,13 @@ void check_limits(const client::Request& request) {
           kMaxListedTokens);
   require(request.sampling.logit_bias.size() <= kMaxListedTokens, "logit_bias",
           "logit_bias may have {} entries", kMaxListedTokens);
+  require(request.allowed_token_ids.size() <= kMaxListedTokens, "allowed_token_ids",
+          "there may be {} allowed tokens", kMaxListedTokens);
+  require(request.bad_words.size() <= kMaxBadWords, "bad_words", "there may be {} bad words", kMaxBadWords);
+  for (const std::string& word : request.bad_words) {
+    require(word.find_first_not_of(' ') != std::string::npos && word.size() <= kMaxBadWordBytes, "bad_words",
+            "a bad word has 1 to {} bytes, and more than spaces", kMaxBadWordBytes);
+  }
   for (const auto& [field, label] : {std::pair("tenant", &request.tenant),
                                      {"cache_salt", &request.cache_salt},
                                      {"id", &request.id},
@@ -58,12 +85,15 @@ void check_limits(const client::Request& request) {
   }
 }
 
-Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
-                 TextPointer text, int max_context) {
-  const int length = static_cast<int>(prompt.size());
-  wire::Job job{.tokens = std::move(prompt),
+Prepared prepare(client::Request request, Encoded encoded, wire::Version version, TextPointer text,
+                 int max_context) {
+  const int length = static_cast<int>(encoded.prompt.size());
+  const int room = std::max(1, max_context - length);
+  const bool open_ended = !request.max_tokens;
+  take_file_defaults(request, *text, room);
+  wire::Job job{.tokens = std::move(encoded.prompt),
                 .prompt_length = length,
-                .max_new_tokens = request.max_tokens.value_or(std::max(1, max_context - length)),
+                .max_new_tokens = request.max_tokens.value_or(room),
                 .content = version.adapter.fingerprint,
                 .sampling = std::move(request.sampling),
                 .stop_tokens = request.stop_token_ids,
@@ -72,11 +102,23 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
                 .tenant = request.tenant,
                 .tenant_weight = request.tenant_weight,
                 .cache_salt = request.cache_salt,
-                .priority = request.priority};
+                .priority = request.priority,
+                .min_tokens = request.min_tokens,
+                .allowed_tokens = std::move(request.allowed_token_ids),
+                .banned_phrases = std::move(encoded.banned_phrases)};
+  if (open_ended) request.max_tokens.reset();  // a worker with a shorter context will still do
+  size_t banned_tokens = 0;
+  for (const wire::Phrase& phrase : job.banned_phrases) banned_tokens += phrase.tokens.size() * request.n;
+  require(banned_tokens <= kMaxBannedTokens, "bad_words",
+          "the spellings of bad_words have {} tokens for all n answers, and the limit is {}", banned_tokens,
+          kMaxBannedTokens);
   check_request(to_engine_request(0, job), version.vocab, max_context);
+  // LiteLLM knows this refusal by its last words, and then falls back to a longer model.
   require(job.max_new_tokens <= max_context - length, "max_tokens",
-          "the prompt's {} tokens and max_tokens of {} are more than the context limit of {}", length,
-          job.max_new_tokens, max_context);
+          "the prompt's {} tokens and max_tokens of {} are more than the model's maximum context limit of {}",
+          length, job.max_new_tokens, max_context);
+  require(job.min_tokens <= job.max_new_tokens, "min_tokens",
+          "min_tokens is {}, but the answer may have only {}", job.min_tokens, job.max_new_tokens);
   const int64_t scores = job.score_prompt ? int64_t{request.n} * length * (1 + job.top_logprobs) : 0;
   require(scores <= kMaxPromptScores, "logprobs",
           "scoring the prompt gives {} log-probabilities, and the limit is {}; lower n or logprobs", scores,
@@ -87,8 +129,8 @@ Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, w
   }
   std::vector<PrefixMark> prefixes = mark_prefixes(job.tokens, job.content + job.cache_salt);
   StopMatcher stops(std::exchange(request.stop, {}), request.include_stop);
-  return {std::move(request), std::move(version),  std::move(text),
-          std::move(job),     std::move(prefixes), std::move(stops)};
+  return {std::move(request),  std::move(version), std::move(text),    std::move(job),
+          std::move(prefixes), std::move(stops),   encoded.starts_text};
 }
 
 }  // namespace troupe

@@ -12,6 +12,13 @@ inline constexpr int kMaxChoices = 128;
 
 struct Account;
 
+// What of a request needs its tokenizer.
+struct Encoded {
+  std::vector<client::TokenId> prompt;
+  std::vector<wire::Phrase> banned_phrases;
+  bool starts_text = false;  // the answer doesn't continue the prompt's text
+};
+
 // A request that is tokenized and found valid. Its n answers share it.
 struct Prepared {
   client::Request request;  // without its prompt
@@ -20,6 +27,7 @@ struct Prepared {
   wire::Job job;  // the first attempt at the first answer
   std::vector<PrefixMark> prefixes;
   StopMatcher stops;
+  bool starts_text = false;
   std::shared_ptr<Account> account;
   mutable bool prompt_billed = false;  // only its lane touches this
 };
@@ -32,7 +40,7 @@ void check_limits(const client::Prompt& prompt);
 
 // Refuses, by its field, a setting that is out of range or a request that can't fit the context.
 // `request` has a seed by now.
-Prepared prepare(client::Request request, std::vector<client::TokenId> prompt, wire::Version version,
-                 TextPointer text, int max_context);
+Prepared prepare(client::Request request, Encoded encoded, wire::Version version, TextPointer text,
+                 int max_context);
 
 }  // namespace troupe

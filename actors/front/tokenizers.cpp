@@ -1,5 +1,8 @@
 #include "actors/front/tokenizers.h"
 
+#include <algorithm>
+#include <set>
+
 #include "actors/front/transcript.h"
 #include "actors/protocol/codec.h"
 
@@ -26,13 +29,15 @@ std::vector<client::TokenId> encode_text(const Encoding& job, std::string_view t
   const size_t max_tokens = size_t{2} * job.max_context;
   auto tokens = job.text->encode_at_most(max_tokens, text, add_special);
   if (!tokens) {
-    refuse("the prompt is too long: it has over {} tokens, and the context limit, answer included, is {}",
-           max_tokens, job.max_context);
+    refuse(
+        "the prompt is too long: it has over {} tokens, and the model's maximum context limit, answer "
+        "included, is {}",
+        max_tokens, job.max_context);
   }
   return std::move(*tokens);
 }
 
-std::vector<client::TokenId> tokens_of(const Encoding& job) {
+std::vector<client::TokenId> all_tokens_of(const Encoding& job) {
   const client::Prompt& prompt = job.prompt;
   if (!prompt.token_ids.empty()) return prompt.token_ids;
   try {
@@ -46,6 +51,32 @@ std::vector<client::TokenId> tokens_of(const Encoding& job) {
     if (!error.field().empty()) throw;
     throw Error(error.kind(), error.what(), prompt.chat ? "messages" : "prompt");
   }
+}
+
+std::vector<client::TokenId> tokens_of(const Encoding& job) {
+  std::vector<client::TokenId> ids = all_tokens_of(job);
+  const int keep = job.prompt.truncate;
+  if (keep > 0 && std::ssize(ids) > keep) ids.erase(ids.begin(), ids.end() - keep);
+  return ids;
+}
+
+std::vector<wire::Phrase> phrases_of(const ModelText& text, const std::vector<std::string>& words) {
+  const auto encode = [&](const std::string& piece) {
+    return text.encode(piece, /*add_special_tokens=*/false);
+  };
+  std::set<std::vector<client::TokenId>> spellings;
+  for (const std::string& word : words) {
+    const std::string bare = word.substr(word.find_first_not_of(' '));
+    spellings.insert({encode(bare), encode(' ' + bare)});
+    // SentencePiece puts a space before a text, so a word has none only after something else.
+    const std::vector<client::TokenId> line = encode("\n"), both = encode('\n' + bare);
+    const auto [in_line, rest] = std::ranges::mismatch(line, both);
+    if (in_line == line.end()) spellings.emplace(rest, both.end());
+  }
+  std::vector<wire::Phrase> phrases;
+  phrases.reserve(spellings.size());
+  for (const auto& tokens : spellings) phrases.push_back({tokens});
+  return phrases;
 }
 
 // A few bytes of text can give a token of kilobytes.
@@ -118,17 +149,26 @@ void Tokenizers::run(const ErrandPointer& errand, const TextPointer& text, size_
 }
 
 void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, client::Prompt prompt,
-                        bool with_pieces, int max_context, Callback<client::Tokenized> done) {
+                        bool with_pieces, Callback<client::Tokenized> done) {
   const size_t bytes = bytes_of(prompt);
-  auto work = [with_pieces, job = Encoding{text, std::move(prompt), max_context}] {
+  auto work = [with_pieces, job = Encoding{text, std::move(prompt)}] {
     client::Tokenized result{tokens_of(job)};
-    auto& ids = result.token_ids;
-    const int keep = job.prompt.truncate;
-    if (keep > 0 && std::ssize(ids) > keep) ids.erase(ids.begin(), ids.end() - keep);
-    if (with_pieces) result.pieces = pieces_of(*job.text, ids);
+    if (with_pieces) result.pieces = pieces_of(*job.text, result.token_ids);
     return result;
   };
   run<client::Tokenized>(errand, text, bytes, std::move(work), std::move(done));
+}
+
+void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, client::Request& request,
+                        int max_context, Callback<Encoded> done) {
+  size_t bytes = bytes_of(request.prompt);
+  for (const std::string& word : request.bad_words) bytes += 2 * word.size();
+  auto work = [words = std::move(request.bad_words),
+               job = Encoding{text, std::move(request.prompt), max_context}] {
+    return Encoded{tokens_of(job), phrases_of(*job.text, words),
+                   job.prompt.chat && job.prompt.chat->add_generation_prompt};
+  };
+  run<Encoded>(errand, text, bytes, std::move(work), std::move(done));
 }
 
 void Tokenizers::decode(const ErrandPointer& errand, const TextPointer& text,

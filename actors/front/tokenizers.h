@@ -19,10 +19,12 @@ class Tokenizers {
   // The same ahead of need, if there is room.
   void prefetch(const wire::Version& version);
 
-  // Both throw Error(overloaded) if too much waits. Unless `max_context` is 0, a prompt far beyond it is
-  // refused.
+  // These throw Error(overloaded) if too much waits.
   void encode(const ErrandPointer& errand, const TextPointer& text, client::Prompt prompt, bool with_pieces,
-              int max_context, Callback<client::Tokenized> done);
+              Callback<client::Tokenized> done);
+  // Takes the request's prompt and bad words. A prompt far beyond `max_context` is refused.
+  void encode(const ErrandPointer& errand, const TextPointer& text, client::Request& request, int max_context,
+              Callback<Encoded> done);
   void decode(const ErrandPointer& errand, const TextPointer& text, std::vector<client::TokenId> tokens,
               bool skip_special, Callback<std::string> done);
 

@@ -29,7 +29,10 @@ Transcript::Transcript(std::shared_ptr<const Prepared> prepared, int choice)
       choice_(choice),
       seed_(prepared_->job.sampling.seed.value_or(0) + choice),
       scoring_(prepared_->job.score_prompt),
-      detokenizer_(*prepared_->text, prepared_->job.tokens, prepared_->request.skip_special_tokens),
+      detokenizer_(
+          *prepared_->text,
+          std::span(prepared_->job.tokens).first(prepared_->starts_text ? 0 : prepared_->job.prompt_length),
+          prepared_->request.skip_special_tokens),
       stops_(prepared_->stops) {
   const wire::Job& job = prepared_->job;
   update().start = client::Start{fingerprint_of(prepared_->version), job.tokens, seed_,
@@ -96,7 +99,8 @@ void Transcript::add_token(const wire::Scored& scored) {
   generated_.push_back(scored.token);
   const bool stops = std::ranges::count(prepared_->job.stop_tokens, scored.token) > 0;
   client::Token& token = update().tokens.emplace_back(describe(scored));
-  if (!stops || prepared_->request.include_stop) token.delta = stops_.push(detokenizer_.push(scored.token));
+  if (!stops || prepared_->request.include_stop) token.delta = detokenizer_.push(scored.token);
+  if (generated() > prepared_->job.min_tokens) token.delta = stops_.push(token.delta);
   if (stops) return finish(client::FinishReason::stop_token);
   if (stops_.matched() || generated() == prepared_->job.max_new_tokens) finish(client::FinishReason::length);
 }

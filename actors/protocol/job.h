@@ -28,7 +28,10 @@ inline EngineRequest to_engine_request(RequestId id, wire::Job job) {
                         .tenant = std::move(job.tenant),
                         .tenant_weight = job.tenant_weight,
                         .cache_salt = std::move(job.cache_salt),
-                        .priority = job.priority};
+                        .priority = job.priority,
+                        .min_tokens = job.min_tokens,
+                        .allowed_tokens = std::move(job.allowed_tokens)};
+  for (wire::Phrase& phrase : job.banned_phrases) request.banned_phrases.push_back(std::move(phrase.tokens));
   for (const auto& [token, bias] : sampling.logit_bias) request.logit_bias.push_back({token, bias});
   return request;
 }

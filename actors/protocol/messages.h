@@ -346,6 +346,10 @@ using ToCache =
 // To a worker.
 
 // EngineRequest explains the fields.
+struct Phrase {
+  std::vector<TokenId> tokens;
+};
+
 struct Job {
   std::vector<TokenId> tokens;
   int prompt_length = 0;
@@ -359,6 +363,9 @@ struct Job {
   float tenant_weight = 1;
   std::string cache_salt;
   int priority = 0;
+  int min_tokens = 0;
+  std::vector<TokenId> allowed_tokens;
+  std::vector<Phrase> banned_phrases;
 };
 
 struct Submit {

@@ -231,6 +231,12 @@ ClusterConfig read_config(const fs::path& file) {
        }},
       {"allowed_origins", into(config.front.allowed_origins)},
       {"limits", [&](Value v) { read_limits(v, config.front.limits); }},
+      {"generation_config",
+       [&](Value v) {
+         config.front.generation_config = v.parsed([](std::string_view text) {
+           return std::string(parse_choice(text, {"adapters", "auto", "ignore"}));
+         });
+       }},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},
       {"autoscale", [&](Value v) { config.autoscale = read_autoscale(v); }},

@@ -167,6 +167,13 @@ std::vector<ServeFlag> own_flags() {
        Takes::values,
        "Web pages that may call this server",
        allow_origins},
+      {{"--generation-config"},
+       Takes::value,
+       "auto: the base's generation_config.json sets defaults too; vllm: no such file does",
+       [](Setup s, Given f) {
+         s.config.front.generation_config =
+             parse_choice(f.value, {"auto", "vllm"}) == "auto" ? "auto" : "ignore";
+       }},
       {{"--log-format"},
        Takes::value,
        "text (the default) or json",

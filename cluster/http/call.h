@@ -104,6 +104,7 @@ class Call : public std::enable_shared_from_this<Call> {
   // Set before the handler runs.
   Services* services = nullptr;
   TenantPointer tenant;
+  std::shared_ptr<const Options> options;
   ErrorFormat error_format;
   Parameters path;
   std::vector<client::File> files;  // of a form

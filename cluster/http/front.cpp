@@ -46,6 +46,15 @@ Front::Front(const Options& options) {
 Front::~Front() { stop({}); }
 
 void Front::serve(client::Client client, std::string model_name) {
+  if (state_->router.options()->generation_config != "auto") {
+    client.model_info({}, [](client::Result<client::ModelInfo> info) {
+      if (!info.ok() || info.value().generation_config == "{}") return;
+      spdlog::info(
+          "the model's generation_config.json has {}, which is passed over; `generation_config: auto` makes "
+          "it the default",
+          info.value().generation_config);
+    });
+  }
   state_->services =
       std::make_unique<Services>(std::move(client), std::move(model_name), state_->router.keys(),
                                  [&server = state_->server] { return server.connections(); });

@@ -23,10 +23,12 @@ size_t memory_of(const std::vector<client::Token>& tokens) {
 
 size_t memory_of(const client::Update& update) { return memory_of(update.prompt) + memory_of(update.tokens); }
 
-// The copies of the request, and its matcher.
-size_t memory_of_stops(const client::Request& request) {
+// The copies of a request's stop strings, bad words and allowed tokens, and its matcher.
+size_t memory_of_lists(const client::Request& request) {
   constexpr size_t kBytesForEachByte = 8;
-  size_t bytes = 0;
+  size_t bytes = 2 * request.allowed_token_ids.size() * sizeof(client::TokenId);
+  for (const std::string& word : request.bad_words)
+    bytes += 4 * sizeof(std::string) + kBytesForEachByte * word.size();
   for (const std::string& stop : request.stop)
     bytes += kBytesForEachByte * stop.size() + request.n * sizeof(uint32_t);
   return bytes;
@@ -239,13 +241,15 @@ class Run {
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer) {
   const Tenant& tenant = *call.tenant;
-  call.hold(requests.size() * memory_of_stops(requests[0]));
+  call.hold(requests.size() * memory_of_lists(requests[0]));
   for (client::Request& request : requests) {
     call.require_use(request.model.name, "model");
     if (request.blend) {
       for (const client::BlendPart& part : request.blend->parts) call.require_use(part.model.name, "model");
     }
     request.id = call.id();
+    request.file_defaults.from_base = call.options->generation_config == "auto";
+    if (call.options->generation_config == "ignore") request.file_defaults = {};
     request.continues_call = &request != &requests[0];
     // So that the prompts stay on one side of a split.
     if (request.user.empty() && requests.size() > 1)

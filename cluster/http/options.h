@@ -31,6 +31,8 @@ struct Options {
   std::filesystem::path private_key;
   std::vector<std::string> allowed_origins;  // of web pages that may call this front; "*": any
   Limits limits;
+  // Whose generation_config.json sets defaults: "adapters", with "auto" also the base's, or "ignore".
+  std::string generation_config = "adapters";
 };
 
 // Refuses empty or repeated keys and names, numbers out of range and half a certificate.

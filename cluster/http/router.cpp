@@ -112,7 +112,7 @@ void Router::identify(Call& call, const std::function<void(const KeyRing::Match&
 }
 
 void Router::enter(Call& call, const Route& route, const Url& url, const KeyRing::Match& match) {
-  const auto options = this->options();
+  const auto options = call.options = this->options();
   call.act_for(admit(call.exchange().head(), route.access, match, *options));
   // A probe is answered whoever holds the connections.
   if (route.access != Access::open && !call.exchange().take_seat(call.share())) {

@@ -65,13 +65,23 @@ struct Engine::State {
     }
   }
 
+  void tell_followers(const std::vector<std::byte>& message) const {
+    for (int shard = 1; shard < device->options().shard.count; ++shard) links.steps->send(shard, message);
+  }
+
   void launch(const kernels::StepPlan& plan) {
-    if (links.steps) {
-      const std::vector<std::byte> message = group::encode_plan(plan);
-      for (int shard = 1; shard < device->options().shard.count; ++shard) links.steps->send(shard, message);
-    }
+    if (links.steps) tell_followers(group::encode_plan(plan));
     device->submit(plan);
+    if (plan.awaits_masks()) apply_masks();
     ++steps_on_device;
+  }
+
+  // They depend on the tokens of the step before, which is read while this one's forward pass runs.
+  void apply_masks() {
+    if (steps_on_device > 0) commit_oldest();
+    const std::vector<kernels::MaskWord> masks = scheduler->make_masks();
+    if (links.steps) tell_followers(group::encode_masks(masks));
+    device->backend().apply_masks(masks);
   }
 
   void commit_oldest() {

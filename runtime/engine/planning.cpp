@@ -1,5 +1,7 @@
 #include "runtime/engine/planning.h"
 
+#include "runtime/request/token_rules.h"
+
 namespace troupe {
 namespace {
 
@@ -43,7 +45,7 @@ void set_choice(kernels::StepPlan& plan, const Sequence& sequence, kernels::Samp
 }
 
 // For the slice last added.
-void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab) {
+void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab, int& mask_words) {
   Sequence& sequence = *work.sequence;
   const AdapterEntry* adapter = adapter_of(work);
   const int next_new = sequence.length();
@@ -59,6 +61,10 @@ void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab) {
         .top_logprobs = sequence.request.top_logprobs};
     if (position == next_new) {
       set_choice(plan, sequence, row);
+      if (rules_apply_at(sequence.request, position)) {
+        work.masked_vocab = row.vocab;
+        row.first_mask_word = std::exchange(mask_words, mask_words + kernels::mask_words(row.vocab));
+      }
       sequence.pending_row = static_cast<int>(plan.samples.size());
     } else {
       row.forced = sequence.request.tokens[position];
@@ -91,6 +97,7 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
       work, {}, [](const Work& part) { return adapter_of(part) != nullptr ? adapter_of(part)->serial : 0; });
   kernels::StepPlan plan;
   const AdapterEntry* current = nullptr;
+  int mask_words = 0;
   for (Work& part : work) {
     if (adapter_of(part) != current) {
       current = adapter_of(part);
@@ -98,11 +105,23 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
     }
     if (current != nullptr) plan.segments.back().token_count += part.tokens;
     add_slice(plan, part);
-    add_samples(plan, part, base_vocab);
+    add_samples(plan, part, base_vocab, mask_words);
     part.sequence->launched += part.tokens;
     ++part.sequence->steps_in_flight;
   }
   return plan;
+}
+
+std::vector<kernels::MaskWord> masks_for(const std::vector<Work>& work) {
+  std::vector<kernels::MaskWord> masks;
+  for (const Work& part : work) {
+    if (part.masked_vocab == 0) continue;
+    const size_t first = masks.size();
+    masks.resize(first + kernels::mask_words(part.masked_vocab), ~0U);
+    Sequence& sequence = *part.sequence;
+    sequence.dead_end = !apply_rules(sequence.request, part.masked_vocab, std::span(masks).subspan(first));
+  }
+  return masks;
 }
 
 }  // namespace troupe

@@ -14,6 +14,7 @@ struct Work {
 
   int first_sample = 0;  // in the plan
   int samples = 0;
+  int masked_vocab = 0;  // of its last sample, if that has a mask
 };
 
 // The most that the sequence can do next within `budget`, which it then lessens. `tokens` may be 0.
@@ -21,5 +22,8 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget);
 
 // Groups the work by adapter, notes each part's samples, and marks the sequences' tokens as launched.
 kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_vocab);
+
+// The masks that such a plan awaits, in the order of the work. No token of its sequences is on the device.
+std::vector<kernels::MaskWord> masks_for(const std::vector<Work>& work);
 
 }  // namespace troupe

@@ -58,6 +58,7 @@ struct Sequence {
   int published_pages = 0;
   int steps_in_flight = 0;
   std::optional<int> pending_row;  // among the last step's samples
+  bool dead_end = false;           // that step's mask allows no token
 
  private:
   std::vector<PrefixKey> prefix_keys_;

@@ -321,6 +321,12 @@ void StepScheduler::commit(std::span<const kernels::SampleResult> results) {
 void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleResult> results) {
   Sequence& sequence = *work.sequence;
   EngineRequest& request = sequence.request;
+  if (sequence.dead_end) {
+    return fail(sequence,
+                Error(ErrorKind::invalid,
+                      "allowed_token_ids, bad_words and min_tokens together leave no token to choose",
+                      "allowed_token_ids"));
+  }
   if (!std::ranges::all_of(results,
                            [](const auto& result) { return std::isfinite(result.chosen.logprob); })) {
     return fail(

@@ -41,6 +41,8 @@ class StepScheduler {
 
   // The next step, if anything can run. At most one earlier step may be uncommitted.
   std::optional<kernels::StepPlan> schedule();
+  // For a step that awaits masks, once it is the only one in flight.
+  std::vector<kernels::MaskWord> make_masks() { return masks_for(in_flight_.back()); }
   // Takes in the results of the oldest step in flight.
   void commit(std::span<const kernels::SampleResult> results);
 

@@ -36,15 +36,16 @@ void check_request(const EngineRequest& request, int vocab, int max_context) {
   if (request.prompt_length < 1 || request.prompt_length > length)
     throw Error(ErrorKind::invalid, "the prompt is empty", "prompt");
   if (request.prompt_length + (request.max_new_tokens > 0 ? 1 : 0) > max_context || length > max_context) {
-    throw Error(
-        ErrorKind::invalid,
-        fmt::format("the prompt is too long: it has {} tokens, and the context limit, answer included, is {}",
-                    length, max_context),
-        "prompt");
+    throw Error(ErrorKind::invalid,
+                fmt::format("the prompt is too long: it has {} tokens, and the model's maximum context "
+                            "limit, answer included, is {}",
+                            length, max_context),
+                "prompt");
   }
   for (const TokenId token : request.tokens) check_token("prompt", token, vocab);
   for (const TokenId token : request.stop_tokens)
     check_token("stop_token_ids", token, vocab + kernels::kMaxAddedTokens);
+  for (const TokenId token : request.allowed_tokens) check_token("allowed_token_ids", token, vocab);
   for (const LogitBias& entry : request.logit_bias) {
     check_token("logit_bias", entry.token, vocab);
     check_range("logit_bias", entry.bias, -100, 100);
@@ -52,6 +53,7 @@ void check_request(const EngineRequest& request, int vocab, int max_context) {
 
   const kernels::Sampling& sampling = request.sampling;
   check_range("max_tokens", request.max_new_tokens, 0, kAnyCount);
+  check_range("min_tokens", request.min_tokens, 0, kAnyCount);
   check_range("logprobs", request.top_logprobs, 0, std::min(kernels::kMaxTopLogprobs, vocab));
   check_range("temperature", sampling.temperature, 0, 100);
   check_range("top_k", sampling.top_k, 0, kAnyCount);

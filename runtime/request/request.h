@@ -36,6 +36,9 @@ struct EngineRequest {
   float tenant_weight = 1;
   std::string cache_salt;  // only requests with the same salt share prefixes
   int priority = 0;        // within its tenant; the lowest goes first
+  int min_tokens = 0;      // no stop token is chosen until so many have been generated, in any attempt
+  std::vector<TokenId> allowed_tokens;               // empty: all
+  std::vector<std::vector<TokenId>> banned_phrases;  // the answer completes none of them
 };
 
 // Throws an Error that names the field if a setting is out of range or a token id is not below `vocab`.

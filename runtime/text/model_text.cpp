@@ -29,6 +29,7 @@ struct ModelText::Parts {
   std::string chat_error;  // a base whose template can't be read still serves plain prompts
   std::vector<int32_t> eos_tokens;
   size_t own_memory_bytes = 0;
+  SamplingDefaults adapter_defaults;
 
   void load_pipeline(const TextFiles::value_type& file) {
     pipeline = cache->get(file.first, file.second, config.legacy.value_or(true));
@@ -95,6 +96,7 @@ ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   TextConfig& config = parts->config;
   const bool own_template =
       !config.chat_templates.empty() && config.chat_templates != base.config.chat_templates;
+  parts->adapter_defaults = config.sampling;
   config.inherit(base.config);
   if (const auto* file = find_vocabulary_file(adapter_files)) parts->load_pipeline(*file);
   adapter_files.clear();
@@ -187,6 +189,7 @@ std::string SamplingDefaults::json() const {
 
 const SamplingDefaults& ModelText::sampling_defaults() const { return parts_->config.sampling; }
 
+const SamplingDefaults& ModelText::adapter_defaults() const { return parts_->adapter_defaults; }
 size_t ModelText::own_memory_bytes() const { return parts_->own_memory_bytes; }
 
 }  // namespace troupe

@@ -81,6 +81,8 @@ class ModelText {
   // Every id that ends an answer, in ascending order.
   const std::vector<int32_t>& eos_tokens() const;
   const SamplingDefaults& sampling_defaults() const;
+  // Of an adapter's own file alone.
+  const SamplingDefaults& adapter_defaults() const;
   // Roughly what an adapter's text holds beyond its base's.
   size_t own_memory_bytes() const;
 

@@ -133,6 +133,7 @@ void read_eos_tokens(const SortedJson& object, TextConfig& config) {
 void read_generation_config(const SortedJson& object, TextConfig& config) {
   read_eos_tokens(object, config);
   read_setting(object, "temperature", config.sampling.temperature);
+  if (member_or_null(object, "do_sample") == false) config.sampling.temperature = 0;
   read_setting(object, "top_k", config.sampling.top_k);
   read_setting(object, "top_p", config.sampling.top_p);
   read_setting(object, "min_p", config.sampling.min_p);

@@ -124,8 +124,8 @@ TEST_CASE("a transcript takes only the next position, and holds stop text back a
       std::make_shared<const ModelText>(read_text_files(source_path("tests/data/models/llama")));
   const std::vector<client::TokenId> answer = text->encode(" came into the town at night", false);
   const client::Request request{.sampling = {.seed = 5}, .max_tokens = 20, .stop = {"the town a"}};
-  Transcript transcript(std::make_shared<Prepared>(prepare(request, {7, 8, 9}, {.vocab = 384}, text, 100)),
-                        0);
+  Transcript transcript(
+      std::make_shared<Prepared>(prepare(request, {.prompt = {7, 8, 9}}, {.vocab = 384}, text, 100)), 0);
   std::string delivered;
   const auto feed = [&](int index) {
     const bool taken = transcript.accept({.tokens = {{3 + index, answer.at(index)}}});

@@ -8,6 +8,7 @@
 
 #include "runtime/common/files.h"
 #include "tests/peft/harness/comparison.h"
+#include "tests/peft/masks.h"
 #include "tests/support/files.h"
 
 namespace troupe::test {
@@ -121,6 +122,12 @@ TEST_CASE("requests sample from their own adapter's vocabulary, and no other") {
   }
   const TokenId added = comparison.answers().at("grown").vocab - 1;
   CHECK(comparison.serve({{.tokens = {added}, .max_new_tokens = 1, .adapter = kBase}})[0].error);
+}
+
+TEST_CASE("each request of a batch chooses among its own allowed tokens", "[masks]") {
+  ComparisonSetup setup{.model = "qwen3"};
+  setup.options.pipeline_depth = GENERATE(1, 2);
+  check_masks(setup);
 }
 
 TEST_CASE("NF4 dequantises to the very values of bitsandbytes") {

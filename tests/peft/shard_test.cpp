@@ -5,6 +5,7 @@
 
 #include "runtime/transfer/ucx_link.h"
 #include "tests/peft/harness/comparison.h"
+#include "tests/peft/masks.h"
 
 namespace troupe::test {
 namespace {
@@ -54,6 +55,13 @@ TEST_CASE("Shards equal PEFT for every family and kind of adapter", "[shards]") 
   ComparisonSetup setup = group.setup(model);
   setup.options.pipeline_depth = shards / 2;
   CHECK(Comparison(setup).run().differences == std::string());
+}
+
+TEST_CASE("Shards apply the same masks", "[shards]") {
+  ThreadGroup group(2);
+  ComparisonSetup setup = group.setup("qwen3");
+  setup.options.pipeline_depth = 2;
+  check_masks(setup);
 }
 
 TEST_CASE("A shard holds and receives only its part", "[shards]") {

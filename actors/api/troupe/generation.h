@@ -49,6 +49,17 @@ struct Sampling {
   std::vector<LogitBias> logit_bias;
 };
 
+// Each setting that is true here gives way to the adapter's generation_config.json, if that has it.
+struct FileDefaults {
+  bool temperature = false;
+  bool top_k = false;
+  bool top_p = false;
+  bool min_p = false;
+  bool repetition_penalty = false;
+  bool max_tokens = false;  // as far as the context goes
+  bool from_base = false;   // or else to the base model's
+};
+
 struct Request {
   Model model;
   std::optional<Blend> blend;  // in place of `model`
@@ -72,6 +83,11 @@ struct Request {
   int priority = 0;  // among its tenant's requests; the lowest goes first
   std::string user;  // where a name's traffic is split, requests with the same user stay on one side
   bool continues_call = false;  // a later prompt of one call: its tokens are billed, but no further request
+  FileDefaults file_defaults;
+  int min_tokens = 0;                      // nothing stops it before so many
+  std::vector<TokenId> allowed_token_ids;  // empty: all
+  // The answer has none of them as the tokenizer would spell it, with or without a space before it.
+  std::vector<std::string> bad_words;
 };
 
 // A token by itself.

@@ -11,6 +11,9 @@ namespace {
 
 // Each prompt of a request gets a copy of these, so they are kept small.
 constexpr size_t kMaxStopTokens = 1024;
+constexpr size_t kMaxAllowedTokens = 16384;
+constexpr size_t kMaxBadWords = 1024;
+constexpr size_t kMaxBadWordBytes = 256;
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
 
@@ -111,6 +114,11 @@ void read_penalties_and_stops(Fields& fields, client::Request& request) {
   sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(0);
   sampling.seed = fields.seed("seed");
   request.stop = fields.texts("stop", kMaxStops, kMaxStopBytes);
+  request.file_defaults = {.temperature = !fields.find("temperature"),
+                           .top_k = !fields.find("top_k"),
+                           .top_p = !fields.find("top_p"),
+                           .min_p = true,
+                           .repetition_penalty = !fields.find("repetition_penalty")};
 }
 
 void read_sampling(Fields& fields, client::Request& request) {
@@ -120,22 +128,27 @@ void read_sampling(Fields& fields, client::Request& request) {
   sampling.top_k = std::max(0, fields.integer("top_k", -1).value_or(0));
   sampling.top_p = fields.positive("top_p", 1).value_or(1);
   sampling.min_p = fields.number("min_p", 0, 1).value_or(0);
+  request.file_defaults.min_p = !fields.find("min_p");
   sampling.logit_bias = read_logit_bias(fields);
   request.n = fields.integer("n", 1, kMaxChoices).value_or(1);
   request.priority = fields.integer("priority", std::numeric_limits<int>::min()).value_or(0);
   request.stop_token_ids = fields.token_ids("stop_token_ids", kMaxStopTokens);
+  request.min_tokens = fields.integer("min_tokens", 0).value_or(0);
+  request.bad_words = fields.texts("bad_words", kMaxBadWords, kMaxBadWordBytes);
+  request.allowed_token_ids = fields.token_ids("allowed_token_ids", kMaxAllowedTokens);
+  if (request.allowed_token_ids.empty() && fields.find("allowed_token_ids"))
+    fields.refuse("allowed_token_ids", "can't be empty");
   request.ignore_eos = fields.flag("ignore_eos");
   request.include_stop = fields.flag("include_stop_str_in_output");
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
   request.prompt.truncate = fields.integer("truncate_prompt_tokens", 1).value_or(0);
 
   fields.unsupported("best_of", std::to_string(request.n));
-  fields.unsupported("min_tokens", "0");
+
   fields.unsupported("use_beam_search", "false");
   fields.unsupported("early_stopping", "false");
   fields.unsupported("length_penalty", "1");
   fields.unsupported("spaces_between_special_tokens", "true");
-  fields.unsupported("bad_words", "[]");
 }
 
 void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n) {

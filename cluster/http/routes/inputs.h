@@ -11,7 +11,8 @@ inline constexpr size_t kMaxBlendedAdapters = 16;
 
 // Absent or empty: the base model.
 client::Model read_model(Fields& fields);
-// The three penalties, the seed and the stop strings.
+// The three penalties, the seed and the stop strings. Settings that are left out give way to the model's
+// file.
 void read_penalties_and_stops(Fields& fields, client::Request& request);
 // All of vLLM's sampling fields, but for the length and log-probabilities.
 void read_sampling(Fields& fields, client::Request& request);

@@ -69,6 +69,8 @@ bool read_lorax_sampling(Fields& parameters, client::Request& request) {
   const bool asked = parameters.flag("do_sample");
   if (!asked && sampling.temperature == 1 && sampling.top_k == 0 && sampling.top_p == 1)
     sampling.temperature = 0;
+  request.file_defaults.temperature = false;  // it would decide whether to sample
+  request.file_defaults.max_tokens = !request.max_tokens;
   return sampling.temperature > 0;
 }
 

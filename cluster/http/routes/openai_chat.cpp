@@ -20,6 +20,7 @@ class ChatWriter final : public OpenAiWriter {
     const auto older_name = fields.integer("max_tokens", 1);
     request.max_tokens = fields.integer("max_completion_tokens", 1);
     if (!request.max_tokens) request.max_tokens = older_name;
+    request.file_defaults.max_tokens = !request.max_tokens;
 
     // Forcing a call would take constrained decoding.
     const Json* choice = fields.find("tool_choice");

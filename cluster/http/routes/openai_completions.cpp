@@ -8,6 +8,7 @@ namespace {
 constexpr size_t kMaxAnswers = 1024;  // prompts times n
 // Each answer builds its own tables to search for the stop strings.
 constexpr size_t kMaxStopBytesOfAllAnswers = 8 << 20;
+constexpr size_t kMaxListBytesOfAllPrompts = 8 << 20;
 
 // A string, a list of token ids, or a list of either.
 std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::Request& shared) {
@@ -25,6 +26,10 @@ std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::R
     fields.refuse("stop", fmt::format("may have {} bytes in all for {} answers",
                                       kMaxStopBytesOfAllAnswers / answers, answers));
   }
+  size_t list_bytes = shared.allowed_token_ids.size() * sizeof(client::TokenId);
+  for (const std::string& word : shared.bad_words) list_bytes += sizeof(std::string) + word.size();
+  if (list_bytes * count > kMaxListBytesOfAllPrompts)
+    fields.refuse("prompt", "has too many prompts for bad_words and allowed_token_ids of this length");
   std::vector<client::Request> requests(count, shared);
   for (size_t i = 0; i < count; ++i) {
     const Json& prompt = several ? (*given)[i] : *given;
@@ -47,8 +52,8 @@ class CompletionWriter final : public OpenAiWriter {
         logprobs_(fields.integer("logprobs", 0, kMaxTopLogprobs)) {
     request.top_logprobs = logprobs_.value_or(0);
     // An explicit null asks for the rest of the context.
-    request.max_tokens =
-        fields.json().contains("max_tokens") ? fields.integer("max_tokens", echo_ ? 0 : 1) : 16;
+    request.file_defaults.max_tokens = !fields.json().contains("max_tokens");
+    request.max_tokens = request.file_defaults.max_tokens ? 16 : fields.integer("max_tokens", echo_ ? 0 : 1);
   }
 
   // Text is echoed as it came. Token ids and a truncated text come back with the prompt's scores.

@@ -114,6 +114,7 @@ void answer_triton(Call& call, Fields& fields, Delivery delivery) {
   }
   read_sampling(settings, request);
   request.max_tokens = settings.integer("max_tokens", 1).value_or(16);
+  request.file_defaults.max_tokens = !settings.find("max_tokens");
   auto writer = std::make_unique<TritonWriter>(call, settings, request);
   if (writer->streams() && delivery != Delivery::events)
     settings.refuse("stream", "needs the route generate_stream");

@@ -8,7 +8,8 @@ namespace {
 const std::string kSampling = R"("temperature": 0.5, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": -7,
   "repetition_penalty": 1.1, "frequency_penalty": 1, "presence_penalty": -1, "logit_bias": {"5": -100},
   "stop": ["end"], "stop_token_ids": [2], "ignore_eos": true, "include_stop_str_in_output": true,
-  "skip_special_tokens": false, "truncate_prompt_tokens": 9, "best_of": 1, "min_tokens": 0, "bad_words": [],
+  "skip_special_tokens": false, "truncate_prompt_tokens": 9, "best_of": 1, "min_tokens": 1,
+  "bad_words": ["no"], "allowed_token_ids": [1, 2],
   "use_beam_search": false, "length_penalty": 1, "priority": 0)";
 
 const std::string kChat = R"("messages": [{"role": "developer", "content": "Be brief", "name": null},

@@ -1,0 +1,34 @@
+#include "runtime/request/token_rules.h"
+
+#include <algorithm>
+
+namespace troupe {
+
+bool rules_apply_at(const EngineRequest& request, int position) {
+  return position - request.prompt_length < request.min_tokens || !request.allowed_tokens.empty() ||
+         !request.banned_phrases.empty();
+}
+
+bool apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask) {
+  const auto exists = [vocab](TokenId token) { return token >= 0 && token < vocab; };
+  const auto ban = [&](TokenId token) {
+    if (exists(token)) mask[token / 32] &= ~(1U << token % 32);
+  };
+  if (!request.allowed_tokens.empty()) {
+    std::vector<kernels::MaskWord> allowed(mask.size());
+    for (const TokenId token : request.allowed_tokens) {
+      if (exists(token)) allowed[token / 32] |= 1U << token % 32;
+    }
+    std::ranges::transform(mask, allowed, mask.begin(), std::bit_and());
+  }
+  const std::span answer = std::span(request.tokens).subspan(request.prompt_length);
+  if (std::ssize(answer) < request.min_tokens) std::ranges::for_each(request.stop_tokens, ban);
+  for (const std::vector<TokenId>& phrase : request.banned_phrases) {
+    if (phrase.empty() || phrase.size() > answer.size() + 1) continue;
+    if (std::equal(phrase.rbegin() + 1, phrase.rend(), answer.rbegin())) ban(phrase.back());
+  }
+  if (vocab % 32 != 0) mask.back() &= (1U << vocab % 32) - 1;
+  return std::ranges::any_of(mask, std::identity());
+}
+
+}  // namespace troupe
