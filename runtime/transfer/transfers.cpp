@@ -128,7 +128,7 @@ class UcxTransfers::Loop {
   void tell(Edit edit) {
     const std::lock_guard lock(mutex_);
     edit();
-    worker_.wake();
+    if (worker_.get()) worker_.wake();
   }
 
   template <auto kMethod>
@@ -152,10 +152,8 @@ class UcxTransfers::Loop {
     const auto on_request = [](ucp_conn_request_h request, void* self) {
       static_cast<Loop*>(self)->accept(request);
     };
-    listener_ =
-        worker_.listen(address_, {on_request, this},
-                       fmt::format("can't listen for transfers on {}:{}", options_.host, options_.port));
-    port_ = port_of(listener_);
+    port_ = worker_.listen(address_, {on_request, this},
+                           fmt::format("can't listen for transfers on {}:{}", options_.host, options_.port));
   }
 
   Clock::time_point deadline_for(size_t bytes) const {
@@ -164,10 +162,7 @@ class UcxTransfers::Loop {
   }
 
   void accept(ucp_conn_request_h request) {
-    if (connections_.size() >= kMaxConnections) {
-      ucp_listener_reject(listener_, request);
-      return;
-    }
+    if (connections_.size() >= kMaxConnections) return worker_.reject(request);
     Connection& connection = connections_.emplace_back();
     connection.deadline = deadline_for(0);
     connection.open(worker_, {.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
@@ -248,13 +243,14 @@ class UcxTransfers::Loop {
       const bool closing = std::ranges::any_of(connections_, &Connection::over);
       worker_.wait(closing ? 1 : offering || !connections_.empty() ? 100 : -1);
     }
-    ucp_listener_destroy(listener_);
+    const std::lock_guard lock(mutex_);
+    worker_.stop();
   }
 
   const TransferOptions options_;
   const SocketAddress address_;
   UcxWorker worker_;
-  ucp_listener_h listener_ = nullptr;
+
   int port_ = 0;
   std::list<Connection> connections_;
 

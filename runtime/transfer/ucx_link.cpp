@@ -41,12 +41,12 @@ class UcxLink final : public Link {
     secret_ = new_secret();
     const auto accept = [](ucp_conn_request_h request, void* self) {
       auto& link = *static_cast<UcxLink*>(self);
-      if (link.ends_.size() >= kMostStrangers) return void(ucp_listener_reject(link.listener_, request));
+      if (link.ends_.size() >= kMostStrangers) return link.worker_->reject(request);
       link.open({.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request}, std::nullopt);
     };
-    listener_ =
+    const int port =
         worker_->listen(address_, {accept, this}, "can't listen for a group's shards on " + options_.host);
-    return {options_.host, port_of(listener_), secret_};
+    return {options_.host, port, secret_};
   }
 
   void connect(const Ticket& invitation, int shard) {
@@ -196,7 +196,6 @@ class UcxLink final : public Link {
   }
 
   void close() {
-    if (listener_ != nullptr) ucp_listener_destroy(std::exchange(listener_, nullptr));
     for (End& end : ends_) {
       if (end.endpoint == nullptr) continue;
       const ucp_request_param_t with{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -213,7 +212,7 @@ class UcxLink final : public Link {
   std::mutex use_;                   // held by whoever calls UCX
   std::optional<UcxWorker> worker_;  // until abort()
   std::once_flag aborted_;
-  ucp_listener_h listener_ = nullptr;
+
   std::list<End> ends_;
   int shards_ = 0;
   std::string secret_;        // the leader's

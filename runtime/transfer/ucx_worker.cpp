@@ -8,12 +8,17 @@
 #include <spdlog/spdlog.h>
 #include <ucs/debug/log_def.h>
 
+#include <sys/eventfd.h>
+#include <ucs/async/async_fwd.h>
+#include <unistd.h>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <latch>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "runtime/common/error.h"
 
@@ -67,6 +72,34 @@ ucs_log_func_rc_t log_through_spdlog(const char*, unsigned, const char*, ucs_log
   return UCS_LOG_FUNC_RC_STOP;
 }
 
+// Keeps the one thread on which UCX sets up connections waiting in a handler of ours.
+class PausedEventThread {
+ public:
+  PausedEventThread() {
+    const auto pause = [](int event, ucs_event_set_types_t, void* self) {
+      eventfd_t count = 0;
+      if (eventfd_read(event, &count) != 0) return;
+      static_cast<PausedEventThread*>(self)->paused_.count_down();
+      static_cast<PausedEventThread*>(self)->resumed_.wait();
+    };
+    registered_ =
+        event_ >= 0 && ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD, event_, UCS_EVENT_SET_EVREAD, pause,
+                                                   this, nullptr) == UCS_OK;
+    if (registered_) paused_.wait();
+  }
+
+  ~PausedEventThread() {
+    resumed_.count_down();
+    if (registered_) ucs_async_remove_handler(event_, /*sync=*/1);
+    close(event_);
+  }
+
+ private:
+  const int event_ = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+  bool registered_ = false;
+  std::latch paused_{1}, resumed_{1};
+};
+
 }  // namespace
 
 SocketAddress::SocketAddress(const std::string& host, int port) {
@@ -104,12 +137,6 @@ std::string transports_of(ucp_ep_h endpoint) {
   std::string joined;
   for (const std::string& name : names) joined += (joined.empty() ? "" : "+") + name;
   return joined.empty() ? "unknown" : joined;
-}
-
-int port_of(ucp_listener_h listener) {
-  ucp_listener_attr_t bound{.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
-  check_ucx(ucp_listener_query(listener, &bound), "can't read a UCX listener's port");
-  return ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
 }
 
 std::string new_secret() {
@@ -164,17 +191,28 @@ void UcxWorker::on_message(unsigned id, void* argument, ucp_am_recv_callback_t c
   check_ucx(ucp_worker_set_am_recv_handler(get(), &handler), "can't start UCX");
 }
 
-ucp_listener_h UcxWorker::listen(const SocketAddress& address, ucp_listener_conn_handler_t accept,
-                                 const std::string& what) {
+int UcxWorker::listen(const SocketAddress& address, ucp_listener_conn_handler_t accept,
+                      const std::string& what) {
   const ucp_listener_params_t with{
       .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
       .sockaddr = address.for_ucx(),
       .conn_handler = accept};
-  ucp_listener_h listener = nullptr;
-  const ucs_status_t status = ucp_listener_create(get(), &with, &listener);
+
+  const ucs_status_t status = ucp_listener_create(get(), &with, &listener_);
   if (status == UCS_ERR_BUSY) fail(ErrorKind::unavailable, "{}: the port is in use", what);
   check_ucx(status, what);
-  return listener;
+  ucp_listener_attr_t bound{.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+  check_ucx(ucp_listener_query(listener_, &bound), what);
+  return ntohs(reinterpret_cast<const sockaddr_in&>(bound.sockaddr).sin_port);  // IPv6's is at the same place
+}
+
+void UcxWorker::stop() {
+  if (!listener_) return worker_.reset();
+  // UCX frees a listener that half-made connections still refer to, and ends those only with the worker. A
+  // request that its event thread read in between would crash the process.
+  const PausedEventThread paused;
+  ucp_listener_destroy(std::exchange(listener_, nullptr));
+  worker_.reset();
 }
 
 ucp_ep_h UcxWorker::open(ucp_ep_params_t with, ucp_err_handler_t on_failure) {

@@ -22,8 +22,6 @@ void check_ucx(ucs_status_t status, const std::string& what);
 // Such as "tcp" or "rc_mlx5+tcp".
 std::string transports_of(ucp_ep_h endpoint);
 
-int port_of(ucp_listener_h listener);
-
 // For a ticket.
 inline constexpr size_t kSecretBytes = 16;
 std::string new_secret();
@@ -33,11 +31,12 @@ class UcxWorker {
  public:
   // With `unbuffered`, a send completes only once its bytes need no further progress to leave.
   explicit UcxWorker(const SocketAddress& own, bool unbuffered = false);
+  ~UcxWorker() { stop(); }
 
   void on_message(unsigned id, void* argument, ucp_am_recv_callback_t callback);
-  // Throws Error(unavailable) that begins with `what`.
-  ucp_listener_h listen(const SocketAddress& address, ucp_listener_conn_handler_t accept,
-                        const std::string& what);
+  // Returns the port. Throws Error(unavailable) that begins with `what`.
+  int listen(const SocketAddress& address, ucp_listener_conn_handler_t accept, const std::string& what);
+  void reject(ucp_conn_request_h request) { ucp_listener_reject(listener_, request); }
   // Null, after a call of the handler, if it fails at once.
   ucp_ep_h open(ucp_ep_params_t with, ucp_err_handler_t on_failure);
 
@@ -47,10 +46,13 @@ class UcxWorker {
   void wait(int milliseconds);
   // The only call for other threads.
   void wake() { ucp_worker_signal(get()); }
+  // Closes the port and every connection. Only reaches_gpu_memory() may be called afterwards.
+  void stop();
 
  private:
   std::unique_ptr<ucp_context, decltype(&ucp_cleanup)> context_{nullptr, ucp_cleanup};
   std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr, ucp_worker_destroy};
+  ucp_listener_h listener_ = nullptr;
   int events_ = -1;
 };
 

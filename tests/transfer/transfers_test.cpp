@@ -134,6 +134,25 @@ TEST_CASE("a fetch from a source that is gone or frozen ends") {
   }
 }
 
+TEST_CASE("a node that stops ends the connections that are only half made") {
+  UcxTransfers source({}), receiver({});
+  const auto payload = random_bytes(1000);
+  const Ticket ticket = source.offer(payload_of(payload));
+  const int caller = socket(AF_INET, SOCK_STREAM, 0);
+  const sockaddr_in address{AF_INET, htons(ticket.port), {htonl(INADDR_LOOPBACK)}};
+  const timeval patience{.tv_sec = 30};
+  setsockopt(caller, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  REQUIRE(connect(caller, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+  // Connections are accepted in order, so the silent one has been when this is over.
+  Bytes received(payload->size());
+  receiver.fetch(ticket, received);
+
+  source.close();
+  char nothing = 0;
+  CHECK(recv(caller, &nothing, 1, 0) == 0);
+  close(caller);
+}
+
 TEST_CASE("several GPUs of one process need UCX 1.19") {
   CHECK(ucx_handles_gpus(1, 13, 1));
   CHECK_FALSE(ucx_handles_gpus(1, 18, 2));
