@@ -8,6 +8,7 @@ option(TROUPE_TESTS "Build the tests" ON)
 include(cmake/Toolchain.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/PrecompiledHeaders.cmake)
+include(cmake/PythonPackages.cmake)
 include(cmake/Targets.cmake)
 
 troupe_add_folders(kernels runtime schema actors cluster examples bench packaging)

@@ -11,7 +11,7 @@ endif()
 
 # Only parsers guide the fuzzers: counting the kernels' branches would slow every run and lead nowhere.
 function(troupe_guide_fuzzers target)
-  if(TROUPE_FUZZ AND CMAKE_CURRENT_SOURCE_DIR MATCHES "/(runtime/(common|text|model|adapter)|cluster/http)(/[a-z]+)?$")
+  if(TROUPE_FUZZ AND CMAKE_CURRENT_SOURCE_DIR MATCHES "/(runtime/(common|text|model|adapter|grammar|calls)|cluster/http)(/[a-z]+)?$")
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
 endfunction()

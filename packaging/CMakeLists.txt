@@ -15,22 +15,32 @@ install(FILES completion/_cluster DESTINATION share/zsh/site-functions COMPONENT
 install(FILES ../README.md DESTINATION ${docs} COMPONENT server)
 install(DIRECTORY ../docs DESTINATION ${docs} COMPONENT server)
 
+# Installs the first file that matches a pattern, for something that is compiled in.
+function(troupe_install_licence name)
+  file(GLOB found ${ARGN})
+  list(POP_FRONT found first)
+  if(first)
+    install(FILES ${first} DESTINATION ${docs}/licences RENAME ${name} COMPONENT server)
+  else()
+    install(CODE "message(WARNING \"The licence of ${name} was not found. Add it before you pass this on.\")"
+            COMPONENT server)
+  endif()
+endfunction()
+
+file(GLOB xgrammar ${PROJECT_BINARY_DIR}/xgrammar/xgrammar-*)
+troupe_install_licence(xgrammar ${xgrammar}/LICENSE)
+troupe_install_licence(xgrammar-notice ${xgrammar}/NOTICE)
+troupe_install_licence(dlpack ${xgrammar}/3rdparty/dlpack/LICENSE)
+# Its licence is the comment that it begins with.
+file(READ ${xgrammar}/3rdparty/picojson/picojson.h picojson LIMIT 4096)
+string(REGEX REPLACE "\\*/.*" "*/\n" picojson "${picojson}")
+file(CONFIGURE OUTPUT picojson-licence CONTENT "${picojson}" @ONLY)
+troupe_install_licence(picojson ${CMAKE_CURRENT_BINARY_DIR}/picojson-licence)
+
 if(TARGET troupe_cuda)
   # It keeps looking for cuBLASLt where the toolkit had it.
   set_target_properties(troupe_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS troupe_cuda DESTINATION lib COMPONENT server)
-
-  # Installs the first file that matches a pattern, for something that is compiled into the CUDA module.
-  function(troupe_install_licence name)
-    file(GLOB found ${ARGN})
-    list(POP_FRONT found first)
-    if(first)
-      install(FILES ${first} DESTINATION ${docs}/licences RENAME ${name} COMPONENT server)
-    else()
-      install(CODE "message(WARNING \"The licence of ${name} was not found. Add it before you pass this on.\")"
-              COMPONENT server)
-    endif()
-  endfunction()
 
   cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
   troupe_install_licence(cuda-runtime

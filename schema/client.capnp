@@ -106,12 +106,23 @@ struct ModelInfo {
   generationConfig @9 :Text;
 }
 
+enum ToolChoice {
+  unread @0;
+  automatic @1;
+  required @2;
+}
+
 struct Chat {
   messages @0 :Text;
   tools @1 :Text;
   templateKwargs @2 :Text;
   addGenerationPrompt @3 :Bool;
   continueFinalMessage @4 :Bool;
+  toolChoice @5 :ToolChoice;
+  onlyTool @6 :Text;
+  parallelCalls @7 :Bool;
+  separateThinking @8 :Bool;
+  maxThinkingTokens @9 :List(Int32);
 }
 
 struct Prompt {
@@ -149,6 +160,24 @@ struct FileDefaults {
   fromBase @6 :Bool;
 }
 
+enum ConstraintKind {
+  jsonSchema @0;
+  jsonObject @1;
+  regex @2;
+  choice @3;
+  grammar @4;
+  structuralTag @5;
+}
+
+struct Constraint {
+  kind @0 :ConstraintKind;
+  text @1 :Text;
+  choices @2 :List(Text);
+  fixedWhitespace @3 :Bool;
+  whitespacePattern @4 :Text;
+  field @5 :Text;
+}
+
 struct Request {
   model @0 :Model;
   blend @1 :Blend;
@@ -174,6 +203,8 @@ struct Request {
   minTokens @21 :Int32;
   allowedTokenIds @22 :List(Int32);
   badWords @23 :List(Text);
+  constraint @24 :Constraint;
+  lowerMaxTokens @25 :Bool;
 }
 
 struct Piece {
@@ -195,6 +226,10 @@ struct Start {
   promptTokenIds @1 :List(Int32);
   seed @2 :UInt64;
   version @3 :Int32;
+  callForm @4 :Text;
+  callsAreBound @5 :Bool;
+  openThinking @6 :Text;
+  warnings @7 :List(Text);
 }
 
 enum FinishReason {

@@ -37,6 +37,10 @@ struct Goodbye {
   cause @0 :Text;
 }
 
+struct Vocabulary {
+  packed @0 :Data;
+}
+
 struct Answer {
   union {
     failure @0 :C.Failure;
@@ -63,6 +67,7 @@ struct Answer {
     tenants @21 :C.TenantList;
     usage @22 :C.Usage;
     audit @23 :C.AuditTrail;
+    vocabulary @24 :Vocabulary;
   }
 }
 
@@ -440,6 +445,8 @@ struct Job {
   minTokens @12 :Int32;
   allowedTokens @13 :List(Int32);
   bannedPhrases @14 :List(Phrase);
+  grammar @15 :Text;
+  vocabulary @16 :Text;
 }
 
 struct Submit {
@@ -551,6 +558,10 @@ struct WhichInUse {
   contents @0 :Contents;
 }
 
+struct AskVocabulary {
+  request @0 :UInt64;
+}
+
 struct ToFront {
   union {
     generate @0 :Generate;
@@ -572,5 +583,6 @@ struct ToFront {
     forAccounts @16 :ToAccounts;
     abandon @17 :Abandon;
     flushUsage @18 :Void;
+    askVocabulary @19 :AskVocabulary;
   }
 }

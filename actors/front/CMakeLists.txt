@@ -1,1 +1,1 @@
-troupe_library(front PUBLIC troupe_system troupe_tenancy troupe_text PRIVATE troupe_head troupe_unicode)
+troupe_library(front PUBLIC troupe_system troupe_tenancy troupe_text PRIVATE troupe_grammar troupe_head troupe_unicode)

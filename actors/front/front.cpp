@@ -196,6 +196,16 @@ class Front final : public Recipient<wire::ToFront> {
 
   void on(const Sender& from, wire::ToScheduler question) { pass_to_head(from, std::move(question)); }
 
+  // From workers.
+
+  void on(const Sender& from, wire::AskVocabulary question) {
+    const uint64_t first_id = question.request / kMaxChoices * kMaxChoices;
+    const auto group = std::ranges::find_if(
+        groups_, [&](const auto& each) { return each.second.open > 0 && each.second.first_id == first_id; });
+    if (group == groups_.end()) fail(ErrorKind::unavailable, "the request has ended");
+    tokenizers_.pack_vocabulary(group->second.errand, group->second.text, answering<wire::Vocabulary>(from));
+  }
+
   // From the lanes, the head and the node's agent.
 
   void on(const Sender& from, const wire::Place& question) {

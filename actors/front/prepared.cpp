@@ -14,12 +14,36 @@ constexpr size_t kMaxListedTokens = 16384;
 constexpr size_t kMaxLabelBytes = 1024;
 constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxBadWordBytes = 256;
+constexpr size_t kMaxConstraintBytes = 1 << 20;
+constexpr size_t kMaxGrammarBytesOfAllAnswers = 16 << 20;
 constexpr size_t kMaxBannedTokens = 1 << 17;   // each answer has a copy, and reads it in each step
 constexpr int64_t kMaxPromptScores = 1 << 22;  // the front holds them until a prompt is wholly scored
 
 template <class... Args>
 void require(bool holds, const char* field, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) throw Error(ErrorKind::invalid, fmt::format(message, std::forward<Args>(args)...), field);
+}
+
+void check_guidance(const client::Request& request) {
+  const auto& chat = request.prompt.chat;
+  const bool must_call = chat && chat->tool_choice == client::ToolChoice::required;
+
+  require(!chat || chat->only_tool.empty() || must_call, "tool_choice",
+          "only_tool needs the tool choice `required`");
+  require(!chat || chat->max_thinking_tokens.value_or(0) >= 0, "max_thinking_tokens",
+          "max_thinking_tokens must not be negative");
+  if (const auto& constraint = request.constraint) {
+    require(constraint->field.size() <= kMaxLabelBytes, "constraint", "its field may have {} bytes",
+            kMaxLabelBytes);
+    require(troupe::bytes_of(*constraint) <= kMaxConstraintBytes, constraint->field.c_str(),
+            "{} may have {} bytes", constraint->field, kMaxConstraintBytes);
+  }
+  if (!request.constraint && !must_call) return;
+  const std::string& cause = request.constraint ? request.constraint->field : "tool_choice";
+  require(request.stop.empty(), "stop",
+          "stop can't be given with {}, since it could end an answer that doesn't fit yet", cause);
+  require(!request.ignore_eos, "ignore_eos", "ignore_eos can't be given with {}, which ends the answer",
+          cause);
 }
 
 void take_file_defaults(client::Request& request, const ModelText& text, int room) {
@@ -47,6 +71,12 @@ size_t bytes_of(const client::Prompt& prompt) {
               : prompt.text.size() + prompt.token_ids.size() * sizeof(client::TokenId);
 }
 
+size_t bytes_of(const client::Constraint& constraint) {
+  size_t bytes = constraint.text.size() + constraint.whitespace_pattern.size() + constraint.field.size();
+  for (const std::string& choice : constraint.choices) bytes += sizeof(uint32_t) + choice.size();
+  return bytes;
+}
+
 void check_limits(const client::Prompt& prompt) {
   require(!prompt.text.empty() + !prompt.token_ids.empty() + prompt.chat.has_value() <= 1, "prompt",
           "a prompt is one of text, token ids and chat messages");
@@ -58,6 +88,7 @@ void check_limits(const client::Prompt& prompt) {
 
 void check_limits(const client::Request& request) {
   check_limits(request.prompt);
+  check_guidance(request);
   require(request.n >= 1 && request.n <= kMaxChoices, "n", "n must be from 1 to {}", kMaxChoices);
   require(!request.blend || request.model.source.empty(), "blend",
           "a request has a source or a blend, not both");
@@ -89,6 +120,7 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
                  int max_context) {
   const int length = static_cast<int>(encoded.prompt.size());
   const int room = std::max(1, max_context - length);
+  if (request.lower_max_tokens && request.max_tokens > room) request.max_tokens.reset();
   const bool open_ended = !request.max_tokens;
   take_file_defaults(request, *text, room);
   wire::Job job{.tokens = std::move(encoded.prompt),
@@ -105,7 +137,12 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
                 .priority = request.priority,
                 .min_tokens = request.min_tokens,
                 .allowed_tokens = std::move(request.allowed_token_ids),
-                .banned_phrases = std::move(encoded.banned_phrases)};
+                .banned_phrases = std::move(encoded.banned_phrases),
+                .grammar = std::move(encoded.guidance.grammar),
+                .vocabulary = std::move(encoded.guidance.vocabulary)};
+  require(job.grammar.size() * request.n <= kMaxGrammarBytesOfAllAnswers, "n",
+          "n may be at most {} for a grammar of this size",
+          kMaxGrammarBytesOfAllAnswers / std::max<size_t>(job.grammar.size(), 1));
   if (open_ended) request.max_tokens.reset();  // a worker with a shorter context will still do
   size_t banned_tokens = 0;
   for (const wire::Phrase& phrase : job.banned_phrases) banned_tokens += phrase.tokens.size() * request.n;
@@ -129,8 +166,8 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
   }
   std::vector<PrefixMark> prefixes = mark_prefixes(job.tokens, job.content + job.cache_salt);
   StopMatcher stops(std::exchange(request.stop, {}), request.include_stop);
-  return {std::move(request),  std::move(version), std::move(text),    std::move(job),
-          std::move(prefixes), std::move(stops),   encoded.starts_text};
+  return {std::move(request),  std::move(version), std::move(text),     std::move(job),
+          std::move(prefixes), std::move(stops),   encoded.starts_text, std::move(encoded.guidance)};
 }
 
 }  // namespace troupe

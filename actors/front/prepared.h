@@ -12,11 +12,21 @@ inline constexpr int kMaxChoices = 128;
 
 struct Account;
 
+// What a request's constraint, tools and thinking come to for its model.
+struct Guidance {
+  std::string grammar;       // empty: none
+  std::string vocabulary;    // then the hash of what the grammar is over
+  bool shows_calls = false;  // their marks stay in the text
+  bool shows_thinking = false;
+  client::Start start;  // its fields about these
+};
+
 // What of a request needs its tokenizer.
 struct Encoded {
   std::vector<client::TokenId> prompt;
   std::vector<wire::Phrase> banned_phrases;
   bool starts_text = false;  // the answer doesn't continue the prompt's text
+  Guidance guidance;
 };
 
 // A request that is tokenized and found valid. Its n answers share it.
@@ -28,11 +38,13 @@ struct Prepared {
   std::vector<PrefixMark> prefixes;
   StopMatcher stops;
   bool starts_text = false;
+  Guidance guidance;  // without what the job has
   std::shared_ptr<Account> account;
   mutable bool prompt_billed = false;  // only its lane touches this
 };
 
 size_t bytes_of(const client::Prompt& prompt);
+size_t bytes_of(const client::Constraint& constraint);
 
 // Refuses what is beyond the limits in docs/limits.md, before any work is spent on it.
 void check_limits(const client::Request& request);

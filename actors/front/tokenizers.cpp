@@ -37,15 +37,15 @@ std::vector<client::TokenId> encode_text(const Encoding& job, std::string_view t
   return std::move(*tokens);
 }
 
-std::vector<client::TokenId> all_tokens_of(const Encoding& job) {
+// Leaves a chat as its template wrote it in `rendered`.
+std::vector<client::TokenId> all_tokens_of(const Encoding& job, std::string& rendered) {
   const client::Prompt& prompt = job.prompt;
   if (!prompt.token_ids.empty()) return prompt.token_ids;
   try {
     if (!prompt.chat) return encode_text(job, prompt.text, /*add_special=*/true);
     const client::Chat& chat = *prompt.chat;
-    const std::string rendered =
-        job.text->render_chat({chat.messages, chat.tools, chat.template_kwargs, chat.add_generation_prompt,
-                               chat.continue_final_message});
+    rendered = job.text->render_chat({chat.messages, chat.tools, chat.template_kwargs,
+                                      chat.add_generation_prompt, chat.continue_final_message});
     return encode_text(job, rendered, /*add_special=*/false);
   } catch (const Error& error) {
     if (!error.field().empty()) throw;
@@ -53,8 +53,8 @@ std::vector<client::TokenId> all_tokens_of(const Encoding& job) {
   }
 }
 
-std::vector<client::TokenId> tokens_of(const Encoding& job) {
-  std::vector<client::TokenId> ids = all_tokens_of(job);
+std::vector<client::TokenId> tokens_of(const Encoding& job, std::string& rendered) {
+  std::vector<client::TokenId> ids = all_tokens_of(job, rendered);
   const int keep = job.prompt.truncate;
   if (keep > 0 && std::ssize(ids) > keep) ids.erase(ids.begin(), ids.end() - keep);
   return ids;
@@ -65,11 +65,12 @@ std::vector<wire::Phrase> phrases_of(const ModelText& text, const std::vector<st
     return text.encode(piece, /*add_special_tokens=*/false);
   };
   std::set<std::vector<client::TokenId>> spellings;
+  const std::vector<client::TokenId> line = words.empty() ? std::vector<client::TokenId>() : encode("\n");
   for (const std::string& word : words) {
     const std::string bare = word.substr(word.find_first_not_of(' '));
     spellings.insert({encode(bare), encode(' ' + bare)});
     // SentencePiece puts a space before a text, so a word has none only after something else.
-    const std::vector<client::TokenId> line = encode("\n"), both = encode('\n' + bare);
+    const std::vector<client::TokenId> both = encode('\n' + bare);
     const auto [in_line, rest] = std::ranges::mismatch(line, both);
     if (in_line == line.end()) spellings.emplace(rest, both.end());
   }
@@ -137,11 +138,11 @@ TextPointer Tokenizers::receive_text(const Ticket& ticket) const {
 
 template <class T>
 void Tokenizers::run(const ErrandPointer& errand, const TextPointer& text, size_t bytes,
-                     std::function<T()> work, Callback<T> done) {
+                     std::function<T()> work, Callback<T> done, bool slow) {
   FairThreads::Job job{.errand = errand, .bytes = kBytesOfEmptyJob + bytes};
   job.expected = kTimeForEachByte * job.bytes;
   // A long prompt, or any use of an adapter's own template or regexes, may take seconds.
-  if (text != base_ || bytes > kLongJobBytes) job.slow_kind = fmt::to_string(fmt::ptr(text.get()));
+  if (slow || text != base_ || bytes > kLongJobBytes) job.slow_kind = fmt::to_string(fmt::ptr(text.get()));
   if (const auto [in_line, of_tenant] = threads_.waiting_bytes(job);
       in_line > kMaxWaitingBytes || of_tenant > 4 * kMaxWaitingBytes)
     fail(ErrorKind::overloaded, "too many prompts wait for this model's tokenizer; try again later");
@@ -152,7 +153,8 @@ void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, cl
                         bool with_pieces, Callback<client::Tokenized> done) {
   const size_t bytes = bytes_of(prompt);
   auto work = [with_pieces, job = Encoding{text, std::move(prompt)}] {
-    client::Tokenized result{tokens_of(job)};
+    std::string rendered;
+    client::Tokenized result{tokens_of(job, rendered)};
     if (with_pieces) result.pieces = pieces_of(*job.text, result.token_ids);
     return result;
   };
@@ -163,12 +165,26 @@ void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, cl
                         int max_context, Callback<Encoded> done) {
   size_t bytes = bytes_of(request.prompt);
   for (const std::string& word : request.bad_words) bytes += 2 * word.size();
-  auto work = [words = std::move(request.bad_words),
+  if (request.constraint) bytes += bytes_of(*request.constraint);
+  // A few bytes of a schema may take half a second.
+  const bool slow = request.constraint ||
+                    (request.prompt.chat && request.prompt.chat->tool_choice != client::ToolChoice::unread);
+  auto work = [this, words = std::move(request.bad_words), constraint = request.constraint,
                job = Encoding{text, std::move(request.prompt), max_context}] {
-    return Encoded{tokens_of(job), phrases_of(*job.text, words),
-                   job.prompt.chat && job.prompt.chat->add_generation_prompt};
+    std::string rendered;
+    Encoded encoded{tokens_of(job, rendered), phrases_of(*job.text, words),
+                    job.prompt.chat && job.prompt.chat->add_generation_prompt};
+    encoded.guidance = guidance_for(*job.text, job.prompt.chat, rendered, constraint);
+    if (!encoded.guidance.grammar.empty()) encoded.guidance.vocabulary = vocabularies_.of(*job.text);
+    return encoded;
   };
-  run<Encoded>(errand, text, bytes, std::move(work), std::move(done));
+  run<Encoded>(errand, text, bytes, std::move(work), std::move(done), slow);
+}
+
+void Tokenizers::pack_vocabulary(const ErrandPointer& errand, const TextPointer& text,
+                                 Callback<wire::Vocabulary> done) {
+  run<wire::Vocabulary>(
+      errand, text, 0, [text] { return wire::Vocabulary{packed_vocabulary(*text)}; }, std::move(done));
 }
 
 void Tokenizers::decode(const ErrandPointer& errand, const TextPointer& text,

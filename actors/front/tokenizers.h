@@ -4,6 +4,7 @@
 #include "actors/system/fair_threads.h"
 #include "actors/system/single_flight.h"
 
+#include "actors/front/guidance.h"
 #include "runtime/policy/lru.h"
 #include "runtime/transfer/transfers.h"
 
@@ -22,16 +23,18 @@ class Tokenizers {
   // These throw Error(overloaded) if too much waits.
   void encode(const ErrandPointer& errand, const TextPointer& text, client::Prompt prompt, bool with_pieces,
               Callback<client::Tokenized> done);
-  // Takes the request's prompt and bad words. A prompt far beyond `max_context` is refused.
+  // Takes the request's prompt, bad words and constraint. A prompt far beyond `max_context` is refused.
   void encode(const ErrandPointer& errand, const TextPointer& text, client::Request& request, int max_context,
               Callback<Encoded> done);
   void decode(const ErrandPointer& errand, const TextPointer& text, std::vector<client::TokenId> tokens,
               bool skip_special, Callback<std::string> done);
 
+  void pack_vocabulary(const ErrandPointer& errand, const TextPointer& text, Callback<wire::Vocabulary> done);
+
  private:
   template <class T>
   void run(const ErrandPointer& errand, const TextPointer& text, size_t bytes, std::function<T()> work,
-           Callback<T> done);
+           Callback<T> done, bool slow = false);
   TextPointer receive_text(const Ticket& ticket) const;
 
   static constexpr size_t kKeptBytes = size_t{2} << 30;
@@ -44,6 +47,7 @@ class Tokenizers {
   size_t prefetching_ = 0;
   Lru<TextPointer> texts_{kKeptBytes};  // by the hash of their files
   SingleFlight<TextPointer> loading_;
+  VocabularyHashes vocabularies_;
   FairThreads threads_{owner_, 1 + std::clamp(owner_.network.platform().cores() / 4, 2, 8)};
   FairThreads loaders_{owner_, 3};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/calls/forms.h"
 #include "runtime/text/unicode/unicode.h"
 
 namespace troupe {
@@ -35,8 +36,19 @@ Transcript::Transcript(std::shared_ptr<const Prepared> prepared, int choice)
           prepared_->request.skip_special_tokens),
       stops_(prepared_->stops) {
   const wire::Job& job = prepared_->job;
-  update().start = client::Start{fingerprint_of(prepared_->version), job.tokens, seed_,
-                                 prepared_->version.adapter.version};
+  const Guidance& guidance = prepared_->guidance;
+  // The text must be what the grammar saw.
+  const bool bound = !job.grammar.empty();
+  if (prepared_->request.constraint) detokenizer_.keep_leading_space();
+  detokenizer_.keep_special([calls = bound || guidance.shows_calls,
+                             thinking = bound || guidance.shows_thinking](std::string_view token) {
+    return (calls && marks_calls(token)) || (thinking && marks_thinking(token));
+  });
+  client::Start& start = update().start.emplace(guidance.start);
+  start.fingerprint = fingerprint_of(prepared_->version);
+  start.prompt_token_ids = job.tokens;
+  start.seed = seed_;
+  start.version = prepared_->version.adapter.version;
   if (scoring_) add_prompt_token({0, job.tokens[0]});
   if (!scoring_ && !finished_ && job.max_new_tokens == 0) finish(client::FinishReason::length);
 }
@@ -99,7 +111,8 @@ void Transcript::add_token(const wire::Scored& scored) {
   generated_.push_back(scored.token);
   const bool stops = std::ranges::count(prepared_->job.stop_tokens, scored.token) > 0;
   client::Token& token = update().tokens.emplace_back(describe(scored));
-  if (!stops || prepared_->request.include_stop) token.delta = detokenizer_.push(scored.token);
+  if (!stops || (prepared_->request.include_stop && !prepared_->request.constraint))
+    token.delta = detokenizer_.push(scored.token);
   if (generated() > prepared_->job.min_tokens) token.delta = stops_.push(token.delta);
   if (stops) return finish(client::FinishReason::stop_token);
   if (stops_.matched() || generated() == prepared_->job.max_new_tokens) finish(client::FinishReason::length);

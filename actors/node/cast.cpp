@@ -91,7 +91,7 @@ std::vector<wire::WorkerCard> Cast::start_workers(const BaseModel& model,
     }
     workers_.push_back(start_worker(
         *network_, {slot, device, group, settings_.host, cache_.get(), lands_directly(*device, *transfers_),
-                    settings_.step_timeout, settings_.on_failure}));
+                    settings_.step_timeout, settings_.on_failure, settings_.grammar_command}));
   }
   return cards;
 }

@@ -48,6 +48,7 @@ struct NodeSettings {
   std::vector<std::string> devices_elsewhere;
   kernels::Packing quantization = kernels::Packing::none;  // the same on every node
   size_t host_cache_bytes = 0;                             // 0: a quarter of the machine's RAM
+  std::vector<std::string> grammar_command;                // starts a process that calls serve_grammars()
 
   std::chrono::milliseconds peer_timeout{2000};    // a peer that is silent this long counts as dead
   std::chrono::milliseconds step_timeout{300000};  // a step that runs this long counts as hung

@@ -366,6 +366,8 @@ struct Job {
   int min_tokens = 0;
   std::vector<TokenId> allowed_tokens;
   std::vector<Phrase> banned_phrases;
+  std::string grammar;     // a structural tag, or empty
+  std::string vocabulary;  // then the hash of the one that its front has for it
 };
 
 struct Submit {
@@ -465,10 +467,18 @@ struct CountRequests {};  // → how many are open
 
 struct FlushUsage {};  // → Done
 
+struct AskVocabulary {  // → Vocabulary
+  uint64_t request = 0;
+};
+
+struct Vocabulary {
+  std::string packed;
+};
+
 // A front passes a client's ToStore, ToScheduler and ToAccounts on to the head.
 using ToFront = std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore,
                              ToScheduler, Step, Place, NameChanged, WhichInUse, Membership, Settle,
-                             CountRequests, Joined, ToAccounts, Abandon, FlushUsage>;
+                             CountRequests, Joined, ToAccounts, Abandon, FlushUsage, AskVocabulary>;
 
 // Between peers.
 
@@ -488,7 +498,7 @@ using Answer = std::variant<Failure, Done, std::string, int, Contents, client::A
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
                             WorkerAddress, Ticket, TileOffer, LoadSize, Releases, client::TenantList,
-                            client::Usage, client::AuditTrail>;
+                            client::Usage, client::AuditTrail, Vocabulary>;
 
 using Body = std::variant<Hello, Welcome, Goodbye, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
                           ToCache, ToWorker, ToAccounts>;

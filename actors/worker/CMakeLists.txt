@@ -1,1 +1,1 @@
-troupe_library(worker PUBLIC troupe_system troupe_engine PRIVATE troupe_adapter)
+troupe_library(worker PUBLIC troupe_system troupe_engine PRIVATE troupe_adapter troupe_guide)

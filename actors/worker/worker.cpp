@@ -3,6 +3,7 @@
 #include <set>
 
 #include "actors/protocol/job.h"
+#include "actors/worker/grammars.h"
 #include "actors/worker/shard_group.h"
 #include "runtime/policy/lru.h"
 
@@ -61,9 +62,19 @@ class Worker final : public Recipient<wire::WorkerMessage> {
                      now(),
                      {submit.job.tenant, submit.job.tenant_weight}};
     if (!engine_ || now() < handing_over_until_) return give_back(wire::Ending::handed_over);
-    command([request = to_engine_request(id, std::move(submit.job))](Engine& engine) mutable {
-      engine.submit(std::move(request));
-    });
+    if (submit.job.grammar.empty()) return run(to_engine_request(id, std::move(submit.job)));
+    const auto request = std::make_shared<EngineRequest>(to_engine_request(id, submit.job));
+    grammars_.find_guide(
+        from.peer, submit.request, std::move(submit.job),
+        [this, request](Result<std::shared_ptr<Guide>> guide) {
+          if (!requests_.contains(request->id)) return;
+          if (!guide.ok())
+            return stepped(
+                {{{.id = request->id, .finish = FinishReason::failed, .error = to_error(guide.failure())}}},
+                stats_);
+          request->guide = guide.value();
+          run(std::move(*request));
+        });
   }
 
   void on(const Sender& from, wire::Withdraw withdraw) {
@@ -131,6 +142,10 @@ class Worker final : public Recipient<wire::WorkerMessage> {
 
   void command(std::function<void(Engine&)> order) {
     if (engine_) engine_->post(std::move(order));
+  }
+
+  void run(EngineRequest request) {
+    command([request = std::move(request)](Engine& engine) mutable { engine.submit(std::move(request)); });
   }
 
   void start_engine(std::unique_ptr<Engine> engine) {
@@ -345,6 +360,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
   std::set<std::string> resident_;
   std::vector<wire::Change> changes_;  // since the last report
   Lru<client::HeldAdapter> labels_{65536};
+  Grammars grammars_{*this, settings_.grammar_command};
 
   int engines_given_up_ = 0;
   std::shared_ptr<EngineThread> engine_;

@@ -13,6 +13,7 @@ struct WorkerSettings {
   bool direct_transfers = false;  // packs from peers may land in the pool with no stop in RAM
   Milliseconds step_timeout{};
   std::function<void(const std::string& cause)> on_failure;
+  std::vector<std::string> grammar_command;
 };
 
 std::unique_ptr<Recipient<wire::WorkerMessage>> start_worker(Network& network, WorkerSettings settings);

@@ -1,5 +1,5 @@
 find_package(CURL REQUIRED)
-troupe_library(command PRIVATE troupe_adapter troupe_arguments troupe_doctor troupe_keys troupe_launch
+troupe_library(command PRIVATE troupe_adapter troupe_arguments troupe_doctor troupe_guide troupe_keys troupe_launch
                      troupe_load troupe_node_process troupe_text CURL::libcurl spdlog::spdlog)
 add_executable(cluster $<TARGET_OBJECTS:troupe_command>)
 target_link_libraries(cluster PRIVATE troupe_command)

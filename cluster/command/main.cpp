@@ -9,18 +9,20 @@
 #include "cluster/launch/device_plans.h"
 #include "cluster/node/device_processes.h"
 #include "cluster/node/node_process.h"
+#include "runtime/guide/server.h"
 
 namespace troupe {
 namespace {
 
 struct InternalArguments {
   std::string role;
-  std::string subject;  // a state folder, a model's folder, or a kind of trial
+  std::string subject;  // a state folder, a model's folder, a node's name, or a kind of trial
   std::string name;
 };
 
 // The processes that `up` and `doctor` start are this program too.
 void run_internal(const InternalArguments& arguments) {
+  if (arguments.role == "grammars") serve_grammars();
   const StateDir state(arguments.subject);
   if (arguments.role == "supervise") return supervise(state);
   if (arguments.role == "host") return answer_host_request(state);

@@ -237,6 +237,7 @@ ClusterConfig read_config(const fs::path& file) {
            return std::string(parse_choice(text, {"adapters", "auto", "ignore"}));
          });
        }},
+      {"reasoning", into(config.front.reasoning)},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},
       {"autoscale", [&](Value v) { config.autoscale = read_autoscale(v); }},

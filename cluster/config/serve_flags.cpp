@@ -174,6 +174,10 @@ std::vector<ServeFlag> own_flags() {
          s.config.front.generation_config =
              parse_choice(f.value, {"auto", "vllm"}) == "auto" ? "auto" : "ignore";
        }},
+      {{"--reasoning-parser"},
+       Takes::value,
+       "With any name: chat completions give thinking apart from content",
+       [](Setup s, Given f) { s.config.front.reasoning = !f.value.empty(); }},
       {{"--log-format"},
        Takes::value,
        "text (the default) or json",
@@ -240,7 +244,8 @@ std::vector<ServeFlag> foreign_flags() {
       unneeded({"--enforce-eager", "--enable-chunked-prefill"}, Takes::nothing,
                "the engine chooses how to run a step"),
       unneeded({"--enable-auto-tool-choice"}, Takes::nothing, "tool calls are always parsed"),
-      unneeded({"--tool-call-parser"}, Takes::value, "tool calls are always parsed"),
+      unneeded({"--tool-call-parser"}, Takes::value,
+               "tool calls are always parsed, in each of the forms in docs/agents.md"),
       unneeded({"--disable-log-requests", "--disable-log-stats"}, Takes::nothing,
                "logs hold no prompts; see --log-level"),
   };

@@ -35,6 +35,14 @@ std::string choose_request_id(std::string_view offered) {
   return fmt::format("{:016x}{:016x}", random(), random());
 }
 
+// Spaces commit a reply to 200, after which LoRAX's client can't see a failure. Its two HTTP libraries pass
+// over interim replies that they didn't ask for; some others take those for errors.
+bool skips_interim_replies(const RequestHead& head) {
+  const std::string_view agent = head.header("user-agent");
+  return head.http_1_1 &&
+         (agent.starts_with("python-requests/") || agent.find(" aiohttp/") != std::string_view::npos);
+}
+
 }  // namespace
 
 Call::Call(std::shared_ptr<Exchange> exchange, ErrorFormat error_format, std::shared_ptr<Room> memory,
@@ -144,7 +152,7 @@ void Call::reply_text(std::string_view content_type, std::string text) {
 void Call::reply_dumped(std::string json, int status) {
   to_client([this, json = std::move(json), status]() mutable {
     if (exchange_->status() == 0) return exchange_->reply(status, kJsonType, std::move(json));
-    events_ ? send_event(json) : exchange_->write(std::move(json));
+    events_ ? send_event(json, error_event) : exchange_->write(std::move(json));
     exchange_->end();
   });
 }
@@ -153,8 +161,10 @@ void Call::begin_events() {
   to_client([this] { open_event_stream(); });
 }
 
-void Call::send_event(std::string_view data) {
-  to_client([this, event = fmt::format("data: {}\n\n", data)]() mutable {
+void Call::send_event(std::string_view data, std::string_view name) {
+  std::string event =
+      name.empty() ? fmt::format("data: {}\n\n", data) : fmt::format("event: {}\ndata: {}\n\n", name, data);
+  to_client([this, event = std::move(event)]() mutable {
     open_event_stream();
     exchange_->write(std::move(event));
   });
@@ -166,6 +176,7 @@ void Call::end_events() {
 
 void Call::keep_alive(bool with_events) {
   const Task pad = [this, with_events] {
+    if (!with_events && skips_interim_replies(exchange_->head())) return exchange_->send_interim();
     if (exchange_->status() == 0) with_events ? open_event_stream() : exchange_->begin(kJsonType);
     exchange_->write(with_events ? ": keep-alive\n\n" : " ");
   };

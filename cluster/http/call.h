@@ -67,11 +67,11 @@ class Call : public std::enable_shared_from_this<Call> {
   void reply_text(std::string_view content_type, std::string text);
   // A stream of server-sent events.
   void begin_events();
-  void send_event(std::string_view data);
+  void send_event(std::string_view data, std::string_view name = {});
   void end_events();
   // For an answer that is well under way: new requests go before its later tokens.
   void give_way() { inbox()->give_way(); }
-  // From now on a waiting client gets comments in a stream of events, or else spaces before its JSON.
+  // From now on a waiting client gets comments in a stream of events, or else interim replies or spaces.
   void keep_alive(bool with_events);
   // In the route's dialect. If the reply has begun, this is its last piece.
   void fail(const Problem& problem);
@@ -106,6 +106,7 @@ class Call : public std::enable_shared_from_this<Call> {
   TenantPointer tenant;
   std::shared_ptr<const Options> options;
   ErrorFormat error_format;
+  std::string_view error_event;  // its name in a stream, in a dialect that names its events
   Parameters path;
   std::vector<client::File> files;  // of a form
 

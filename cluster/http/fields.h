@@ -54,11 +54,11 @@ class Fields {
   // Call it once every known field has been read.
   void refuse_unknown() const;
   [[noreturn]] void refuse(std::string_view name, std::string_view complaint) const;
+  std::string path_of(std::string_view name) const;
 
  private:
   std::optional<Json> scalar(std::string_view name);
   void check_count(std::string_view name, const Json& list, size_t max_items) const;
-  std::string path_of(std::string_view name) const;
 
   const Json* object_;
   std::string path_;

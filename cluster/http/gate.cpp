@@ -51,7 +51,8 @@ void check_keyless(const RequestHead& head, Access access, const Options& option
 std::optional<std::string_view> key_of(const RequestHead& head) {
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view header = head.header("authorization");
-  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) return std::nullopt;
+  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme))
+    return head.headers.contains("x-api-key") ? std::optional(head.header("x-api-key")) : std::nullopt;
   return header.substr(std::min(header.find_first_not_of(' ', kScheme.size()), header.size()));
 }
 
@@ -66,7 +67,9 @@ TenantPointer admit(const RequestHead& head, Access access, const KeyRing::Match
     return anybody;
   }
   if (!key_of(head))
-    throw Problem(401, "this server needs an API key, sent as the header `Authorization: Bearer KEY`");
+    throw Problem(
+        401,
+        "this server needs an API key, sent as the header `Authorization: Bearer KEY` or `x-api-key: KEY`");
   if (!match.tenant) throw Problem(401, "the API key is not valid");
   if (access == Access::admin && !match.tenant->admin)
     throw Problem(403, "changing adapters needs an admin key");

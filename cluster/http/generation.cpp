@@ -1,6 +1,7 @@
 #include "cluster/http/generation.h"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include "actors/tenancy/rights.h"
 
@@ -23,12 +24,10 @@ size_t memory_of(const std::vector<client::Token>& tokens) {
 
 size_t memory_of(const client::Update& update) { return memory_of(update.prompt) + memory_of(update.tokens); }
 
-// The copies of a request's stop strings, bad words and allowed tokens, and its matcher.
+// The copies of a request's lists and stop strings, and its matcher.
 size_t memory_of_lists(const client::Request& request) {
   constexpr size_t kBytesForEachByte = 8;
-  size_t bytes = 2 * request.allowed_token_ids.size() * sizeof(client::TokenId);
-  for (const std::string& word : request.bad_words)
-    bytes += 4 * sizeof(std::string) + kBytesForEachByte * word.size();
+  size_t bytes = 4 * list_bytes(request);
   for (const std::string& stop : request.stop)
     bytes += kBytesForEachByte * stop.size() + request.n * sizeof(uint32_t);
   return bytes;
@@ -146,12 +145,18 @@ class Run {
       prompt_tokens += progress_[index].prompt_tokens;
     call_.spend_tokens_if_any_left(prompt_tokens);
     started_ = true;
+    // A grammar may yet be refused by its worker, and should get its own status too.
+    const bool may_be_refused = requests_[0].constraint || choices_[0].start.calls_are_bound;
     requests_ = {};
+    for (const std::string& warning : choices_[0].start.warnings) {
+      call_.exchange().add_header("X-Troupe-Warning", warning);
+      spdlog::warn("request {} to {}: {}", call_.id(), dump(excerpt(adapter_)), warning);
+    }
     call_.log["model"] = adapter_;
     call_.log["fingerprint"] = call_.traffic->fingerprint = choices_[0].start.fingerprint;
     call_.traffic->adapter = adapter_;
     if (choices_[0].start.version > 0) call_.log["version"] = choices_[0].start.version;
-    if (delivery_ == Delivery::events) call_.begin_events();
+    if (delivery_ == Delivery::events && !may_be_refused) call_.begin_events();
   }
 
   void deliver(Choice& choice, client::Update& update) {
@@ -237,6 +242,16 @@ class Run {
 };
 
 }  // namespace
+
+size_t list_bytes(const client::Request& request) {
+  size_t bytes = request.allowed_token_ids.size() * sizeof(client::TokenId);
+  for (const std::string& word : request.bad_words) bytes += sizeof(std::string) + word.size();
+  if (const auto& constraint = request.constraint) {
+    bytes += constraint->text.size() + constraint->whitespace_pattern.size();
+    for (const std::string& choice : constraint->choices) bytes += sizeof(std::string) + choice.size();
+  }
+  return bytes;
+}
 
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer) {

@@ -19,7 +19,7 @@ struct Choice {
 
 enum class Delivery {
   whole,
-  padded,  // whole, after spaces that keep a waiting client from timing out
+  padded,  // whole, after signs of life that keep a waiting client from timing out
   events,
 };
 
@@ -37,6 +37,9 @@ class Writer {
 // adapter. They are cancelled if the client leaves.
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer);
+
+// Of the bad words, the allowed tokens and the constraint, which each prompt has a copy of.
+size_t list_bytes(const client::Request& request);
 
 // A name as LoRAX takes it: one that nothing has yet is loaded if it is a path, a URL or a hub id.
 client::Model model_or_source(const std::string& name);

@@ -33,6 +33,7 @@ struct Options {
   Limits limits;
   // Whose generation_config.json sets defaults: "adapters", with "auto" also the base's, or "ignore".
   std::string generation_config = "adapters";
+  bool reasoning = false;  // chat completions give thinking apart from content
 };
 
 // Refuses empty or repeated keys and names, numbers out of range and half a certificate.

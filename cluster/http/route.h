@@ -18,6 +18,8 @@ struct Route {
 const std::vector<Route>& all_routes();
 
 std::vector<Route> openai_routes();
+std::vector<Route> responses_routes();
+std::vector<Route> anthropic_routes();
 std::vector<Route> vllm_routes();
 std::vector<Route> lorax_routes();
 std::vector<Route> triton_routes();

@@ -58,8 +58,8 @@ void handle_body(Call& call, const Route& route, std::string_view form_type, std
 const std::vector<Route>& all_routes() {
   static const std::vector<Route> routes = [] {
     std::vector<Route> all;
-    for (const auto list : {openai_routes, vllm_routes, lorax_routes, triton_routes, adapter_routes,
-                            tenant_routes, monitoring_routes}) {
+    for (const auto list : {openai_routes, responses_routes, anthropic_routes, vllm_routes, lorax_routes,
+                            triton_routes, adapter_routes, tenant_routes, monitoring_routes}) {
       std::ranges::copy(list(), std::back_inserter(all));
     }
     return all;
@@ -94,6 +94,7 @@ void Router::dispatch(Call& call) {
   if (const std::string_view origin = head.header("origin"); shares_with(*options(), origin)) {
     exchange.add_header("Access-Control-Allow-Origin", origin);
     exchange.add_header("Vary", "Origin");
+    exchange.add_header("Access-Control-Expose-Headers", "X-Troupe-Warning");
     if (head.method == "OPTIONS") return answer_preflight(exchange);
   }
 

@@ -12,6 +12,8 @@ namespace troupe {
 namespace {
 
 constexpr auto kAuditInterval = std::chrono::seconds(1);  // an audit reads every page's record
+// A step waits for its guides this long, or a tenth of what it has taken so far.
+constexpr auto kLeastPatience = std::chrono::milliseconds(2);
 
 // Returns the pages of the smallest pool, since one page table serves them all.
 int meet_followers(const ModelShard& device, const GroupLinks& links) {
@@ -70,6 +72,7 @@ struct Engine::State {
   }
 
   void launch(const kernels::StepPlan& plan) {
+    step_began = std::chrono::steady_clock::now();
     if (links.steps) tell_followers(group::encode_plan(plan));
     device->submit(plan);
     if (plan.awaits_masks()) apply_masks();
@@ -79,7 +82,10 @@ struct Engine::State {
   // They depend on the tokens of the step before, which is read while this one's forward pass runs.
   void apply_masks() {
     if (steps_on_device > 0) commit_oldest();
-    const std::vector<kernels::MaskWord> masks = scheduler->make_masks();
+    const auto now = std::chrono::steady_clock::now();
+    const auto patience =
+        std::max<std::chrono::steady_clock::duration>(kLeastPatience, (now - step_began) / 10);
+    const std::vector<kernels::MaskWord> masks = scheduler->make_masks(now + patience);
     if (links.steps) tell_followers(group::encode_masks(masks));
     device->backend().apply_masks(masks);
   }
@@ -102,6 +108,7 @@ struct Engine::State {
   int steps_on_device = 0;
   uint64_t earlier_copies = 0;  // of the engines that had the device before
   std::chrono::steady_clock::time_point next_audit;
+  std::chrono::steady_clock::time_point step_began;
 };
 
 Engine::Engine(const Architecture& architecture, const Weights& weights, const EngineOptions& options,
@@ -155,6 +162,8 @@ EngineEvents Engine::step() {
     state.commit_oldest();
   } else if (!plan && (scheduler.copying() || state.cutting())) {
     pause_for_copy();
+  } else if (Guide* guide = plan ? nullptr : scheduler.late_guide()) {
+    guide->wait(std::chrono::steady_clock::now() + kLeastPatience);
   }
 
   if (const auto now = std::chrono::steady_clock::now(); !scheduler.busy() && now >= state.next_audit) {

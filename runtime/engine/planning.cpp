@@ -82,6 +82,7 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget) {
   // A slice has one adapter, so it ends where aLoRA begins.
   if (sequence.launched < sequence.adapter_start)
     most = std::min(most, sequence.adapter_start - sequence.launched);
+  if (sequence.mask_is_late) most = 0;
   for (; work.tokens < most; ++work.tokens) {
     const int next = sequence.launched + work.tokens + 1;
     if (next != sequence.length() && !sequence.scores(next)) continue;
@@ -112,14 +113,28 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
   return plan;
 }
 
-std::vector<kernels::MaskWord> masks_for(const std::vector<Work>& work) {
+std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
+                                         std::chrono::steady_clock::time_point deadline) {
   std::vector<kernels::MaskWord> masks;
-  for (const Work& part : work) {
+  for (Work& part : work) {
     if (part.masked_vocab == 0) continue;
     const size_t first = masks.size();
     masks.resize(first + kernels::mask_words(part.masked_vocab), ~0U);
     Sequence& sequence = *part.sequence;
-    sequence.dead_end = !apply_rules(sequence.request, part.masked_vocab, std::span(masks).subspan(first));
+    if (sequence.state == Sequence::State::ended) continue;
+    if (sequence.request.guide && !sequence.request.guide->wait(deadline)) {
+      sequence.mask_is_late = true;
+      sequence.pending_row.reset();
+      --sequence.launched;
+      --part.tokens;
+      --part.samples;
+      continue;
+    }
+    try {
+      apply_rules(sequence.request, part.masked_vocab, std::span(masks).subspan(first));
+    } catch (const Error& error) {
+      sequence.dead_end = error;
+    }
   }
   return masks;
 }

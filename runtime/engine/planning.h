@@ -23,7 +23,9 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget);
 // Groups the work by adapter, notes each part's samples, and marks the sequences' tokens as launched.
 kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_vocab);
 
-// The masks that such a plan awaits, in the order of the work. No token of its sequences is on the device.
-std::vector<kernels::MaskWord> masks_for(const std::vector<Work>& work);
+// The masks that such a plan awaits, in the order of the work. No token of its sequences is on the device. A
+// sequence whose guide misses the deadline loses its last token's work, so that it holds up no other.
+std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
+                                         std::chrono::steady_clock::time_point deadline);
 
 }  // namespace troupe

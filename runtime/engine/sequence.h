@@ -58,7 +58,8 @@ struct Sequence {
   int published_pages = 0;
   int steps_in_flight = 0;
   std::optional<int> pending_row;  // among the last step's samples
-  bool dead_end = false;           // that step's mask allows no token
+  std::optional<Error> dead_end;   // why that step's mask allows no token
+  bool mask_is_late = false;       // it sits out the steps until its guide is ready
 
  private:
   std::vector<PrefixKey> prefix_keys_;

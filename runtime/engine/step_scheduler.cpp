@@ -114,6 +114,7 @@ std::optional<kernels::StepPlan> StepScheduler::schedule() {
   std::vector<Work> work;
   // Decodes come first, so that a long prompt doesn't stall the streams.
   for (Sequence* sequence : batch_.running()) {
+    if (sequence->mask_is_late) sequence->mask_is_late = !sequence->request.guide->wait({});
     if (!sequence->queued()) give_work(*sequence, budget, work);
   }
   give_turns(budget, work);
@@ -130,6 +131,11 @@ std::optional<kernels::StepPlan> StepScheduler::schedule() {
   ++counts_.steps;
   in_flight_.push_back(std::move(work));
   return plan;
+}
+
+Guide* StepScheduler::late_guide() const {
+  const auto late = std::ranges::find_if(batch_.running(), &Sequence::mask_is_late);
+  return late == batch_.running().end() ? nullptr : (*late)->request.guide.get();
 }
 
 bool StepScheduler::make_room_to_grow() {
@@ -240,6 +246,9 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
     sequence.cached_tokens = std::min(sequence.launched, sequence.request.prompt_length);
     counts_.prompt_tokens += sequence.request.prompt_length;
     counts_.cached_prompt_tokens += *sequence.cached_tokens;
+    // Not sooner, so that the batch bounds how many grammars are at work. It compiles during the prefill.
+    const EngineRequest& request = sequence.request;
+    if (request.guide) request.guide->advance(std::span(request.tokens).subspan(request.prompt_length));
   }
   return Admission::done;
 }
@@ -321,12 +330,7 @@ void StepScheduler::commit(std::span<const kernels::SampleResult> results) {
 void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleResult> results) {
   Sequence& sequence = *work.sequence;
   EngineRequest& request = sequence.request;
-  if (sequence.dead_end) {
-    return fail(sequence,
-                Error(ErrorKind::invalid,
-                      "allowed_token_ids, bad_words and min_tokens together leave no token to choose",
-                      "allowed_token_ids"));
-  }
+  if (sequence.dead_end) return fail(sequence, *sequence.dead_end);
   if (!std::ranges::all_of(results,
                            [](const auto& result) { return std::isfinite(result.chosen.logprob); })) {
     return fail(
@@ -361,6 +365,8 @@ void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleRes
   if (update.finish != FinishReason::none) {
     ++counts_.completed;
     end(sequence);
+  } else if (request.guide && update.tokens.back().position >= request.prompt_length) {
+    request.guide->advance({&request.tokens.back(), 1});
   }
   events_.updates.push_back(std::move(update));
 }

@@ -42,7 +42,11 @@ class StepScheduler {
   // The next step, if anything can run. At most one earlier step may be uncommitted.
   std::optional<kernels::StepPlan> schedule();
   // For a step that awaits masks, once it is the only one in flight.
-  std::vector<kernels::MaskWord> make_masks() { return masks_for(in_flight_.back()); }
+  std::vector<kernels::MaskWord> make_masks(std::chrono::steady_clock::time_point deadline = {}) {
+    return masks_for(in_flight_.back(), deadline);
+  }
+  // The guide of a request that sits out the steps, or null.
+  Guide* late_guide() const;
   // Takes in the results of the oldest step in flight.
   void commit(std::span<const kernels::SampleResult> results);
 
@@ -52,7 +56,7 @@ class StepScheduler {
   void finish_copies(uint64_t total) { may_schedule_ |= adapters_.finish_copies(total); }
   bool copying() const { return adapters_.copying(); }
 
-  bool busy() const { return may_schedule_ || !in_flight_.empty() || copying(); }
+  bool busy() const { return may_schedule_ || !in_flight_.empty() || copying() || late_guide(); }
   EngineEvents take_events() { return std::exchange(events_, {}); }
   EngineStats stats() const;
   // With no request left, throws unless every page is accounted for and none is held.

@@ -3,12 +3,14 @@
 // What goes into an engine and what comes out.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/step.h"
 #include "runtime/common/error.h"
+#include "runtime/request/guide.h"
 
 namespace troupe {
 
@@ -39,6 +41,7 @@ struct EngineRequest {
   int min_tokens = 0;      // no stop token is chosen until so many have been generated, in any attempt
   std::vector<TokenId> allowed_tokens;               // empty: all
   std::vector<std::vector<TokenId>> banned_phrases;  // the answer completes none of them
+  std::shared_ptr<Guide> guide;                      // of its grammar, if it has one
 };
 
 // Throws an Error that names the field if a setting is out of range or a token id is not below `vocab`.

@@ -6,14 +6,22 @@ namespace troupe {
 
 bool rules_apply_at(const EngineRequest& request, int position) {
   return position - request.prompt_length < request.min_tokens || !request.allowed_tokens.empty() ||
-         !request.banned_phrases.empty();
+         !request.banned_phrases.empty() || request.guide;
 }
 
-bool apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask) {
+void apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask) {
   const auto exists = [vocab](TokenId token) { return token >= 0 && token < vocab; };
   const auto ban = [&](TokenId token) {
     if (exists(token)) mask[token / 32] &= ~(1U << token % 32);
   };
+  std::ranges::fill(mask, ~0U);
+  if (request.guide) {
+    const bool may_end = request.guide->fill(mask);
+    for (const TokenId token : request.stop_tokens) {
+      ban(token);
+      if (may_end && exists(token)) mask[token / 32] |= 1U << token % 32;
+    }
+  }
   if (!request.allowed_tokens.empty()) {
     std::vector<kernels::MaskWord> allowed(mask.size());
     for (const TokenId token : request.allowed_tokens) {
@@ -28,7 +36,11 @@ bool apply_rules(const EngineRequest& request, int vocab, std::span<kernels::Mas
     if (std::equal(phrase.rbegin() + 1, phrase.rend(), answer.rbegin())) ban(phrase.back());
   }
   if (vocab % 32 != 0) mask.back() &= (1U << vocab % 32) - 1;
-  return std::ranges::any_of(mask, std::identity());
+  if (std::ranges::any_of(mask, std::identity())) return;
+  throw Error(ErrorKind::invalid,
+              fmt::format("{}allowed_token_ids, bad_words and min_tokens together leave no token to choose",
+                          request.guide ? "the grammar, the model's vocabulary, its stop tokens, " : ""),
+              request.guide ? "" : "allowed_token_ids");
 }
 
 }  // namespace troupe

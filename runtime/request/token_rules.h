@@ -1,5 +1,5 @@
 #pragma once
-// What a request's min_tokens, allowed tokens and banned phrases leave to choose from.
+// What a request's grammar, min_tokens, allowed tokens and banned phrases leave to choose from.
 
 #include <span>
 
@@ -10,7 +10,8 @@ namespace troupe {
 // Whether they may rule out a token at this position.
 bool rules_apply_at(const EngineRequest& request, int position);
 
-// Clears the bits of the tokens that may not follow the request's. Returns whether any is left.
-bool apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask);
+// Sets the bits of the tokens that may follow the request's. Its guide must be ready. Throws an Error if the
+// guide has failed, or no token is left.
+void apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask);
 
 }  // namespace troupe

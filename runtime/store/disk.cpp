@@ -26,10 +26,6 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 void write_durably(const std::filesystem::path& file, std::string_view bytes,
                    const std::filesystem::path& scratch) {
   create_folders_durably(file.parent_path());

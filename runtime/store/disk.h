@@ -4,27 +4,10 @@
 
 #include <filesystem>
 #include <string_view>
-#include <utility>
+
+#include "runtime/common/descriptor.h"
 
 namespace troupe {
-
-// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
-
- private:
-  int number_;
-};
 
 // These throw Error(unavailable) with the path and the system's reason.
 

@@ -13,7 +13,8 @@ Detokenizer::Detokenizer(ModelText text, std::span<const int32_t> prompt, bool s
 }
 
 bool Detokenizer::shows(int32_t token) const {
-  return !text_.token_bytes(token).empty() && !(skip_special_tokens_ && text_.is_special(token));
+  const std::string_view bytes = text_.token_bytes(token);
+  return !bytes.empty() && (!skip_special_tokens_ || !text_.is_special(token) || (wanted_ && wanted_(bytes)));
 }
 
 std::string Detokenizer::push(int32_t token) {

@@ -166,6 +166,15 @@ int32_t ModelText::vocabulary_size() const { return parts_->tokenizer->size(); }
 
 bool ModelText::has_chat_template() const { return !parts_->config.chat_templates.empty(); }
 
+bool ModelText::template_mentions(std::string_view text) const {
+  return std::ranges::any_of(parts_->config.chat_templates,
+                             [&](const auto& each) { return each.second.find(text) != std::string::npos; });
+}
+
+bool ModelText::has_token(const std::string& name) const { return parts_->tokenizer->find(name).has_value(); }
+
+std::shared_ptr<const void> ModelText::tokenizer_identity() const { return parts_->tokenizer; }
+
 std::string ModelText::render_chat(const Chat& chat) const {
   if (!parts_->chat) throw Error(ErrorKind::invalid, parts_->chat_error, "messages");
   return parts_->chat->render(chat);

@@ -75,6 +75,11 @@ class ModelText {
   int32_t vocabulary_size() const;
 
   bool has_chat_template() const;
+  // Whether the chat template's source has this text.
+  bool template_mentions(std::string_view text) const;
+  bool has_token(const std::string& name) const;
+  // The same for texts that share their tokenizer, while any of them lives.
+  std::shared_ptr<const void> tokenizer_identity() const;
   // The result has the special tokens that it needs: encode it without adding any.
   std::string render_chat(const Chat& chat) const;
 

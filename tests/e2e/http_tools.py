@@ -56,7 +56,7 @@ def events(text):
     return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
 
 
-def raw_post(cluster, path, body, key="none", receive_buffer=None):
+def raw_post(cluster, path, body, key="none", receive_buffer=None, agent="raw"):
     """Sends a request and returns its socket, unread."""
     connection = socket.socket()
     connection.settimeout(PATIENCE)
@@ -64,8 +64,8 @@ def raw_post(cluster, path, body, key="none", receive_buffer=None):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
     connection.connect(("127.0.0.1", urlsplit(cluster.url).port))
     text = json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(text)}"
-    connection.sendall(f"{head}\r\n\r\n{text}".encode())
+    head = f"POST {path} HTTP/1.1\r\nUser-Agent: {agent}\r\nAuthorization: Bearer {key}"
+    connection.sendall(f"{head}\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
     return connection
 
 

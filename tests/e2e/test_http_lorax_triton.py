@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import lorax
 import pytest
 from harness import ADAPTERS, PATIENCE, adapters, answers
-from http_tools import case, copy_adapter, curl, events, frozen, get, post
+from http_tools import case, copy_adapter, curl, events, frozen, get, post, raw_post
 from lorax.types import MergedAdapters
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:lorax")
@@ -109,7 +112,7 @@ def test_lorax_merged_adapters_equal_pefts(client, name):
         ("api_token", "secret"),
         ("adapter_source", "pbase"),
         ("max_new_tokens", 5000),
-        ("response_format", {"type": "json_object", "schema": {}}),
+        ("response_format", {"type": "json_object", "schema": {"not": {}}}),
     ],
 )
 def test_lorax_names_what_it_refuses(client, field, value):
@@ -132,10 +135,24 @@ def test_a_waiting_client_hears_from_the_server(cluster):
     body = {"inputs": R5["text"], "parameters": {"adapter_id": "r5", "max_new_tokens": 8}}
     with frozen(cluster, "a"):
         stream = post(cluster, "/generate_stream", body, stream=True).iter_content(None)
-        whole = post(cluster, "/generate", body, stream=True).iter_content(None)
+        whole = post(cluster, "/generate", body, stream=True, headers={"User-Agent": "curl/8"}).iter_content(
+            None
+        )
         assert (next(stream), next(whole)) == (b": keep-alive\n\n", b" ")
     assert events(b"".join(stream).decode())[-1]["generated_text"] == R5["completion"]
     assert json.loads(b"".join(whole)) == {"generated_text": R5["completion"]}
+
+
+def test_lorax_raises_a_failure_that_comes_after_a_long_wait(start_cluster):
+    cluster = start_cluster(peer_timeout="600s", grace="0s")
+    front = cluster.nodes()["head"]["pid"]
+    with ThreadPoolExecutor() as pool, frozen(cluster, "a"):
+        reply = pool.submit(lorax.Client(cluster.url, timeout=PATIENCE).generate, "The")
+        with raw_post(cluster, "/generate", {"inputs": "The"}, agent="python-requests/2") as witness:
+            assert witness.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        os.kill(front, signal.SIGTERM)
+        with pytest.raises(lorax.errors.UnknownError, match="stop"):
+            reply.result()
 
 
 def triton(cluster, route, body):

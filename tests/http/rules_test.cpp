@@ -8,7 +8,6 @@
 #include "cluster/http/metrics.h"
 #include "cluster/http/problem.h"
 #include "cluster/http/rate_limit.h"
-#include "cluster/http/routes/tool_calls.h"
 
 namespace troupe::http {
 namespace {
@@ -31,56 +30,7 @@ int admission(const Options& options, Access access, decltype(RequestHead::heade
   }
 }
 
-// The content, then each call, when the answer arrives in pieces of `step` bytes.
-std::vector<std::string> parse_in_pieces(std::string_view answer, size_t step) {
-  ToolCallParser parser;
-  std::vector<std::string> found(1);
-  for (size_t at = 0; at < answer.size(); at += step) {
-    const auto output = parser.feed(answer.substr(at, step), at + step >= answer.size());
-    found[0] += output.content;
-    for (const ToolCall& call : output.calls) found.push_back(call.name + call.arguments);
-  }
-  return found;
-}
-
 }  // namespace
-
-TEST_CASE("tool calls are found however the answer is cut") {
-  using Case = std::pair<std::string, std::vector<std::string>>;
-  const auto [answer, expected] = GENERATE(values<Case>({
-      {"<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>", {"", R"(f{"a":1})"}},
-      {"One moment.\n<tool_call>{\"name\": \"f\", \"arguments\": {}}</tool_call>\n"
-       "<tool_call>{\"name\": \"g\", \"arguments\": {\"s\": \"}</tool_call>\"}}</tool_call>\n",
-       {"One moment.", "f{}", R"(g{"s":"}</tool_call>"})"}},
-      {R"(<tool_call>{"name": "unclosed", "arguments": {}})", {"", "unclosed{}"}},
-      {R"({"name": "f", "parameters": {"z": "é", "a": [1]}})", {"", R"(f{"z":"é","a":[1]})"}},
-      {R"(<|python_tag|>{"name": "f", "parameters": {}}; {"name": "g", "parameters": {"s": "\";"}})",
-       {"", "f{}", R"(g{"s":"\";"})"}},
-  }));
-  for (size_t step = 1; step <= answer.size(); ++step) CHECK(parse_in_pieces(answer, step) == expected);
-}
-
-TEST_CASE("what only looks like a tool call stays content") {
-  const std::string answer =
-      GENERATE("1 < 2, and <tool is no tag ", R"({"name": "Paris", "population": 2})", "[1]",
-               "<tool_call>not JSON</tool_call> more", R"(<tool_call>{"name": "cut", "argu)",
-               R"({"name": "f", "parameters": {}} is how to call it)", " \n");
-  for (size_t step = 1; step <= answer.size(); ++step)
-    CHECK(parse_in_pieces(answer, step) == std::vector{answer});
-}
-
-TEST_CASE("plain content is not held back") {
-  CHECK(ToolCallParser().feed("Hello <t", false).content == "Hello");
-}
-
-TEST_CASE("a long tool call is found, and what follows it is not held back for long") {
-  const std::string arguments = R"({"s":")" + std::string(20000, 'x') + R"("})";
-  const std::string call = R"(<tool_call>{"name": "f", "arguments": )" + arguments + "}</tool_call>";
-  CHECK(parse_in_pieces(call + "Done", 7) == std::vector<std::string>{"Done", "f" + arguments});
-  ToolCallParser parser;
-  parser.feed(call.substr(0, 20000), false);
-  CHECK(parser.feed(call.substr(20000) + std::string(1000, '.'), false).calls.size() == 1);
-}
 
 TEST_CASE("paths match with slashes inside a name") {
   CHECK(match_path("/v2/models/{m}/versions/{v}/generate", "/v2/models/org/name/versions/1/generate") ==

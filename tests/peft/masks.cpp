@@ -24,6 +24,52 @@ void check_first_allowed(const ScoredToken& chosen, const std::set<TokenId>& ban
   CHECK(chosen.logprob == first->logprob);
 }
 
+// Allows a token that depends on all before it, and only some of the time is it ready when asked.
+class TardyGuide final : public Guide {
+ public:
+  explicit TardyGuide(int misses) : misses_(misses) {}
+
+  static TokenId after(TokenId sum) { return 10 + (7 * sum + 3) % 97; }
+
+  void advance(std::span<const TokenId> tokens) override {
+    for (const TokenId token : tokens) sum_ += token;
+    left_to_miss_ = ++advances_ % 3 == 0 ? 0 : misses_;
+  }
+  bool wait(std::chrono::steady_clock::time_point) override { return left_to_miss_-- <= 0; }
+  bool fill(std::span<kernels::MaskWord> mask) override {
+    std::ranges::fill(mask, 0);
+    mask[after(sum_) / 32] = 1U << after(sum_) % 32;
+    return false;
+  }
+
+ private:
+  int misses_;
+  int left_to_miss_ = 0;
+  int advances_ = 0;
+  TokenId sum_ = 0;
+};
+
+// A late mask costs its request some steps, and changes no answer and no score.
+void check_late_masks(Comparison& comparison, const EngineRequest& plain, const std::vector<TokenId>& usual) {
+  std::vector<EngineRequest> requests(4, plain);
+  for (int i = 0; i < 3; ++i) {
+    requests[i].guide = std::make_shared<TardyGuide>(i * i);
+    requests[i].max_new_tokens = 40;
+  }
+  const std::vector<Reply> replies = comparison.serve(requests);
+  CHECK(ids_of(replies[3]) == usual);
+  for (int i = 0; i < 3; ++i) {
+    REQUIRE(replies[i].tokens.size() == 40);
+    TokenId sum = 0;
+    for (size_t at = 0; at < replies[i].tokens.size(); ++at) {
+      const ScoredToken& token = replies[i].tokens[at];
+      CHECK(token.token == TardyGuide::after(sum));
+      CHECK(token.logprob == Approx(replies[0].tokens[at].logprob).margin(0.1));
+      sum += token.token;
+    }
+  }
+}
+
 }  // namespace
 
 void check_masks(ComparisonSetup setup) {
@@ -64,6 +110,7 @@ void check_masks(ComparisonSetup setup) {
     CHECK(ids_of(replies[3]) == std::vector{9, 9});
     CHECK_THAT(replies[3].error ? replies[3].error->what() : "", Catch::Contains("no token to choose"));
     CHECK(ids_of(replies[4]) == usual);
+    if (adapter == kBase) check_late_masks(comparison, plain, usual);
   }
 }
 

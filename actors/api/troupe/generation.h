@@ -14,6 +14,12 @@ namespace troupe::client {
 
 using TokenId = int32_t;
 
+enum class ToolChoice {
+  unread,     // the tools are shown to the model, and its answer is plain text
+  automatic,  // it may call them. If any is `strict`, a grammar makes each call fit its tool's schema.
+  required,   // it must call at least one, and every call fits
+};
+
 // What the model's chat template renders. The strings hold JSON.
 struct Chat {
   std::string messages;         // [{"role": "user", "content": "..."}, ...]
@@ -21,6 +27,13 @@ struct Chat {
   std::string template_kwargs;  // an object, or empty
   bool add_generation_prompt = true;
   bool continue_final_message = false;
+  // Unless it is `unread`, the answer's text keeps the special tokens that mark calls.
+  ToolChoice tool_choice = ToolChoice::unread;
+  std::string only_tool;  // with `required`: the one to call, once
+  bool parallel_calls = true;
+  // The text keeps the special tokens that mark thinking, and a grammar binds only what follows the thinking.
+  bool separate_thinking = false;
+  std::optional<int> max_thinking_tokens;  // with that
 };
 
 // One of `chat`, `token_ids` and `text`.
@@ -60,6 +73,25 @@ struct FileDefaults {
   bool from_base = false;   // or else to the base model's
 };
 
+enum class ConstraintKind {
+  json_schema,
+  json_object,  // any
+  regex,
+  choice,
+  grammar,         // EBNF as in GBNF, or Lark
+  structural_tag,  // XGrammar's
+};
+
+// What an answer must fit, unless it ends at its length or calls tools. What can't be enforced is refused.
+struct Constraint {
+  ConstraintKind kind = ConstraintKind::json_schema;
+  std::string text;  // the schema, regex, grammar or tag
+  std::vector<std::string> choices;
+  bool fixed_whitespace = false;     // JSON has one space after each comma and colon, and no other
+  std::string whitespace_pattern;    // or else what this regex matches, in each gap
+  std::string field = "constraint";  // what a refusal calls it
+};
+
 struct Request {
   Model model;
   std::optional<Blend> blend;  // in place of `model`
@@ -88,6 +120,8 @@ struct Request {
   std::vector<TokenId> allowed_token_ids;  // empty: all
   // The answer has none of them as the tokenizer would spell it, with or without a space before it.
   std::vector<std::string> bad_words;
+  std::optional<Constraint> constraint;
+  bool lower_max_tokens = false;  // to what fits the context, in place of a refusal
 };
 
 // A token by itself.
@@ -110,7 +144,11 @@ struct Start {
   std::string fingerprint;  // the content of the adapter that answers, or "base"
   std::vector<TokenId> prompt_token_ids;
   uint64_t seed = 0;
-  int version = 0;  // of the adapter; 0 for the base model and a blend
+  int version = 0;        // of the adapter; 0 for the base model and a blend
+  std::string call_form;  // of a chat whose calls are read: how the model writes them, such as "hermes"
+  bool calls_are_bound = false;  // by a grammar, to that form
+  std::string open_thinking;     // if the prompt has begun the model's thinking: the mark that will end it
+  std::vector<std::string> warnings;
 };
 
 enum class FinishReason { length, stop_token, stop_string };

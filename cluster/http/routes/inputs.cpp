@@ -4,7 +4,8 @@
 
 #include <charconv>
 
-#include "runtime/common/error.h"
+#include "cluster/http/routes/constraints.h"
+#include "runtime/common/sha256.h"
 
 namespace troupe::http {
 namespace {
@@ -14,11 +15,8 @@ constexpr size_t kMaxStopTokens = 1024;
 constexpr size_t kMaxAllowedTokens = 16384;
 constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxBadWordBytes = 256;
-constexpr size_t kMaxStops = 64;
-constexpr size_t kMaxStopBytes = 1024;
 
 constexpr int kMaxChoices = 128;
-constexpr size_t kMaxChatItems = 16384;  // messages, tools, or one message's parts or calls
 constexpr size_t kMaxEchoBytes = 64 << 20;
 
 std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
@@ -35,70 +33,6 @@ std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
     biases.push_back({token, static_cast<float>(map->number(key, -100, 100).value_or(0))});
   }
   return biases;
-}
-
-std::string read_content(Fields& message) {
-  const Json* content = message.find("content");
-  if (!content) return "";
-  if (content->is_string()) return content->get<std::string>();
-  if (!content->is_array()) message.refuse("content", "must be a string or a list of parts");
-  std::string text;
-  std::string_view separator;
-  for (Fields& part : message.objects("content", kMaxChatItems)) {
-    part.one_of("type", {"text"});
-    const auto piece = part.text("text");
-    if (!piece) part.refuse("text", "is needed");
-    part.refuse_unknown();
-    text += std::exchange(separator, "\n");
-    text += *piece;
-  }
-  return text;
-}
-
-// On the wire a call's arguments are JSON text. Templates expect the object.
-Json read_tool_call(Fields& call) {
-  auto function = call.object("function");
-  if (!function) call.refuse("function", "is needed");
-  function->nonempty_text("name");
-  Json result = call.json();
-  const Json* arguments = function->find("arguments");
-  if (arguments && !arguments->is_string()) return result;
-  const std::string text = function->text("arguments").value_or("");
-  try {
-    result["function"]["arguments"] = text.empty() ? Json::object() : parse_json(text, "");
-  } catch (const Error&) {
-    function->refuse("arguments", "is not valid JSON");
-  }
-  return result;
-}
-
-// Keys that we don't know, such as `name`, are the template's to use.
-Json read_message(Fields& message) {
-  Json result = object_with_room(message.json().size() + 1);
-  for (const auto& [key, value] : message.json().get_ref<const Json::object_t&>()) {
-    // Templates ask whether a key is there, and clients send back the nulls of earlier replies.
-    if (!value.is_null() && key != "tool_calls") result.get_ref<Json::object_t&>().emplace_back(key, value);
-  }
-  if (message.nonempty_text("role") == "developer") result["role"] = "system";
-  result["content"] = read_content(message);
-  message.unsupported("audio");
-  message.unsupported("function_call");
-  Json calls = Json::array();
-  for (Fields& call : message.objects("tool_calls", kMaxChatItems)) calls.push_back(read_tool_call(call));
-  if (!calls.empty()) result["tool_calls"] = std::move(calls);
-  return result;
-}
-
-std::string read_tools(Fields& fields) {
-  std::vector<Fields> tools = fields.objects("tools", kMaxChatItems);
-  for (Fields& tool : tools) {
-    tool.one_of("type", {"function"});
-    auto function = tool.object("function");
-    if (!function) tool.refuse("function", "is needed");
-    function->nonempty_text("name");
-    function->unsupported("strict", "false");
-  }
-  return tools.empty() ? "" : dump(*fields.find("tools"));
 }
 
 }  // namespace
@@ -142,6 +76,7 @@ void read_sampling(Fields& fields, client::Request& request) {
   request.include_stop = fields.flag("include_stop_str_in_output");
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
   request.prompt.truncate = fields.integer("truncate_prompt_tokens", 1).value_or(0);
+  read_vllm_constraint(fields, request);
 
   fields.unsupported("best_of", std::to_string(request.n));
 
@@ -157,20 +92,19 @@ void check_echo_size(const Fields& fields, std::string_view field, size_t bytes,
                 fmt::format("would repeat more than {} MiB of prompt in the reply", kMaxEchoBytes >> 20));
 }
 
-client::Chat read_chat(Fields& fields) {
-  Json messages = Json::array();
-  for (Fields& message : fields.objects("messages", kMaxChatItems)) messages.push_back(read_message(message));
-  if (messages.empty()) fields.refuse("messages", "needs at least one message");
+void read_user_and_salt(Fields& fields, client::Request& request) {
+  request.cache_salt = fields.text("cache_salt", 256).value_or("");
+  // Hashed, since it may be long and personal.
+  if (const std::string user = fields.text("user").value_or(""); !user.empty())
+    request.user = sha256_hex(user);
+}
 
-  client::Chat chat{.messages = dump(messages), .tools = read_tools(fields)};
-  if (const auto variables = fields.object("chat_template_kwargs"))
-    chat.template_kwargs = dump(variables->json());
-  chat.continue_final_message = fields.flag("continue_final_message");
-  chat.add_generation_prompt = fields.boolean("add_generation_prompt").value_or(!chat.continue_final_message);
-  if (chat.continue_final_message && chat.add_generation_prompt) {
-    fields.refuse("continue_final_message", "can't be true together with add_generation_prompt");
-  }
-  return chat;
+void read_openai_labels(Fields& fields) {
+  fields.unsupported("store", "false");
+  fields.one_of("service_tier", {"auto", "default"});
+  fields.object("metadata");
+  fields.text("safety_identifier");
+  fields.text("prompt_cache_key");
 }
 
 }  // namespace troupe::http

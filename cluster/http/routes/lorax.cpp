@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cluster/http/route.h"
+#include "cluster/http/routes/constraints.h"
 #include "cluster/http/routes/inputs.h"
 
 namespace troupe::http {
@@ -145,6 +146,8 @@ void answer_lorax(Call& call, Fields& fields, bool streams, bool in_list) {
   if (streams && request.score_prompt)
     parameters.refuse("decoder_input_details", "is not available in a stream");
   read_lorax_adapter(parameters, request);
+  read_format(parameters, "response_format", request);
+  read_tgi_grammar(parameters, request);
 
   auto writer = std::make_unique<LoraxWriter>();
   writer->streams = streams;

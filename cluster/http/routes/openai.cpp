@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include "cluster/http/route.h"
-#include "runtime/common/sha256.h"
+
+#include "cluster/http/routes/constraints.h"
 
 namespace troupe::http {
 namespace {
@@ -108,21 +109,17 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
       spell_ids_(fields.flag("return_tokens_as_token_ids")),
       is_chat_(request.prompt.chat.has_value()) {
   request.model = read_model(fields);
+  read_format(fields, "response_format", request);
   read_sampling(fields, request);
   n_ = request.n;
   request.prompt.add_special_tokens = fields.boolean("add_special_tokens");
-  request.cache_salt = fields.text("cache_salt", 256).value_or("");
+  read_user_and_salt(fields, request);
   if (auto options = fields.object("stream_options")) {
     final_usage_ = options->flag("include_usage");
     running_usage_ = options->flag("continuous_usage_stats") && final_usage_;
     options->unsupported("include_obfuscation", "false");
     options->refuse_unknown();
   }
-  fields.unsupported("response_format", R"({"type": "text"})");
-  // Hashed, since it may be long and personal.
-  if (const std::string user = fields.text("user").value_or(""); !user.empty())
-    request.user = sha256_hex(user);
-
   const std::string id = fields.text("request_id").value_or(call.id());
   head_ = {{"id", names.id_prefix + excerpt(id)},
            {"object", streams_ ? names.chunk : names.whole},

@@ -26,10 +26,9 @@ std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::R
     fields.refuse("stop", fmt::format("may have {} bytes in all for {} answers",
                                       kMaxStopBytesOfAllAnswers / answers, answers));
   }
-  size_t list_bytes = shared.allowed_token_ids.size() * sizeof(client::TokenId);
-  for (const std::string& word : shared.bad_words) list_bytes += sizeof(std::string) + word.size();
-  if (list_bytes * count > kMaxListBytesOfAllPrompts)
-    fields.refuse("prompt", "has too many prompts for bad_words and allowed_token_ids of this length");
+  if (list_bytes(shared) * count > kMaxListBytesOfAllPrompts)
+    fields.refuse("prompt",
+                  "has too many prompts for a schema, bad_words and allowed_token_ids of this length");
   std::vector<client::Request> requests(count, shared);
   for (size_t i = 0; i < count; ++i) {
     const Json& prompt = several ? (*given)[i] : *given;

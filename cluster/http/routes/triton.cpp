@@ -29,6 +29,9 @@ Json flatten_settings(Fields& fields) {
     flat.update(Fields(more, "sampling_parameters").json());
     flat.erase("sampling_parameters");
   }
+  // Triton's parameters can't be objects, so this one comes as JSON text too.
+  if (const auto inner = flat.find("structured_outputs"); inner != flat.end() && inner->is_string())
+    *inner = parse_json(inner->get<std::string>(), "structured_outputs");
   return flat;
 }
 

@@ -18,12 +18,18 @@ void Exchange::read_body(std::function<void(std::string_view)> on_piece, Task on
   if (closed()) return;
   callbacks_.on_piece = std::move(on_piece);
   callbacks_.on_end = std::move(on_end);
-  if (head_.header("expect") == "100-continue") channel_->send("HTTP/1.1 100 Continue\r\n\r\n");
+  if (head_.header("expect") == "100-continue") send_interim();
   channel_->start_body();
 }
 
 void Exchange::add_header(std::string_view name, std::string_view value) {
   headers_ += fmt::format("{}: {}\r\n", name, value);
+}
+
+void Exchange::send_interim() {
+  if (closed() || status_ != 0) return;
+  last_write_ = Clock::now();
+  channel_->send("HTTP/1.1 100 Continue\r\n\r\n");
 }
 
 void Exchange::reply(int status, std::string_view content_type, std::string body) {

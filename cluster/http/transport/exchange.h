@@ -73,6 +73,8 @@ class Exchange {
   void read_body(std::function<void(std::string_view)> on_piece, Task on_end);
 
   void add_header(std::string_view name, std::string_view value);
+  // A 100 Continue, which leaves the status open.
+  void send_interim();
   void reply(int status, std::string_view content_type, std::string body);
   // A 200 whose body follows in pieces.
   void begin(std::string_view content_type);

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "cluster/http/router.h"
-#include "cluster/http/routes/tool_calls.h"
+
 #include "runtime/common/error.h"
 #include "tests/fuzz/driver/fuzzer.h"
 #include "tests/fuzz/http/seeds.h"
@@ -86,7 +86,8 @@ void check_reply(std::string_view reply) {
   const auto has = [&](const char* header) { return head.find(header) != std::string_view::npos; };
   if (has("\r\nContent-Type: application/json")) expect(Json::accept(reply), "the body is JSON", reply);
   while (has("\r\nContent-Type: text/event-stream") && !reply.empty()) {
-    const std::string_view event = take_until(reply, "\n\n");
+    std::string_view event = take_until(reply, "\n\n");
+    if (event.starts_with("event: ")) take_until(event, "\n");
     if (event == ": keep-alive" || (event == "data: [DONE]" && reply.empty())) continue;
     expect(event.starts_with("data: ") && Json::accept(event.substr(6)), "an event is JSON", event);
   }
@@ -97,18 +98,6 @@ void check_log(const std::string& line) {
   expect(Json::accept(line), "one line of JSON is logged", line);
   const std::string error = Json::parse(line).value("error", "refused");
   expect(error == "refused" || error == client::Connection::kFailureMessage, "the front did not fail", line);
-}
-
-std::string tool_calls_in(std::string_view answer, size_t step) {
-  http::ToolCallParser parser;
-  std::string content;
-  std::string calls;
-  for (size_t at = 0; at < answer.size(); at += step) {
-    const auto output = parser.feed(answer.substr(at, step), at + step >= answer.size());
-    content += output.content;
-    for (const http::ToolCall& call : output.calls) calls += call.name + call.arguments;
-  }
-  return content + '\n' + calls;
 }
 
 void serve(std::string_view input) {
@@ -146,18 +135,11 @@ void serve(std::string_view input) {
   if (exchange->status() >= 400) refuse("{}", channel.reply);
 }
 
-void serve_and_cut_the_answer(std::string_view input) {
-  std::string_view rest = input;
-  const std::string answer(take_head(rest).header("x-answer"));
-  expect(tool_calls_in(answer, 3) == tool_calls_in(answer, answer.size()), "a stream has the same calls",
-         answer);
-  serve(input);
-}
-
 }  // namespace
 
 std::vector<Fuzzer> fuzzers() {
-  return {{"openai", openai_seeds, serve_and_cut_the_answer},
+  return {{"openai", openai_seeds, serve},
+          {"agent_routes", agent_seeds, serve},
           {"vllm", vllm_seeds, serve},
           {"lorax", lorax_seeds, serve},
           {"triton", triton_seeds, serve}};

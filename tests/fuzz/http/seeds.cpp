@@ -55,6 +55,31 @@ std::vector<std::string> openai_seeds() {
   });
 }
 
+std::vector<std::string> agent_seeds() {
+  const std::string response = R"("instructions": "Be brief", "input": [{"role": "user", "content": "Rain?"},
+    {"type": "reasoning", "id": "r", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]},
+    {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "c", "output": [{"type": "input_text", "text": "No"}]}],
+    "tools": [{"type": "function", "name": "f", "strict": true, "parameters": {"properties": {"a": {}}}}],
+    "reasoning": {"effort": "low"}, "include": [], "max_output_tokens": 9})";
+  const std::string message = R"("system": [{"type": "text", "text": "Be brief", "cache_control": {}}],
+    "messages": [{"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm", "signature": ""},
+    {"type": "tool_use", "id": "c", "name": "f", "input": {}}]},
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "No", "is_error": true}]}],
+    "tools": [{"name": "f", "input_schema": {}}], "thinking": {"type": "enabled", "budget_tokens": 4}})";
+  return vary({
+      {"POST /v1/responses", R"({"tool_choice": {"type": "function", "name": "f"}, )" + response},
+      {"POST /v1/responses",
+       R"({"stream": true, "text": {"format": {"type": "json_schema", "schema": {}}}, )" + response},
+      {"POST /v1/messages",
+       R"({"max_tokens": 9, "stop_sequences": ["end"], "tool_choice": {"type": "any"}, )" + message},
+      {"POST /v1/messages",
+       R"({"max_tokens": 9, "stream": true, "structured_outputs": {"choice": ["a"]}, )" + message},
+      {"POST /v1/messages/count_tokens",
+       R"({"output_config": {"format": {"type": "json_object"}}, )" + message},
+  });
+}
+
 std::vector<std::string> vllm_seeds() {
   return vary({
       {"POST /v1/load_lora_adapter", R"({"lora_name": "sql", "lora_path": "/a/b", "load_inplace": true})"},

@@ -9,6 +9,8 @@
 namespace troupe::fuzz {
 
 std::vector<std::string> openai_seeds();
+// OpenAI's Responses and Anthropic's Messages.
+std::vector<std::string> agent_seeds();
 // With Troupe's own routes, which also change adapters and tell of the cluster.
 std::vector<std::string> vllm_seeds();
 std::vector<std::string> lorax_seeds();

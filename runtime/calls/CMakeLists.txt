@@ -1,0 +1,1 @@
+troupe_library(calls PUBLIC troupe_common)

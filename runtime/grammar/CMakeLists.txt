@@ -1,0 +1,1 @@
+troupe_library(grammar PUBLIC troupe_calls troupe_common PRIVATE troupe_unicode)

@@ -1,0 +1,2 @@
+add_subdirectory(xgrammar)
+troupe_library(guide PUBLIC troupe_policy troupe_request PRIVATE troupe_grammar troupe_unicode xgrammar)

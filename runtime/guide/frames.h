@@ -1,0 +1,44 @@
+#pragma once
+// What a worker and its grammar processes say to each other. Both are the same program on the same machine.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+struct Frame {
+  enum class Kind : uint32_t {
+    // To a vocabulary's process.
+    vocabulary,  // the bytes are a packed one
+    fork,        // comes with the new process's socket
+    kill,        // `number` is a process id
+    // To a grammar's process.
+    grammar,
+    advance,  // the bytes are token ids
+    forget,
+    // From it.
+    hello,  // `number` is its id
+    mask,
+    last_mask,  // the answer may end here
+    refusal,
+  };
+
+  Kind kind = Kind::hello;
+  uint64_t answer = 0;
+  uint64_t number = 0;
+  std::string bytes;
+};
+
+inline constexpr size_t kFrameHeadBytes = 4 * sizeof(uint64_t);
+
+std::string encode_frame(const Frame& frame);
+// Removes the first one, if it is whole.
+std::optional<Frame> take_frame(std::string& buffer);
+
+// These block, and fail only if the peer is gone. A frame may bring a file descriptor along.
+bool send_frame(int socket, const Frame& frame, int descriptor = -1);
+std::optional<Frame> receive_frame(int socket, int* descriptor = nullptr);
+
+}  // namespace troupe

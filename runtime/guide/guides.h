@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/policy/share.h"
+#include "runtime/request/guide.h"
+
+namespace troupe {
+
+class VocabularyProcess;
+
+struct GuideOptions {
+  std::vector<std::string> command;  // that leads to serve_grammars()
+  int threads = 1;                   // how many grammars may work at once
+  std::chrono::milliseconds time_limit{
+      10'000};                            // of work on one mask, which for the first includes compiling
+  size_t memory_bytes = size_t{2} << 30;  // of all processes
+  size_t idle_processes = 128;
+};
+
+// Runs each tenant's each grammar in a process of its own, so that none can hang or crash a worker. Tenants
+// take short turns, between which their processes are paused. A process that no answer uses is kept for the
+// next.
+class Guides {
+ public:
+  explicit Guides(GuideOptions options);
+  ~Guides();
+
+  // These don't block. `packed` is as in runtime/request/vocabulary.h.
+  std::shared_ptr<VocabularyProcess> add_vocabulary(std::string packed) const;
+  // It takes nothing until it is first advanced, and it may outlive this.
+  std::shared_ptr<Guide> guide(std::shared_ptr<VocabularyProcess> vocabulary, std::string grammar,
+                               Share share) const;
+
+  class Pool;
+
+ private:
+  std::shared_ptr<Pool> pool_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_test(calls troupe_calls)

@@ -1,0 +1,1 @@
+troupe_fuzzers(agents troupe_grammar troupe_unicode)

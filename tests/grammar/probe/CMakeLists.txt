@@ -1,0 +1,3 @@
+add_executable(grammar_probe main.cpp)
+target_link_libraries(grammar_probe PRIVATE troupe_grammar troupe_guide troupe_text)
+troupe_use_headers(grammar_probe optimised)
