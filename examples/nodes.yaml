@@ -7,6 +7,7 @@ adapters:
   pirate: adapters/pirate
   json: adapters/json
   emoji: adapters/emoji
+  tools: adapters/tools
 adapter_dirs: [adapters]
 
 nodes:
