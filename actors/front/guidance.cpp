@@ -9,7 +9,11 @@
 namespace troupe {
 namespace {
 
-constexpr size_t kMaxVocabularyBytes = 16 << 20;
+constexpr size_t kMaxVocabularyBytes = 8 << 20;
+
+static_assert(static_cast<int>(client::ConstraintKind::structural_tag) ==
+                  static_cast<int>(grammar::Content::Kind::structural_tag),
+              "the two list the same kinds");
 
 // A template that doesn't show calls may still belong to a model that has a token for them.
 const CallForm& call_form_of(const ModelText& text) {

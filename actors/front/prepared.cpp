@@ -38,8 +38,11 @@ void check_guidance(const client::Request& request) {
     require(troupe::bytes_of(*constraint) <= kMaxConstraintBytes, constraint->field.c_str(),
             "{} may have {} bytes", constraint->field, kMaxConstraintBytes);
   }
-  if (!request.constraint && !must_call) return;
-  const std::string& cause = request.constraint ? request.constraint->field : "tool_choice";
+}
+
+void check_endings(const client::Request& request, const Guidance& guidance) {
+  if (!request.constraint && !guidance.start.calls_are_bound) return;
+  const std::string cause = request.constraint ? request.constraint->field : "a forced or strict tool";
   require(request.stop.empty(), "stop",
           "stop can't be given with {}, since it could end an answer that doesn't fit yet", cause);
   require(!request.ignore_eos, "ignore_eos", "ignore_eos can't be given with {}, which ends the answer",
@@ -118,6 +121,7 @@ void check_limits(const client::Request& request) {
 
 Prepared prepare(client::Request request, Encoded encoded, wire::Version version, TextPointer text,
                  int max_context) {
+  check_endings(request, encoded.guidance);
   const int length = static_cast<int>(encoded.prompt.size());
   const int room = std::max(1, max_context - length);
   if (request.lower_max_tokens && request.max_tokens > room) request.max_tokens.reset();

@@ -17,9 +17,9 @@ void Grammars::find_guide(const std::string& front, uint64_t request, wire::Job 
         GuideOptions{command_, std::clamp(owner_.network.platform().cores() / 4, 1, 8)});
   Callback<Vocabulary> go_on = [this, grammar = std::move(job.grammar),
                                 share = Share{job.tenant, job.tenant_weight},
-                                done = std::move(done)](Result<Vocabulary> vocabulary) {
+                                done = std::move(done)](Result<Vocabulary> vocabulary) mutable {
     if (!vocabulary.ok()) return done(vocabulary.failure());
-    done(guides_->guide(vocabulary.value(), grammar, share));
+    done(guides_->guide(vocabulary.value(), std::move(grammar), share));
   };
   const std::string& hash = job.vocabulary;
   if (const Vocabulary* known = vocabularies_.use(hash)) return go_on(*known);
@@ -31,7 +31,7 @@ void Grammars::find_guide(const std::string& front, uint64_t request, wire::Job 
         if (!answer.ok())
           return fetching_.finish(hash, Failure{FailureKind::unavailable, answer.failure().message});
         const Vocabulary vocabulary = guides_->add_vocabulary(std::move(answer.value().packed));
-        vocabularies_.put(hash, vocabulary);
+        vocabularies_.put(hash, vocabulary, vocabulary->memory_bytes());
         fetching_.finish(hash, vocabulary);
       });
 }

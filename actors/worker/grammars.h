@@ -22,12 +22,12 @@ class Grammars {
 
  private:
   using Vocabulary = std::shared_ptr<VocabularyProcess>;
-  static constexpr size_t kKeptVocabularies = 16;
+  static constexpr size_t kBytesOfKeptVocabularies = 512 << 20;
 
   const Actor& owner_;
   const std::vector<std::string> command_;
   std::unique_ptr<Guides> guides_;  // from its first use
-  Lru<Vocabulary> vocabularies_{kKeptVocabularies};
+  Lru<Vocabulary> vocabularies_{kBytesOfKeptVocabularies};
   SingleFlight<Vocabulary> fetching_;
 };
 

@@ -63,10 +63,13 @@ class Worker final : public Recipient<wire::WorkerMessage> {
                      {submit.job.tenant, submit.job.tenant_weight}};
     if (!engine_ || now() < handing_over_until_) return give_back(wire::Ending::handed_over);
     if (submit.job.grammar.empty()) return run(to_engine_request(id, std::move(submit.job)));
-    const auto request = std::make_shared<EngineRequest>(to_engine_request(id, submit.job));
+    wire::Job job{.tenant = submit.job.tenant,
+                  .tenant_weight = submit.job.tenant_weight,
+                  .grammar = std::move(submit.job.grammar),
+                  .vocabulary = submit.job.vocabulary};
+    const auto request = std::make_shared<EngineRequest>(to_engine_request(id, std::move(submit.job)));
     grammars_.find_guide(
-        from.peer, submit.request, std::move(submit.job),
-        [this, request](Result<std::shared_ptr<Guide>> guide) {
+        from.peer, submit.request, std::move(job), [this, request](Result<std::shared_ptr<Guide>> guide) {
           if (!requests_.contains(request->id)) return;
           if (!guide.ok())
             return stepped(

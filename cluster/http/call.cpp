@@ -36,10 +36,10 @@ std::string choose_request_id(std::string_view offered) {
 }
 
 // Spaces commit a reply to 200, after which LoRAX's client can't see a failure. Its two HTTP libraries pass
-// over interim replies that they didn't ask for; some others take those for errors.
+// over interim replies that they didn't ask for; some others, and some proxies, take those for errors.
 bool skips_interim_replies(const RequestHead& head) {
   const std::string_view agent = head.header("user-agent");
-  return head.http_1_1 &&
+  return head.http_1_1 && !through_proxy(head) && !head.headers.contains("via") &&
          (agent.starts_with("python-requests/") || agent.find(" aiohttp/") != std::string_view::npos);
 }
 

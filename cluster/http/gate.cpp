@@ -26,11 +26,6 @@ bool from_foreign_page(const RequestHead& head) {
   return !origin.ends_with(fmt::format("://{}", host)) || (head.from_loopback && !is_fixed_host(host));
 }
 
-bool through_proxy(const RequestHead& head) {
-  return head.headers.contains("forwarded") || head.headers.contains("x-forwarded-for") ||
-         head.headers.contains("x-real-ip");
-}
-
 void check_keyless(const RequestHead& head, Access access, const Options& options) {
   const bool foreign = from_foreign_page(head);
   if (access >= Access::admin && foreign) {
@@ -47,6 +42,11 @@ void check_keyless(const RequestHead& head, Access access, const Options& option
 }
 
 }  // namespace
+
+bool through_proxy(const RequestHead& head) {
+  return head.headers.contains("forwarded") || head.headers.contains("x-forwarded-for") ||
+         head.headers.contains("x-real-ip");
+}
 
 std::optional<std::string_view> key_of(const RequestHead& head) {
   constexpr std::string_view kScheme = "bearer ";

@@ -26,4 +26,6 @@ bool shares_with(const Options& options, std::string_view origin);
 // Whether it may see every tenant's usage and traffic.
 bool oversees_all(const Tenant& tenant);
 
+bool through_proxy(const RequestHead& head);
+
 }  // namespace troupe::http

@@ -81,7 +81,7 @@ bool xml_other(Scanner& text, std::string& json) {
     std::string value;
     const bool valid = read_json(attempt, value) && attempt.take_loosely(kParameterEnd);
     if (valid) json += value;
-    if (valid || attempt.starved() || (text.complete() && attempt.rest().empty())) {
+    if (valid || attempt.starved()) {
       text = attempt;
       return valid;
     }
@@ -105,13 +105,15 @@ bool read_json(Scanner& text, std::string& json) {
   int depth = 0;
   bool quoted = false, escaped = false;
   while (const std::optional<char> next = text.peek()) {
+    const char letter = *next;
+    if (!quoted && (letter == '<' || letter == '\\')) return false;
     text.skip(1);
-    if (quoted || kBlanks.find(*next) == std::string_view::npos) json += *next;
+    if (quoted || kBlanks.find(letter) == std::string_view::npos) json += letter;
     if (std::exchange(escaped, false)) continue;
-    escaped = quoted && next == '\\';
-    quoted ^= next == '"';
+    escaped = quoted && letter == '\\';
+    quoted ^= letter == '"';
     if (quoted) continue;
-    depth += (next == '{' || next == '[') - (next == '}' || next == ']');
+    depth += (letter == '{' || letter == '[') - (letter == '}' || letter == ']');
     if (depth > kMaxJsonDepth) return false;
     if (depth == 0) return Json::accept(start.substr(0, start.size() - text.rest().size()));
   }
@@ -132,10 +134,7 @@ bool read_xml(Scanner& text, const TextParameters& texts, std::string& json) {
         !(known == texts.end() ? xml_other(text, json) : xml_text(text, known->second, json)))
       return false;
   }
-  if (!Scanner(text).take_loosely("</function>")) {
-    text.take_loosely("</function>");  // which starves it, if that is the cause
-    return false;
-  }
+  if (!text.take_loosely("</function>")) return false;
   json += '}';
   return true;
 }

@@ -76,11 +76,9 @@ bool parse_named_call(const CallForm& form, Scanner& text, const FindTextParamet
   if (name.empty() || name.size() > kMaxToolNameBytes || (form.notation != Notation::xml && !at_object(text)))
     return false;
   std::string& json = calls.emplace_back(ToolCall{name}).arguments;
-  if (form.notation == Notation::xml) {
-    const size_t line = form.end.find('\n');
-    return read_xml(text, texts(name), json) && text.take_loosely(form.end.substr(0, line)) &&
-           take_ending(text, form.end.substr(line));
-  }
+  // The arguments in XML end with the first line of the form's ending.
+  if (form.notation == Notation::xml)
+    return read_xml(text, texts(name), json) && take_ending(text, form.end.substr(form.end.find('\n')));
   return (form.notation == Notation::gemma ? read_gemma(text, json) : read_json(text, json)) &&
          take_ending(text, form.end);
 }

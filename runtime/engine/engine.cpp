@@ -11,9 +11,8 @@
 namespace troupe {
 namespace {
 
-constexpr auto kAuditInterval = std::chrono::seconds(1);  // an audit reads every page's record
-// A step waits for its guides this long, or a tenth of what it has taken so far.
-constexpr auto kLeastPatience = std::chrono::milliseconds(2);
+constexpr auto kAuditInterval = std::chrono::seconds(1);       // an audit reads every page's record
+constexpr auto kLeastPatience = std::chrono::milliseconds(2);  // for a step's guides
 
 // Returns the pages of the smallest pool, since one page table serves them all.
 int meet_followers(const ModelShard& device, const GroupLinks& links) {
@@ -72,20 +71,23 @@ struct Engine::State {
   }
 
   void launch(const kernels::StepPlan& plan) {
-    step_began = std::chrono::steady_clock::now();
+    const auto began = std::chrono::steady_clock::now();
     if (links.steps) tell_followers(group::encode_plan(plan));
     device->submit(plan);
-    if (plan.awaits_masks()) apply_masks();
+    if (plan.awaits_masks()) apply_masks(began);
     ++steps_on_device;
   }
 
   // They depend on the tokens of the step before, which is read while this one's forward pass runs.
-  void apply_masks() {
-    if (steps_on_device > 0) commit_oldest();
-    const auto now = std::chrono::steady_clock::now();
-    const auto patience =
-        std::max<std::chrono::steady_clock::duration>(kLeastPatience, (now - step_began) / 10);
-    const std::vector<kernels::MaskWord> masks = scheduler->make_masks(now + patience);
+  void apply_masks(std::chrono::steady_clock::time_point began) {
+    auto deadline = began + kLeastPatience;
+    if (steps_on_device > 0) {
+      commit_oldest();
+      // The guides begin only now, and the device has about as much work left as has just been waited for.
+      const auto now = std::chrono::steady_clock::now();
+      deadline = now + std::max<std::chrono::steady_clock::duration>(kLeastPatience, (now - began) / 2);
+    }
+    const std::vector<kernels::MaskWord> masks = scheduler->make_masks(deadline);
     if (links.steps) tell_followers(group::encode_masks(masks));
     device->backend().apply_masks(masks);
   }
@@ -108,7 +110,6 @@ struct Engine::State {
   int steps_on_device = 0;
   uint64_t earlier_copies = 0;  // of the engines that had the device before
   std::chrono::steady_clock::time_point next_audit;
-  std::chrono::steady_clock::time_point step_began;
 };
 
 Engine::Engine(const Architecture& architecture, const Weights& weights, const EngineOptions& options,

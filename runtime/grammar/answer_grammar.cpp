@@ -11,6 +11,7 @@ namespace troupe::grammar {
 namespace {
 
 const Json kAnyObject = {{"type", "object"}};
+constexpr int64_t kStepsOfLooseTool = 2'000'000;
 
 Json ebnf(const std::string& text) { return {{"type", "grammar"}, {"grammar", text}}; }
 Json fixed_text(std::string_view text) { return {{"type", "const_string"}, {"value", text}}; }
@@ -20,7 +21,7 @@ Json any_text(std::vector<std::string_view> excludes) {
 }
 
 Json joined(const char* type, Json::array_t elements) {
-  std::erase_if(elements, [](const Json& element) { return element == fixed_text(""); });
+  std::erase(elements, fixed_text(""));
   return elements.size() == 1 ? std::move(elements[0])
                               : Json{{"type", type}, {"elements", std::move(elements)}};
 }
@@ -49,23 +50,24 @@ Json own_grammar(const std::string& text) {
   return {{"type", "grammar"}, {"grammar", text}, {"syntax", "lark"}};
 }
 
-Json screened_format(const Json& format, const Whitespace& whitespace) {
+// Puts our own EBNF in place of each schema and regex.
+void screen_format(Json& format, const Whitespace& whitespace) {
   spend(20);
   if (format.is_array()) {
-    Json items = Json::array();
-    for (const Json& item : format) items.push_back(screened_format(item, whitespace));
-    return items;
+    for (Json& item : format) screen_format(item, whitespace);
+    return;
   }
-  const auto field = [&](const char* name) {
+  const auto field = [&](const char* name) -> const Json& {
+    static const Json kAbsent;
     const Json* value = member(format, name);
-    return value ? *value : Json();
+    return value ? *value : kAbsent;
   };
-  const Json type = field("type");
-  if (type == "regex" && field("pattern").is_string())
-    return ebnf(regex_grammar(field("pattern").get<std::string>()));
-  if (type == "grammar" && field("grammar").is_string())
-    return own_grammar(field("grammar").get<std::string>());
-  if (type == "json_schema" || type == "qwen_xml_parameter") {
+  const Json& type = field("type");
+  if (type == "regex" && field("pattern").is_string()) {
+    format = ebnf(regex_grammar(field("pattern").get<std::string>()));
+  } else if (type == "grammar" && field("grammar").is_string()) {
+    format = own_grammar(field("grammar").get<std::string>());
+  } else if (type == "json_schema" || type == "qwen_xml_parameter") {
     const Json style = type != "json_schema"      ? "qwen_xml"
                        : field("style").is_null() ? "json"
                                                   : field("style");
@@ -77,18 +79,20 @@ Json screened_format(const Json& format, const Whitespace& whitespace) {
     const Notation notation = style == "json"    ? Notation::json
                               : style == "gemma" ? Notation::gemma
                                                  : Notation::xml;
-    return ebnf(schema_grammar(field("json_schema"), notation, whitespace));
+    format = ebnf(schema_grammar(field("json_schema"), notation, whitespace));
+  } else {
+    for (const char* inner : {"content", "elements", "tags", "rules"}) {
+      if (member(format, inner)) screen_format(format[inner], whitespace);
+    }
   }
-  Json result = format;
-  for (const char* inner : {"content", "elements", "tags", "rules"}) {
-    if (member(format, inner)) result[inner] = screened_format(format[inner], whitespace);
-  }
-  return result;
 }
 
 Json structural_format(const std::string& text, const Whitespace& whitespace) {
-  const Json tag = parse_json(text, "it");
-  if (const Json* format = member(tag, "format")) return screened_format(*format, whitespace);
+  Json tag = parse_json(text, "it");
+  if (member(tag, "format")) {
+    screen_format(tag["format"], whitespace);
+    return std::move(tag["format"]);
+  }
   // The older shape, which vLLM takes too.
   const Json* structures = member(tag, "structures");
   if (!structures || !structures->is_array() || !member(tag, "triggers"))
@@ -140,12 +144,14 @@ Json call_format(const Calls& calls, const std::string& name, const Json& tool) 
   const Json* listed = member(function_of(tool), "parameters");
   const bool has_none = !listed || listed->empty();
   const Json schema = has_none ? Json{{"properties", Json::object()}} : *listed;
+  const bool binds = calls.required || is_strict(tool);
   std::string arguments;
   try {
+    const auto share = binds ? nullptr : std::make_unique<Effort>(kStepsOfLooseTool);
     arguments = schema_grammar(schema, form.notation, {}, /*arguments=*/true);
   } catch (const Error&) {
     // Nothing was promised of it, and another tool's grammar must not fail on its account.
-    if (calls.required || is_strict(tool)) throw;
+    if (binds) throw;
     arguments = schema_grammar(kAnyObject, form.notation, {});
   }
   return joined("sequence",
@@ -222,10 +228,12 @@ std::string answer_grammar(const AnswerShape& shape) {
   Json::array_t ways;
   if (calls && (shape.calls.required || shape.content || shape.has_headers))
     ways.push_back(joined("sequence", {fixed_text(shape.calls.form->trigger), *calls}));
+  // It is screened even where a forced call leaves it no place.
+  const std::optional<Content>& content = shape.content;
+  Json body =
+      content ? blaming(content->field, content->field, [&] { return content_format(*content); }) : Json();
   if (!shape.calls.required) {
-    const std::optional<Content>& content = shape.content;
-    Json body = content ? blaming(content->field, content->field, [&] { return content_format(*content); })
-                        : free_format(shape, calls);
+    if (!content) body = free_format(shape, calls);
     const bool any_message = !content && !calls && shape.has_headers;
     ways.push_back(any_message ? any_text({harmony::kThinking->open})
                                : joined("sequence", {fixed_text(shape.has_headers ? harmony::kFinal : ""),

@@ -85,6 +85,12 @@ bool Automaton::accepts(std::string_view text) const {
   return state != kDead && states_[state].accepts;
 }
 
+int64_t Automaton::size() const {
+  int64_t edges = 0;
+  for (const State& state : states_) edges += 10 + std::ssize(state.edges);
+  return edges;
+}
+
 Automaton Automaton::combine(const Automaton& other, bool wanted) const {
   if (empty()) return {};
   using Pair = std::pair<int, int>;

@@ -34,6 +34,7 @@ class Automaton {
   struct State {
     bool accepts = false;
     Edges<int> edges;
+    auto operator<=>(const State&) const = default;
   };
 
   // `visit(key, edges)` lists the edges of the state that a key stands for, and says whether it accepts.
@@ -63,6 +64,9 @@ class Automaton {
   const std::vector<State>& states() const { return states_; }
   bool empty() const { return states_.empty(); }
   bool accepts(std::string_view text) const;
+  // Of its edges, which is what a copy costs.
+  int64_t size() const;
+  auto operator<=>(const Automaton&) const = default;
 
   Automaton operator&(const Automaton& other) const { return combine(other, true); }
   Automaton operator-(const Automaton& other) const { return combine(other, false); }

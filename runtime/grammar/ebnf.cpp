@@ -44,9 +44,11 @@ std::string literal(std::string_view text) {
 
 // XGrammar is fastest on a negated class, but reads one right only if it names nothing beyond ASCII.
 std::string character_class(const Characters& set) {
-  const bool negated = set.back().first <= 0x80 && set.back().last == kLastCharacter;
+  // The matcher itself keeps surrogates out.
+  const Characters outside = without(complement(set), {{0xD800, 0xDFFF}});
+  const bool negated = !outside.empty() && outside.back().last < 0x80;
   std::string text = negated ? "[^" : "[";
-  for (const Range& range : negated ? complement(set) : set) {
+  for (const Range& range : negated ? outside : set) {
     spend(20);
     text += class_member(range.first);
     if (range.last > range.first) text += '-' + class_member(range.last);
@@ -74,7 +76,8 @@ void Rules::define(const std::string& name, std::string_view body) {
 
 // The last states go first, so that most targets are known, and states with the same future share a rule.
 Term Rules::texts(const Automaton& automaton, const std::string& close, bool escaped) {
-  const Characters unwritable = escaped ? Characters{{0, 7}, {0x0B, 0x0B}, {0x0E, 0x1F}} : Characters{{0, 0}};
+  Characters unwritable = escaped ? Characters{{0, 7}, {0x0B, 0x0B}, {0x0E, 0x1F}} : Characters{{0, 0}};
+  unwritable.push_back({0xD800, 0xDFFF});
   const Automaton writable = automaton & Automaton::any_of(complement(unwritable));
   if (writable.empty()) return std::nullopt;
   std::vector<std::string> names(writable.states().size());
@@ -94,7 +97,11 @@ Term Rules::texts(const Automaton& automaton, const std::string& close, bool esc
         alternatives.push_back(fmt::format("{} {}", way, rule));
     }
     const std::string body = fmt::to_string(fmt::join(alternatives, " | "));
-    names[number].empty() ? void(names[number] = add(body)) : define(names[number], body);
+    if (names[number].empty()) {
+      names[number] = add(body);
+    } else {
+      define(names[number], body);
+    }
   }
   return names[0];
 }

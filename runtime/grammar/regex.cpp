@@ -87,6 +87,7 @@ class Nondeterministic {
   Key closure(const std::vector<int>& from, bool at_start) {
     Key key;
     std::vector<std::pair<int, bool>> pending;
+    spend(std::ssize(from));
     pending.reserve(from.size());
     for (const int state : from) pending.emplace_back(state, false);
     for (++mark_; !pending.empty(); spend(3)) {
@@ -99,6 +100,7 @@ class Nondeterministic {
       if (state.kind == Kind::characters) {
         if (!ended) key.second.push_back(number);
       } else if (state.kind != Kind::start || at_start) {
+        spend(std::ssize(state.next));
         for (const int next : state.next) pending.emplace_back(next, ended || state.kind == Kind::end);
       }
     }

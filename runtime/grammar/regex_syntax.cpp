@@ -124,6 +124,11 @@ class RegexParser {
 
   RegexNode atom() {
     if (take("^") || take("\\A")) return {Kind::start};
+    if (reading_ == Reading::wide && take("$")) {
+      // Python's also matches before a last line break.
+      const RegexNode line_break{Kind::characters, {{'\n', '\n'}}};
+      return {.parts = {{.kind = Kind::repeat, .parts = {line_break}, .most = 1}, {Kind::end}}};
+    }
     if (take("$") || take("\\Z") || take("\\z")) return {Kind::end};
     if (take("[")) return {Kind::characters, bracket()};
     if (take(".")) {

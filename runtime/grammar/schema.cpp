@@ -88,7 +88,10 @@ bool find_place(const Json& from, const Json& node, std::string& place) {
 }  // namespace
 
 Schema::Schema(const Json& document, bool screens) : document_(document), screens_(screens) {
-  if (text_in(member(document, "$schema")).find("draft-03") != std::string_view::npos)
+  const std::string_view draft = text_in(member(document, "$schema"));
+  has_prefix_items_ =
+      draft.find("draft-0") == std::string_view::npos && draft.find("2019-09") == std::string_view::npos;
+  if (draft.find("draft-03") != std::string_view::npos)
     refuse_at(document, "$schema", "names draft 3, which is not supported");
   index(document, document);
 }
@@ -147,7 +150,12 @@ bool Schema::screen(const Json& node) const {
 void Schema::add(Conjunction& schema, const Json& node, std::vector<const Json*>& path) {
   const Descent descent;
   spend(10 + std::ssize(schema.parts) + std::ssize(path));
-  schema.impossible |= node == false;
+  // Some generators write the second for a value that must be absent.
+  const Json* forbidden = member(node, "not");
+  if (node == false || (forbidden && (*forbidden == true || *forbidden == Json::object()))) {
+    schema.impossible = true;
+    return;
+  }
   if (node.is_boolean()) return;
   if (!node.is_object()) refuse_at(node, "the schema", "must be an object, true or false");
   if (std::ranges::count(path, &node) > 0) refuse_at(node, "$ref", "leads back to itself");
@@ -196,7 +204,7 @@ Conjunction Schema::property(const Conjunction& object, const std::string& name)
 Conjunction Schema::item(const Conjunction& array, size_t index) {
   Conjunction schema;
   for (const Json* part : array.parts) {
-    const Json* first = member(*part, "prefixItems");
+    const Json* first = has_prefix_items_ ? member(*part, "prefixItems") : nullptr;
     const Json* rest = member(*part, "items");
     // Before 2020-12, the two had other names.
     if (rest && rest->is_array()) first = std::exchange(rest, member(*part, "additionalItems"));
@@ -228,7 +236,7 @@ const Automaton& Schema::pattern(const std::string& text, Reading reading) {
 std::optional<Automaton> Schema::patterned_texts(const Conjunction& schema) {
   std::optional<Automaton> texts;
   const auto narrow = [&](const Automaton& allowed) {
-    spend(20 * std::ssize(allowed.states()));
+    spend(allowed.size());
     texts = texts ? *texts & allowed : allowed;
   };
   for (const Json* text : schema.all("pattern")) narrow(pattern(text->get<std::string>(), Reading::narrow));

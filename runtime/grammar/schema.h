@@ -80,6 +80,7 @@ class Schema {
 
   const Json& document_;
   bool screens_;
+  bool has_prefix_items_;                               // in its draft
   std::unordered_map<const Json*, const Json*> bases_;  // what the pointer of each $ref starts from
   std::map<std::pair<std::string, Reading>, Automaton> patterns_;
   std::map<std::string, std::optional<Automaton>> formats_;

@@ -40,6 +40,10 @@ class Translator {
     Style style;
     auto operator<=>(const Goal&) const = default;
   };
+  struct Keys {
+    std::set<std::string> tags;     // always written, since their constants tell this branch from a rival
+    std::set<std::string> omitted;  // never written, since a rival requires them
+  };
   struct Known {
     bool finished = false;
     Term term;  // until then: the name under which it has been used, if it has
@@ -56,7 +60,8 @@ class Translator {
     }
     const Term term = rules_.any_of(alternatives(goal));
     if (known.term && !term) refuse("$ref leads to a schema that contains itself and that no value fits");
-    known.term ? rules_.define(*known.term, *term) : void(known.term = term);
+    if (known.term) rules_.define(*known.term, *term);
+    if (!known.term) known.term = term;
     known.finished = true;
     return known.term;
   }
@@ -88,7 +93,7 @@ class Translator {
       }
       return all;
     }
-    const std::set<std::string> omitted = keep_from_rivals(goal);
+    const Keys keys = keep_from_rivals(goal);
     const int types = schema.intended_types();
     if (types & kNull) offer(speller_.constant(nullptr, goal.style));
     if (types & kBoolean) offer(R"("true" | "false")");
@@ -98,24 +103,31 @@ class Translator {
                           schema.at_most("maxLength"), goal.style));
     }
     if (types & kArray) offer(array(schema, goal.style));
-    if (types & kObject) offer(object(schema, omitted, goal.style));
+    if (types & kObject) offer(object(schema, keys, goal.style));
     return all;
   }
 
-  // Returns the keys to leave out, each of which a rival requires.
-  std::set<std::string> keep_from_rivals(const Goal& goal) {
-    std::set<std::string> omitted;
+  Keys keep_from_rivals(const Goal& goal) {
+    Keys keys;
     for (const Json* branch : goal.rivals) {
       const Conjunction rival = document_.with({}, *branch);
-      if (rules_out(document_, goal.schema, rival)) continue;
+      const bool only_objects = (goal.schema.intended_types() & rival.types()) == kObject;
+      const std::vector<std::string> names = only_objects ? goal.schema.names() : std::vector<std::string>();
+      const auto tag = std::ranges::find_if(names, [&](const std::string& name) {
+        const Conjunction ours = document_.property(goal.schema, name),
+                          theirs = document_.property(rival, name);
+        return ours.listed_values() && theirs.listed_values() && rules_out(document_, ours, theirs);
+      });
+      if (tag != names.end()) keys.tags.insert(*tag);
+      if (tag != names.end() || rules_out(document_, goal.schema, rival)) continue;
       std::vector<std::string> only_theirs;
       std::ranges::set_difference(rival.required(), goal.schema.required(), std::back_inserter(only_theirs));
-      if (only_theirs.empty() || (goal.schema.intended_types() & rival.types()) != kObject)
+      if (only_theirs.empty() || !only_objects)
         document_.refuse_at(*branch, "oneOf's branch",
                             "may overlap another, which can't be ruled out; use anyOf");
-      omitted.insert(only_theirs[0]);
+      keys.omitted.insert(only_theirs[0]);
     }
-    return omitted;
+    return keys;
   }
 
   Term array(const Conjunction& schema, Style style) {
@@ -129,7 +141,8 @@ class Translator {
     std::vector<std::string> items;  // the last may repeat
     while (std::ssize(items) < std::min(listed + 1, most.value_or(listed + 1))) {
       const Term item = value({document_.item(schema, items.size()), {}, style});
-      item ? items.push_back(*item) : void(most = items.size());
+      if (item) items.push_back(*item);
+      if (!item) most = items.size();
     }
     if (most && *most < least) return std::nullopt;
 
@@ -153,7 +166,8 @@ class Translator {
     if (style != Style::parameters) return value({schema, {}, style});
     const bool bare = text_parameters_.contains(name);
     const Term term = value({schema, {}, bare ? Style::parameter_text : Style::json});
-    return term ? Term(*term + (bare ? "" : Speller::after_value(style)) + R"( "\n")") : std::nullopt;
+    if (!term) return std::nullopt;
+    return *term + ' ' + literal(bare ? "\n" : fmt::format("\n{}\n", kParameterEnd));
   }
 
   // A member whose key is none of `taken`. Each pattern gets the keys that no other could match.
@@ -208,18 +222,19 @@ class Translator {
     bool required;
   };
 
-  Term object(const Conjunction& schema, const std::set<std::string>& omitted, Style style) {
-    const std::set<std::string> required = schema.required();
+  Term object(const Conjunction& schema, const Keys& keys, Style style) {
+    std::set<std::string> required = schema.required();
+    required.insert(keys.tags.begin(), keys.tags.end());
     const Conjunction allowed_names = document_.property_names(schema);
     std::vector<std::string> names = schema.names();
     std::vector<Member> members;
     for (const std::string& name : names) {
-      const bool wanted = !omitted.contains(name) && fits(document_, name, allowed_names);
+      const bool wanted = !keys.omitted.contains(name) && fits(document_, name, allowed_names);
       const Term term = wanted ? member_value(document_.property(schema, name), name, style) : std::nullopt;
       if (!term && required.contains(name)) return std::nullopt;
       if (term) members.push_back({rules_.add(*speller_.key(name, style) + *term), required.contains(name)});
     }
-    names.insert(names.end(), omitted.begin(), omitted.end());
+    names.insert(names.end(), keys.omitted.begin(), keys.omitted.end());
     const Term extra = schema.lists_its_keys() ? std::nullopt : extra_member(schema, names, style);
     const int least = schema.at_least("minProperties");
     // Keys that the model chooses may repeat, so together they count as one.
@@ -285,6 +300,8 @@ TextParameters text_parameters(const Json& schema) try {
   Schema document(schema, /*screens=*/false);
   const Conjunction root = document.root();
   TextParameters parameters;
+  // A branch may give a parameter other types. JSON is right for any.
+  if (Fork(root).branches) return parameters;
   for (const std::string& name : root.names()) {
     const int types = document.possible_types(document.property(root, name));
     if ((types & ~kNull) == kString && !name.empty()) parameters[name] = (types & kNull) != 0;

@@ -118,18 +118,21 @@ Term Speller::text(const std::optional<Automaton>& allowed, int least, std::opti
   const Characters usable = json ? Characters{{0, kLastCharacter}} : complement({{'<', '<'}});
 
   if (allowed) {
+    spend(4 * allowed->size());
+    const auto [known, is_new] = patterned_.try_emplace({*allowed, least, most, style});
+    if (!is_new) return known->second;
     Automaton texts = *allowed & Automaton::any_of(usable);
     const int size = std::max<int>(1, std::ssize(texts.states()));
     if (most) most = std::min(*most, std::max({least, kUsableLength, kRulesOfOneText / size}));
     if (least > 0 || most) texts = texts.with_length(least, most);
     const Term body = rules_.texts(texts, close, json);
-    return body ? Term(open + *body) : std::nullopt;
+    return known->second = body ? Term(open + *body) : std::nullopt;
   }
   if (most) return open + counted_text(least, *most, style, close);
   std::string rest = free_text(style, close);
   for (int i = 0; i < least; ++i)
     rest = rules_.add(json ? fmt::format(R"({0} {1} | "\\" escape {1})", kPlainCharacter, rest)
-                           : R"([^\u0000<] )" + rest);
+                           : fmt::format(R"([^\u0000<] {})", rest));
   return open + rest;
 }
 
@@ -171,10 +174,6 @@ Term Speller::key(const std::optional<Automaton>& allowed, Style style) {
   const Term name = rules_.texts(allowed ? *allowed & bare : bare, style == Style::gemma ? ":" : ">\n");
   if (!name) return std::nullopt;
   return fmt::format("{} {} ", literal(style == Style::gemma ? "" : kParameterBegin), *name);
-}
-
-std::string Speller::after_value(Style style) {
-  return style == Style::parameters ? ' ' + literal(kTextEnd) : "";
 }
 
 std::string Speller::comma(Style style) const {

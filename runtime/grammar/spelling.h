@@ -33,8 +33,6 @@ class Speller {
   // A key, and what stands between it and its value.
   Term key(const std::string& name, Style style) const;
   Term key(const std::optional<Automaton>& allowed, Style style);
-  // What ends a parameter's value, unless that is a text.
-  static std::string after_value(Style style);
   std::string gap(Style style) const { return style == Style::json ? gap_ : ""; }
   std::string comma(Style style) const;
 
@@ -47,6 +45,7 @@ class Speller {
   std::string comma_;
   std::string colon_;
   std::map<NumberRange, Term> numbers_;
+  std::map<std::tuple<Automaton, int, std::optional<int>, Style>, Term> patterned_;
   bool has_json_text_ = false;
 };
 

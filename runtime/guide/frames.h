@@ -12,8 +12,8 @@ struct Frame {
   enum class Kind : uint32_t {
     // To a vocabulary's process.
     vocabulary,  // the bytes are a packed one
-    fork,        // comes with the new process's socket
-    kill,        // `number` is a process id
+    fork,        // comes with the new process's socket, and a `number` for it
+    kill,        // the process of that `number`
     // To a grammar's process.
     grammar,
     advance,  // the bytes are token ids

@@ -4,10 +4,11 @@
 #include <condition_variable>
 #include <cstring>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "runtime/common/error.h"
-#include "runtime/guide/processes.h"
+
 #include "runtime/policy/fair_queue.h"
 
 namespace troupe {
@@ -16,6 +17,7 @@ namespace {
 using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kTurn{10};
+constexpr std::chrono::milliseconds kQuickTurn{2};
 constexpr size_t kBytesOfBareProcess = 2 << 20;
 
 struct GrammarKey {
@@ -40,6 +42,8 @@ struct RunningGrammar {
   SteadyClock::duration spent{};  // since its last mask
   size_t bytes = kBytesOfBareProcess;
   uint64_t last_used = 0;
+  bool slow = false;     // its last turn was
+  uint64_t arrival = 0;  // in the line
   bool in_line = false;  // or having its turn
   std::optional<Error> failure;
 };
@@ -55,11 +59,13 @@ class Guides::Pool {
                std::string tokens) {
     const std::lock_guard lock(mutex);
     if (!grammar) {
-      const auto [place, is_new] =
-          grammars_.try_emplace(std::move(key), std::make_shared<RunningGrammar>(RunningGrammar{share}));
+      const auto [place, is_new] = grammars_.try_emplace(std::move(key));
+      if (is_new) {
+        place->second = std::make_shared<RunningGrammar>(RunningGrammar{share});
+        place->second->link =
+            std::make_unique<GrammarProcessLink>(place->first.vocabulary, place->first.grammar);
+      }
       grammar = place->second;
-      if (is_new)
-        grammar->link = std::make_unique<GrammarProcessLink>(place->first.vocabulary, place->first.grammar);
       untidy_ |= is_new;
       answer = ++clock_;
     }
@@ -80,7 +86,7 @@ class Guides::Pool {
   }
 
   void start() {
-    for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this] { work(); });
+    for (int i = 0; i <= options.threads; ++i) threads_.emplace_back([this] { work(); });
   }
 
   void stop() {
@@ -102,14 +108,24 @@ class Guides::Pool {
   std::condition_variable news;
 
  private:
-  using Line = FairQueue<std::pair<GrammarPointer, std::pair<int64_t, uint64_t>>>;
-
-  // Within a tenant, quick masks go before those that have already had a whole turn.
+  // Within a tenant, quick ones go first.
   void join_line(const GrammarPointer& grammar) {
     if (grammar->failure || std::exchange(grammar->in_line, true)) return;
-    const std::pair<int64_t, uint64_t> place(grammar->spent >= kTurn, ++clock_);
-    line_.add(grammar->share, {place.first, place.second}, {grammar, place}, 0);
+    line_.add(grammar->share, {grammar->slow, grammar->arrival = ++clock_}, grammar, 0);
     work_.notify_one();
+  }
+
+  // A turn can't be cut short, so neither the slow grammars nor one tenant's quick ones get the last thread.
+  int& threads_like(const RunningGrammar& grammar) {
+    return grammar.slow ? slow_turns_ : quick_turns_[grammar.share.tenant];
+  }
+
+  GrammarPointer next_in_line() {
+    for (auto walk = line_.walk(); const auto* turn = walk.next();) {
+      if (threads_like(*turn->item) < options.threads) return turn->item;
+      if (turn->item->slow) walk.leave_line();
+    }
+    return nullptr;
   }
 
   void work() {
@@ -117,12 +133,12 @@ class Guides::Pool {
     while (!stopping_) {
       if (std::exchange(untidy_, false)) {
         tidy(lock);
-      } else if (const auto* turn = line_.walk().next()) {
-        const auto [grammar, place] = turn->item;
+      } else if (const GrammarPointer grammar = next_in_line()) {
         line_.serve(grammar->share, 0);
-        line_.remove(grammar->share, {place.first, place.second});
+        line_.remove(grammar->share, {grammar->slow, grammar->arrival});
         give_turn(grammar, lock);
       } else {
+        std::erase_if(quick_turns_, [](const auto& each) { return each.second == 0; });
         work_.wait(lock);
       }
     }
@@ -133,6 +149,7 @@ class Guides::Pool {
     const std::string orders = std::exchange(grammar.orders, {});
     const size_t expected = grammar.awaited;
     std::optional<Error> failure = grammar.failure;
+    ++threads_like(grammar);
     lock.unlock();
     const auto began = SteadyClock::now();
     std::vector<Frame> frames;
@@ -143,6 +160,8 @@ class Guides::Pool {
     }
     const auto took = SteadyClock::now() - began;
     lock.lock();
+    --threads_like(grammar);
+    grammar.slow = took > kQuickTurn;
     line_.charge(grammar.share, std::chrono::duration<double>(took).count());
     if (!failure && grammar.link->has_started()) {
       grammar.spent += took;
@@ -164,6 +183,7 @@ class Guides::Pool {
     if (grammar.awaited > 0) join_line(pointer);
     if (grammar.failure) retire(pointer);
     untidy_ |= grammar.answers.empty();
+    if (grammar.slow) work_.notify_one();  // its tenant's next quick one may have waited for it
     news.notify_all();
   }
 
@@ -199,11 +219,16 @@ class Guides::Pool {
   // largest.
   GrammarPointer next_to_go() const {
     std::map<std::string_view, double> held;
+    std::map<const VocabularyProcess*, std::set<std::string_view>> users;
     size_t bytes = 0, idle = 0;
     for (const auto& [key, grammar] : grammars_) {
       held[key.tenant] += grammar->bytes / grammar->share.weight;
       bytes += grammar->bytes;
       idle += grammar->answers.empty();
+      std::set<std::string_view>& tenants = users[key.vocabulary.get()];
+      if (tenants.empty()) bytes += key.vocabulary->memory_bytes();
+      if (tenants.insert(key.tenant).second)
+        held[key.tenant] += key.vocabulary->memory_bytes() / grammar->share.weight;
     }
     if (bytes <= options.memory_bytes && idle <= options.idle_processes) return nullptr;
     return std::ranges::max_element(grammars_, {},
@@ -218,7 +243,9 @@ class Guides::Pool {
 
   std::condition_variable work_;
   std::map<GrammarKey, GrammarPointer> grammars_;
-  Line line_;
+  FairQueue<GrammarPointer> line_;
+  int slow_turns_ = 0;                      // under way
+  std::map<std::string, int> quick_turns_;  // by tenant
   std::vector<std::unique_ptr<GrammarProcessLink>> retired_;
   uint64_t clock_ = 0;
   bool untidy_ = false;

@@ -4,16 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "runtime/guide/processes.h"
 #include "runtime/policy/share.h"
 #include "runtime/request/guide.h"
 
 namespace troupe {
 
-class VocabularyProcess;
-
 struct GuideOptions {
   std::vector<std::string> command;  // that leads to serve_grammars()
-  int threads = 1;                   // how many grammars may work at once
+  int threads = 1;  // for slow grammars, and for one tenant's quick ones; there is one more in all
   std::chrono::milliseconds time_limit{
       10'000};                            // of work on one mask, which for the first includes compiling
   size_t memory_bytes = size_t{2} << 30;  // of all processes

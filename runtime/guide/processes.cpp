@@ -32,10 +32,12 @@ size_t mapped_bytes(int pid) {
   return pages * getpagesize();
 }
 
-std::pair<Descriptor, int> VocabularyProcess::fork() {
+std::pair<Descriptor, uint64_t> VocabularyProcess::fork() {
   auto [ours, theirs] = connected_sockets();
   const std::lock_guard lock(mutex_);
-  if (!socket_ || !send_frame(socket_.get(), {Frame::Kind::fork}, theirs.get())) {
+  if (!started_ && pid_ != 0) ::kill(pid_, SIGCONT);
+  const Frame order{.kind = Frame::Kind::fork, .number = ++forks_};
+  if (!socket_ || !send_frame(socket_.get(), order, theirs.get())) {
     stop();
     auto [socket, input] = connected_sockets();
     pid_ = spawn(command_, {input.get(), STDERR_FILENO, STDERR_FILENO}, POSIX_SPAWN_SETSID);
@@ -43,20 +45,30 @@ std::pair<Descriptor, int> VocabularyProcess::fork() {
     socket_ = std::move(socket);
     // If it has died again, the new socket will show that.
     if (send_frame(socket_.get(), {.kind = Frame::Kind::vocabulary, .bytes = vocabulary_}))
-      send_frame(socket_.get(), {Frame::Kind::fork}, theirs.get());
+      send_frame(socket_.get(), order, theirs.get());
   }
-  return {std::move(ours), life_};
+  return {std::move(ours), order.number};
 }
 
-void VocabularyProcess::kill(int life, int pid) {
+void VocabularyProcess::kill(uint64_t number) {
   const std::lock_guard lock(mutex_);
-  if (life == life_)
-    send_frame(socket_.get(), {.kind = Frame::Kind::kill, .number = static_cast<uint64_t>(pid)});
+  if (!started_ && pid_ != 0) ::kill(pid_, SIGCONT);  // or its socket might fill up
+  send_frame(socket_.get(), {.kind = Frame::Kind::kill, .number = number});
+}
+
+void VocabularyProcess::set_paused(bool paused) {
+  const std::lock_guard lock(mutex_);
+  if (!started_ && pid_ != 0) ::kill(pid_, paused ? SIGSTOP : SIGCONT);
+}
+
+void VocabularyProcess::mark_started() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(started_, true) && pid_ != 0) ::kill(pid_, SIGCONT);
 }
 
 // Its grammars' processes end with it.
 void VocabularyProcess::stop() {
-  ++life_;
+  started_ = false;
   socket_ = Descriptor();
   if (pid_ == 0) return;
   ::kill(pid_, SIGKILL);
@@ -67,13 +79,14 @@ GrammarProcessLink::GrammarProcessLink(std::shared_ptr<VocabularyProcess> parent
     : parent_(std::move(parent)), unsent_(encode_frame({.kind = Frame::Kind::grammar, .bytes = grammar})) {}
 
 GrammarProcessLink::~GrammarProcessLink() {
-  if (pid_ != 0) parent_->kill(life_, pid_);
+  if (number_ != 0) parent_->kill(number_);
 }
 
 std::vector<Frame> GrammarProcessLink::take_turn(const std::string& orders, size_t expected,
                                                  std::chrono::steady_clock::time_point deadline) {
   using namespace std::chrono;
-  if (!socket_) std::tie(socket_, life_) = parent_->fork();
+  if (!socket_) std::tie(socket_, number_) = parent_->fork();
+  if (pid_ == 0) parent_->set_paused(false);
   unsent_ += orders;
   if (std::exchange(paused_, false)) {
     exchange(milliseconds(0));  // which finds out whether it is still there
@@ -84,6 +97,7 @@ std::vector<Frame> GrammarProcessLink::take_turn(const std::string& orders, size
     while (std::optional<Frame> frame = take_frame(unread_)) {
       if (frame->kind == Frame::Kind::hello) {
         inherited_bytes_ = mapped_bytes(pid_ = static_cast<int>(frame->number));
+        parent_->mark_started();
       } else {
         frames.push_back(std::move(*frame));
       }
@@ -91,7 +105,9 @@ std::vector<Frame> GrammarProcessLink::take_turn(const std::string& orders, size
     if (frames.size() >= expected || (!frames.empty() && frames.back().kind == Frame::Kind::refusal)) break;
     const auto left = ceil<milliseconds>(deadline - steady_clock::now());
     if (left <= milliseconds(0)) {
-      if ((paused_ = pid_ != 0)) ::kill(pid_, SIGSTOP);
+      paused_ = pid_ != 0;
+      if (paused_) ::kill(pid_, SIGSTOP);
+      if (!paused_) parent_->set_paused(true);
       break;
     }
     exchange(left);

@@ -21,9 +21,15 @@ class VocabularyProcess {
       : command_(std::move(command)), vocabulary_(std::move(vocabulary)) {}
   ~VocabularyProcess() { stop(); }
 
-  // A socket to a new process, and which of this one's lives it belongs to.
-  std::pair<Descriptor, int> fork();
-  void kill(int life, int pid);
+  // A socket to a new process, and its number.
+  std::pair<Descriptor, uint64_t> fork();
+  void kill(uint64_t number);
+  // Until it has started a grammar's process, it too runs only during their turns.
+  void set_paused(bool paused);
+  void mark_started();
+
+  // Roughly.
+  size_t memory_bytes() const { return (8 << 20) + 48 * vocabulary_.size(); }
 
  private:
   void stop();
@@ -33,7 +39,8 @@ class VocabularyProcess {
   std::mutex mutex_;
   Descriptor socket_;
   int pid_ = 0;
-  int life_ = 0;
+  bool started_ = false;
+  uint64_t forks_ = 0;
 };
 
 // It runs only during its turns. One thread at a time uses it.
@@ -55,7 +62,7 @@ class GrammarProcessLink {
 
   const std::shared_ptr<VocabularyProcess> parent_;
   Descriptor socket_;
-  int life_ = 0;
+  uint64_t number_ = 0;
   int pid_ = 0;
   bool paused_ = false;
   size_t inherited_bytes_ = 0;

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <sys/time.h>
 #include <csignal>
 #include <cstring>
 #include <fstream>
@@ -21,6 +22,21 @@ namespace troupe {
 namespace {
 
 constexpr size_t kMaxBytesOfOneGrammar = size_t{512} << 20;
+constexpr size_t kMaxBytesOfVocabulary = size_t{1} << 30;
+constexpr int kMaxSecondsOfVocabulary = 30;
+
+void limit_growth(size_t bytes) {
+  rlimit memory{};
+  getrlimit(RLIMIT_AS, &memory);
+  memory.rlim_cur = std::min<rlim_t>(mapped_bytes(getpid()) + bytes, memory.rlim_max);
+  setrlimit(RLIMIT_AS, &memory);
+}
+
+// Ends the process after so much processor time from now; 0: never.
+void limit_time(int seconds) {
+  const itimerval timer{.it_value = {seconds}};
+  setitimer(ITIMER_PROF, &timer, nullptr);
+}
 
 // Every schema has the rules for white space and for strings, and theirs are the masks that take long.
 void warm_up(GrammarCompiler& compiler, const std::vector<std::string>& tokens) {
@@ -28,10 +44,11 @@ void warm_up(GrammarCompiler& compiler, const std::vector<std::string>& tokens) 
   for (kernels::TokenId token = 0; token < std::ssize(tokens); ++token) {
     if (tokens[token].size() == 1) letters[tokens[token]] = token;
   }
-  const auto compiled = compiler.compile(grammar::answer_grammar({grammar::Content{
-      .text = R"({"items": {"anyOf": [{"type": "string", "minLength": 1}, {"type": "number"}]}})"}}));
+  const std::string schema =
+      R"({"prefixItems": [{"minLength": 1}, {"maxLength": 9}, {"type": "number"}, {"type": "object"}]})";
+  const auto compiled = compiler.compile(grammar::answer_grammar({grammar::Content{.text = schema}}));
   const auto matcher = compiled->start();
-  for (const char letter : std::string_view("[\n  \"a\\nb\", -12.25]")) {
+  for (const char letter : std::string_view("[\n  \"a\\nb\", \"ab\", -12.25, {\"a\": 1}]")) {
     matcher->next_mask();
     const auto token = letters.find({letter});
     if (token == letters.end() || !matcher->accept(token->second)) return;
@@ -43,10 +60,7 @@ class GrammarProcess {
   explicit GrammarProcess(GrammarCompiler& compiler) : compiler_(compiler) {}
 
   [[noreturn]] void serve(int socket) {
-    const size_t most = mapped_bytes(getpid()) + kMaxBytesOfOneGrammar;
-    const rlimit memory{most, most}, no_core{};
-    setrlimit(RLIMIT_AS, &memory);
-    setrlimit(RLIMIT_CORE, &no_core);
+    limit_growth(kMaxBytesOfOneGrammar);
     send_frame(socket, {.kind = Frame::Kind::hello, .number = static_cast<uint64_t>(getpid())});
     try {
       while (const std::optional<Frame> order = receive_frame(socket)) {
@@ -90,22 +104,29 @@ class GrammarProcess {
 }  // namespace
 
 void serve_grammars() {
+  // If memory runs out, these go before the worker does.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  limit_growth(kMaxBytesOfVocabulary);
+  limit_time(kMaxSecondsOfVocabulary);
   const std::optional<Frame> first = receive_frame(STDIN_FILENO);
   if (!first) _exit(0);
   const std::vector<std::string> tokens = unpack_tokens(first->bytes);
   const std::unique_ptr<GrammarCompiler> compiler = make_grammar_compiler(tokens);
   warm_up(*compiler, tokens);
-  // If memory runs out, these go before the worker does.
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  limit_time(0);
 
+  std::map<uint64_t, pid_t> children;
   const pid_t self = getpid();
   int socket = -1;
   while (const std::optional<Frame> order = receive_frame(STDIN_FILENO, &socket)) {
     if (order->kind == Frame::Kind::kill) {
       // Only now is it reaped, so the worker never signals an id that has been given to another.
-      kill(static_cast<pid_t>(order->number), SIGKILL);
-      waitpid(static_cast<pid_t>(order->number), nullptr, 0);
-    } else if (fork() == 0) {
+      const auto child = children.extract(order->number);
+      if (child && child.mapped() > 0 && kill(child.mapped(), SIGKILL) == 0)
+        waitpid(child.mapped(), nullptr, 0);
+    } else if ((children[order->number] = fork()) == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != self) _exit(0);
       close(STDIN_FILENO);

@@ -250,7 +250,6 @@ class UcxTransfers::Loop {
   const TransferOptions options_;
   const SocketAddress address_;
   UcxWorker worker_;
-
   int port_ = 0;
   std::list<Connection> connections_;
 

@@ -212,7 +212,6 @@ class UcxLink final : public Link {
   std::mutex use_;                   // held by whoever calls UCX
   std::optional<UcxWorker> worker_;  // until abort()
   std::once_flag aborted_;
-
   std::list<End> ends_;
   int shards_ = 0;
   std::string secret_;        // the leader's

@@ -6,11 +6,11 @@
 #include <openssl/rand.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <ucs/debug/log_def.h>
-
 #include <sys/eventfd.h>
 #include <ucs/async/async_fwd.h>
+#include <ucs/debug/log_def.h>
 #include <unistd.h>
+
 #include <array>
 #include <cstdlib>
 #include <cstring>

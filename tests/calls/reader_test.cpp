@@ -25,7 +25,8 @@ Parts read_in_pieces(const AnswerReader::Options& options, std::string_view answ
       const bool goes_on =
           part.kind == AnswerPart::Kind::arguments ||
           (!parts.empty() && parts.back().kind == part.kind && part.kind != AnswerPart::Kind::call);
-      goes_on ? void(parts.back().text += part.text) : parts.push_back(part);
+      if (!goes_on) parts.push_back({part.kind});
+      parts.back().text += part.text;
     }
   }
   Parts shown;
@@ -64,9 +65,9 @@ TEST_CASE("each form's calls are found however the answer is cut") {
       {"<tool_call>\n<function=f>\n<parameter=s>\n12\n\"x\"\n</parameter>\n<parameter=n>\n12\n</parameter>\n"
        "<parameter=on>\nTrue\n</parameter>\n<parameter=maybe>\nnull\n</parameter>\n<parameter=list>\n[1, "
        "\"</parameter>\"]\n"
-       "</parameter>\n<parameter=word>\n[sic] so\n</parameter>\n</function>\n</tool_call>\n"
+       "</parameter>\n<parameter=word>\n[0, 1) so\n</parameter>\n</function>\n</tool_call>\n"
        "<tool_call>\n<function=g>\n</function>\n</tool_call>",
-       {R"(f{"s":"12\n\"x\"","n":12,"on":true,"maybe":null,"list":[1,"</parameter>"],"word":"[sic] so"})",
+       {R"(f{"s":"12\n\"x\"","n":12,"on":true,"maybe":null,"list":[1,"</parameter>"],"word":"[0, 1) so"})",
         "g{}"}},
       {R"(<|tool_call>call:f{s:<|"|>a,"b"}<|"|>,n:-1.5,deep:{list:[true,null,<|"|><|"|>]}}<tool_call|><|tool_call>call:g{}<tool_call|>)",
        {R"(f{"s":"a,\"b\"}","n":-1.5,"deep":{"list":[true,null,""]}})", "g{}"}},

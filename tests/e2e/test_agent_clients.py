@@ -194,4 +194,4 @@ def test_litellm(get_weather, url, provider):
     }
     assert "21" in answer([*user(QUESTION), first, result], tools=tools).content
     with pytest.raises(litellm.ContextWindowExceededError):
-        answer(user("Hello"), max_tokens=9000)
+        answer(user("Hello " * 9000), max_tokens=9000)

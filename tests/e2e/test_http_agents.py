@@ -204,6 +204,13 @@ def test_the_other_dialects(cluster):
             "tools",
             "tool f: if",
         ),
+        ({"tools": [{"function": {"name": "f", "strict": True}}], "stop": "a"}, "stop", "strict tool"),
+        ({"tools": [{"strict": True, "function": {"name": "f"}}]}, "tools[0].strict", "inside function"),
+        (
+            {"guided_regex": "a", "guided_whitespace_pattern": " "},
+            "guided_whitespace_pattern",
+            "needs a schema",
+        ),
         ({"reasoning_effort": "some"}, "reasoning_effort", "not supported"),
     ],
     ids=lambda value: str(value)[:30],
@@ -445,8 +452,8 @@ def test_a_constrained_stream_outlives_its_worker(start_cluster, shards):
     )
     victim = cluster.nodes()["a"]["pid"]
     digit = {"type": "integer", "minimum": 0, "maximum": 9}
-    schema = {"type": "array", "items": digit, "minItems": 120, "maxItems": 120}
-    body = {"model": "r5", "prompt": "The", "max_tokens": 1900, "n": 32, "stream": True}
+    schema = {"type": "array", "items": digit, "minItems": 500, "maxItems": 500}
+    body = {"model": "r5", "prompt": "The", "max_tokens": 1900, "n": 24, "stream": True}
     body["structured_outputs"] = {"json": schema, "disable_any_whitespace": True}
     post(cluster, "/v1/completions", body | {"max_tokens": 1})  # so that no worker waits for the adapter
     texts = [""] * body["n"]

@@ -112,7 +112,7 @@ def test_lorax_merged_adapters_equal_pefts(client, name):
         ("api_token", "secret"),
         ("adapter_source", "pbase"),
         ("max_new_tokens", 5000),
-        ("response_format", {"type": "json_object", "schema": {"not": {}}}),
+        ("response_format", {"type": "json_object", "schema": {"uniqueItems": True}}),
     ],
 )
 def test_lorax_names_what_it_refuses(client, field, value):

@@ -129,10 +129,11 @@ TEST_CASE("others have their turns while a grammar works on, and it ends when no
 }
 
 TEST_CASE("over the memory budget, the tenant that holds most gives way") {
-  Rig rig({.memory_bytes = 41 << 20});
+  Rig rig({.memory_bytes = 50 << 20});
   const auto light = rig.begin(Kind::regex, "a", "light");
   CHECK(next_bytes(*light) == "a");
   std::vector<std::shared_ptr<Guide>> many;
+  many.reserve(30);
   int refused = 0;
   for (int i = 0; i < 30; ++i) many.push_back(rig.begin(Kind::regex, std::to_string(i), "heavy"));
   for (const auto& guide : many) guide->wait(std::chrono::steady_clock::now() + 120s);
@@ -145,6 +146,16 @@ TEST_CASE("over the memory budget, the tenant that holds most gives way") {
   }
   CHECK(refused > 0);
   CHECK(next_bytes(*light) == "a");
+}
+
+TEST_CASE("vocabularies count against the budget too") {
+  Rig rig({.memory_bytes = 40 << 20});
+  for (int i = 0; i < 10; ++i) {
+    rig.vocabulary = rig.guides.add_vocabulary(bytes_vocabulary());
+    CHECK(next_bytes(*rig.begin(Kind::regex, "a")) == "a");
+  }
+  for (int waited = 0; children_of(getpid()).size() > 3; ++waited, std::this_thread::sleep_for(10ms))
+    REQUIRE(waited < 6000);
 }
 
 TEST_CASE("after its processes are killed, the next attempt starts new ones") {

@@ -9,6 +9,7 @@ import pytest
 from harness import MODELS, PROGRAM
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+SPARSE = "".join(chr(0x20000 + 2 * number) for number in range(20_000))
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]}}}
 
 
@@ -37,31 +38,75 @@ CASES = [
     (WHOLE | {"minimum": -12.5, "exclusiveMaximum": 109}, [-12, 0, 99, 108], [-13, 109, 1.5, 1000]),
     (WHOLE | {"exclusiveMinimum": 2**63 - 2}, [2**63 - 1], [2**63 - 2]),
     (WHOLE | {"multipleOf": 7, "maximum": 30}, [28, 0, -700], [35, 8]),
-    ({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}, [0.001, 0.999], [0, 0.0, 1, 1.0, -0.5]),
+    (
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        [0.001, 0.999],
+        [0, 0.0, 1, 1.0, -0.5],
+    ),
     ({"type": "number", "minimum": -2.25, "maximum": -0.1}, [-2.25, -0.1, -1], [-2.251, -0.09, 0]),
     ({"type": "number", "maximum": 1.7976931348623157e308}, [-3.5, 12], ["1"]),
     ({"type": ["string", "null"], "enum": ["a", "bb", None, 1], "maxLength": 1}, ["a", None], ["bb", 1]),
     ({"enum": [{"a": [1, "x"]}, {"b": 1}], "required": ["a"]}, [{"a": [1, "x"]}], [{"b": 1}]),
     ({"items": WHOLE, "minItems": 2, "maxItems": 3}, [[1, 2], [1, 2, 3]], [[1], [1, 2, 3, 4], [1, "a"]]),
     ({"prefixItems": [WHOLE, TEXT], "items": False}, [[], [1], [1, "a"]], [["a"], [1, "a", 1]]),
-    ({"properties": {"a": WHOLE, "b": False}, "required": ["c"]}, [{"a": 1, "c": [{}]}], [{"a": 1}, {"b": 1, "c": 1}]),
-    ({"properties": dict.fromkeys("abc", WHOLE), "minProperties": 1, "maxProperties": 2}, [{"a": 1, "c": 1}],
-     [{}, dict.fromkeys("abc", 1)]),
-    ({"properties": {"a": WHOLE}, "additionalProperties": TEXT}, [{"a": 1, "ab": "x"}], [{"a": "x"}, {"b": 1}]),
-    ({"patternProperties": {"^a": WHOLE, "b$": {"minimum": 5}}, "additionalProperties": False}, [{"ax": 1, "xb": 5}],
-     [{"ab": 1}, {"c": 1}]),
-    ({"type": "object", "propertyNames": {"maxLength": 2}, "additionalProperties": WHOLE}, [{"ab": 1}], [{"abc": 1}]),
-    ({"$defs": {"node": NODE}, "$ref": "#/$defs/node", "required": ["next"]}, [{"next": {"next": None}}], [{}]),
-    ({"allOf": [{"properties": {"a": WHOLE}}, {"properties": {"a": {"minimum": 3}}, "required": ["a"]}]}, [{"a": 3}],
-     [{"a": 2}, {}]),
+    (
+        {"properties": {"a": WHOLE, "b": False}, "required": ["c"]},
+        [{"a": 1, "c": [{}]}],
+        [{"a": 1}, {"b": 1, "c": 1}],
+    ),
+    (
+        {"properties": dict.fromkeys("abc", WHOLE), "minProperties": 1, "maxProperties": 2},
+        [{"a": 1, "c": 1}],
+        [{}, dict.fromkeys("abc", 1)],
+    ),
+    (
+        {"properties": {"a": WHOLE}, "additionalProperties": TEXT},
+        [{"a": 1, "ab": "x"}],
+        [{"a": "x"}, {"b": 1}],
+    ),
+    (
+        {"patternProperties": {"^a": WHOLE, "b$": {"minimum": 5}}, "additionalProperties": False},
+        [{"ax": 1, "xb": 5}],
+        [{"ab": 1}, {"c": 1}],
+    ),
+    (
+        {"type": "object", "propertyNames": {"maxLength": 2}, "additionalProperties": WHOLE},
+        [{"ab": 1}],
+        [{"abc": 1}],
+    ),
+    (
+        {"$defs": {"node": NODE}, "$ref": "#/$defs/node", "required": ["next"]},
+        [{"next": {"next": None}}],
+        [{}],
+    ),
+    (
+        {"allOf": [{"properties": {"a": WHOLE}}, {"properties": {"a": {"minimum": 3}}, "required": ["a"]}]},
+        [{"a": 3}],
+        [{"a": 2}, {}],
+    ),
     ({"oneOf": [pet("cat", lives=WHOLE), pet("dog")]}, [{"kind": "cat", "lives": 9}, {"kind": "dog"}], [{}]),
-    ({"properties": dict.fromkeys("ab", WHOLE), "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
-     [{"a": 1}, {"b": 1}], [{"a": 1, "b": 1}, {}]),
+    (
+        {"properties": dict.fromkeys("ab", WHOLE), "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"b": 1}],
+        [{"a": 1, "b": 1}, {}],
+    ),
+    (
+        {"oneOf": [{"properties": {"kind": {"const": kind}, "a": WHOLE}} for kind in "xy"]},
+        [{"kind": "y"}],
+        [{"a": 1}],
+    ),
+    ({"anyOf": [{"not": {}}, WHOLE]}, [1], ["a"]),
+    (
+        {"patternProperties": {"^a$": WHOLE}, "additionalProperties": TEXT},
+        [{"a": 1, "b": "x"}],
+        [{"a\n": "x"}],
+    ),
     ({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}, TEXT]}, [1, 3, "a"], [2]),
-]  # fmt: skip
+]
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 OLD_CASES = [
     (DRAFT_4 | WHOLE | {"minimum": 1, "exclusiveMinimum": True}, [2], [1]),
+    (DRAFT_4 | {"prefixItems": [TEXT], "items": WHOLE}, [[1]], [["a"]]),
     (DRAFT_4 | {"items": [WHOLE], "additionalItems": TEXT}, [[1, "a", "b"]], [[1, 1]]),
 ]
 
@@ -141,6 +186,9 @@ def test_a_sampled_call_is_read_back_and_fits(probe, form):
         (TEXT | {"pattern": r"\bword"}, r"\\b"),
         (TEXT | {"format": "regex"}, "format regex"),
         (TEXT | {"minLength": 3, "maxLength": 2}, "no value"),
+        (TEXT | {"pattern": r"^\ud83d\ude00$"}, "no value"),
+        (TEXT | {"pattern": f"[{SPARSE}]({'|' * 300_000})"}, "too complex"),
+        ({"pattern": f"^[{SPARSE[:3000]}]{{200}}$", "enum": [""] * 8000}, "too complex"),
         (False, "no value"),
         (TEXT | {"pattern": "a[ab]{40}$"}, "too complex"),
         (TEXT | {"pattern": "((a{1000}){1000}){1000}"}, "too complex"),
@@ -151,6 +199,22 @@ def test_a_sampled_call_is_read_back_and_fits(probe, form):
 )
 def test_what_cannot_be_enforced_is_refused_by_name(probe, schema, cause):
     assert re.search(cause, probe(schema=schema)["refusal"])
+
+
+def test_many_long_urls_are_served(probe):
+    url = TEXT | {"format": "uri", "minLength": 1, "maxLength": 2083}
+    schema = {"properties": {f"link{number}": dict(url) for number in range(30)}}
+    assert probe(schema=schema, texts=['{"link9": "https://example.com/a?b"}'])["accepted"] == [True]
+
+
+def test_a_branch_may_change_the_type_of_a_parameter_in_xml(probe):
+    schema = {
+        "properties": {"a": {"maxLength": 5}},
+        "required": ["a"],
+        "anyOf": [{"properties": {"a": WHOLE}}],
+    }
+    samples = probe(schema=schema, form="qwen3_xml", samples=5)["samples"]
+    assert samples and all(validator(schema).is_valid(json.loads(text)) for text in samples)
 
 
 def test_keywords_may_be_the_names_of_properties(probe):

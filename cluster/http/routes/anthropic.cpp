@@ -49,7 +49,8 @@ void add_anthropic_message(Fields& message, Json& messages) {
   turn["role"] = *role;
   const auto append = [&](const char* key, const std::string& text) {
     Json& all = turn[key];
-    all.is_null() ? void(all = text) : void(all.get_ref<std::string&>().append("\n").append(text));
+    if (all.is_null()) return void(all = text);
+    all.get_ref<std::string&>().append("\n").append(text);
   };
   if (content->is_string()) turn["content"] = *content;
   for (Fields& block :
@@ -116,6 +117,7 @@ client::Request read_conversation(Fields& fields) {
   std::optional<int> budget;
   if (auto thinking = fields.object("thinking")) {
     const auto type = thinking->one_of("type", {"enabled", "disabled", "adaptive"});
+    if (!type) thinking->refuse("type", "is needed");
     if (type != "adaptive") chat["enable_thinking"] = type == "enabled";
     budget = thinking->integer("budget_tokens", 0);
     thinking->one_of("display", {"summarized"});

@@ -8,7 +8,8 @@
 namespace troupe::http {
 
 ChatAnswers::ChatAnswers(const Call& call, const client::Request& request, bool streams)
-    : in_json_(request.constraint && request.constraint->kind <= client::ConstraintKind::json_object),
+    : in_json_(request.constraint && (request.constraint->kind == client::ConstraintKind::json_schema ||
+                                      request.constraint->kind == client::ConstraintKind::json_object)),
       streams_(streams),
       unique_(
           sha256_hex(fmt::format("{}{}", call.id(), call.began().time_since_epoch().count())).substr(0, 16)) {
@@ -50,13 +51,14 @@ std::vector<AnswerPart> ChatAnswers::read(const Choice& choice, const std::vecto
   Answer& answer = answers_.at(choice.index);
   std::vector<AnswerPart> parts;
   const auto feed = [&](std::string_view text, bool ends) {
-    for (AnswerPart& part : answer.reader.feed(text, ends)) {
+    for (const AnswerPart& part : answer.reader.feed(text, ends)) {
       using Kind = AnswerPart::Kind;
       if (part.kind == Kind::call) answer.drops_call = answer.calls > 0 && !several_calls_;
       if (answer.drops_call && (part.kind == Kind::call || part.kind == Kind::arguments)) continue;
       answer.calls += part.kind == Kind::call;
       const bool goes_on = !parts.empty() && parts.back().kind == part.kind && part.kind != Kind::call;
-      goes_on ? void(parts.back().text += part.text) : parts.push_back(std::move(part));
+      if (!goes_on) parts.push_back({part.kind});
+      parts.back().text += part.text;
     }
   };
   for (const client::Token& token : tokens) {

@@ -40,6 +40,7 @@ std::string read_tools(Fields& fields) {
     if (!function) tool.refuse("function", "is needed");
     function->nonempty_text("name");
     function->flag("strict");
+    if (tool.flag("strict") && !function->flag("strict")) tool.refuse("strict", "belongs inside function");
   }
   return tools.empty() ? "" : dump(*fields.find("tools"));
 }

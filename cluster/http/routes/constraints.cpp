@@ -42,7 +42,11 @@ void read_vllm_kinds(Fields& fields, const std::string& prefix, client::Request&
 void read_whitespace(Fields& fields, const std::string& pattern_name, client::Request& request) {
   const std::optional<std::string> pattern = fields.text(pattern_name);
   if (!pattern) return;
-  if (!request.constraint) fields.refuse(pattern_name, "needs a schema to apply to");
+  const ConstraintKind kind = request.constraint ? request.constraint->kind : ConstraintKind::regex;
+  if (kind == ConstraintKind::regex || kind == ConstraintKind::choice || kind == ConstraintKind::grammar)
+    fields.refuse(pattern_name, "needs a schema to apply to");
+  if (request.constraint->fixed_whitespace)
+    fields.refuse(pattern_name, "can't be given together with disable_any_whitespace");
   request.constraint->whitespace_pattern = "(" + *pattern + ")";  // an empty one means no white space
 }
 
@@ -57,10 +61,8 @@ void read_vllm_constraint(Fields& fields, client::Request& request) {
     if (!request.constraint)
       fields.refuse("structured_outputs",
                     "needs one of json, json_object, regex, choice, grammar and structural_tag");
-    read_whitespace(*options, "whitespace_pattern", request);
     request.constraint->fixed_whitespace = options->flag("disable_any_whitespace");
-    if (request.constraint->fixed_whitespace && !request.constraint->whitespace_pattern.empty())
-      options->refuse("whitespace_pattern", "can't be given together with disable_any_whitespace");
+    read_whitespace(*options, "whitespace_pattern", request);
     // We always do what these ask.
     options->flag("disable_additional_properties");
     options->flag("disable_fallback");

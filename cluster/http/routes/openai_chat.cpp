@@ -1,5 +1,3 @@
-
-
 #include "cluster/http/routes/chat_answers.h"
 #include "cluster/http/routes/openai.h"
 
@@ -84,7 +82,6 @@ void openai_chat(Call& call, Fields& fields) {
   chat.separate_thinking = call.options->reasoning;
   auto writer = std::make_unique<ChatWriter>(call, fields, requests[0]);
   fields.unsupported("echo", "false");
-
   fields.unsupported("modalities", R"(["text"])");
   read_openai_labels(fields);
   fields.refuse_unknown();

@@ -13,6 +13,6 @@ target_include_directories(xgrammar SYSTEM PUBLIC ${root}/include ${root}/3rdpar
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_compile_options(xgrammar PRIVATE -w)
 
-# These are seldom or never run, and optimising them would take a third of its build time.
+# These are seldom or never run, so they get a quicker build. Not -O0, since the linker shares their templates with the rest.
 list(FILTER sources INCLUDE REGEX "(_converter|_printer|testing|converter_ext/.*).cc$")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O1)

@@ -57,7 +57,8 @@ std::vector<AnswerPart> read_in_steps(const AnswerReader::Options& options, std:
       if (!unicode::is_valid(part.text)) fail(ErrorKind::internal, "a part is not UTF-8");
       const bool goes_on =
           !parts.empty() && parts.back().kind == part.kind && part.kind != AnswerPart::Kind::call;
-      goes_on ? void(parts.back().text += part.text) : parts.push_back(part);
+      if (!goes_on) parts.push_back({part.kind});
+      parts.back().text += part.text;
     }
     answer.remove_prefix(length);
   } while (!answer.empty());
