@@ -5,6 +5,7 @@ TROUPE_TEST_DEVICE=cuda:0 puts their workers on a GPU. TROUPE_CLUSTER names anot
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import signal
@@ -93,9 +94,15 @@ def wait_for(condition, what="the condition"):
     return value
 
 
+# Above those that Linux gives to outgoing connections, and each of pytest's processes has its own.
+_ports = itertools.cycle(range(61000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 32, 65536, 32))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(_ports, 200):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def processes_under(folder):

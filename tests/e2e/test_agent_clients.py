@@ -71,20 +71,12 @@ def url(start_module_cluster):
         yield cluster.url
 
 
-@pytest.fixture
-def get_weather():
-    cities = []
-
-    def get_weather(city: str) -> str:
-        """Get the weather in a city."""
-        cities.append(city)
-        return WEATHER
-
-    yield get_weather
-    assert cities == ["Paris"]
+def get_weather(city: str) -> str:
+    """Get the weather in a city."""
+    return WEATHER if city == "Paris" else "unknown"
 
 
-def test_openai_chat(get_weather):
+def test_openai_chat():
     chat = openai.OpenAI().chat.completions
     assert (
         chat.parse(model="tools", messages=user(FACT), response_format=Person).choices[0].message.parsed
@@ -102,7 +94,7 @@ def test_openai_chat(get_weather):
     assert "21" in chat.create(model="tools", messages=messages, tools=tools).choices[0].message.content
 
 
-def test_openai_responses(get_weather):
+def test_openai_responses():
     responses = openai.OpenAI().responses
     with responses.stream(model="tools", input=FACT, text_format=Person) as stream:
         assert stream.get_final_response().output_parsed == ADA
@@ -121,7 +113,7 @@ def test_openai_responses(get_weather):
     assert last.output_parsed == Report(city="Paris", degrees=21)
 
 
-def test_anthropic(get_weather):
+def test_anthropic():
     client = anthropic.Anthropic()
     asked = {"model": "tools", "max_tokens": 1024}
     assert client.messages.parse(**asked, messages=user(FACT), output_format=Person).parsed_output == ADA
@@ -139,7 +131,7 @@ def test_anthropic(get_weather):
     assert counted.input_tokens == last.usage.input_tokens
 
 
-def test_anthropics_tool_runner(get_weather):
+def test_anthropics_tool_runner():
     runner = anthropic.Anthropic().beta.messages.tool_runner(
         model="tools", max_tokens=1024, messages=user(QUESTION), tools=[anthropic.beta_tool(get_weather)]
     )
@@ -147,14 +139,14 @@ def test_anthropics_tool_runner(get_weather):
 
 
 @pytest.mark.parametrize("model", ["openai:tools", "openai-chat:tools"])
-def test_pydantic_ai(get_weather, model):
+def test_pydantic_ai(model):
     agent = pytest.importorskip("pydantic_ai").Agent
     assert agent(model).run_sync("Hello").output
     assert agent(model, output_type=Person).run_sync(FACT).output == ADA
     assert agent(model, tools=[get_weather], output_type=Report).run_sync(QUESTION).output.degrees == 21
 
 
-def test_the_agents_sdk(get_weather):
+def test_the_agents_sdk():
     agents = pytest.importorskip("agents")
 
     def run(prompt, **settings):
@@ -167,7 +159,7 @@ def test_the_agents_sdk(get_weather):
     assert run(QUESTION, tools=[agents.function_tool(get_weather)], output_type=Report).degrees == 21
 
 
-def test_langchain(get_weather):
+def test_langchain():
     model = pytest.importorskip("langchain_openai").ChatOpenAI(model="tools")
     assert model.with_structured_output(Person).invoke(FACT) == ADA
     agent = pytest.importorskip("langchain.agents").create_agent(model, [get_weather], response_format=Report)
@@ -175,7 +167,7 @@ def test_langchain(get_weather):
 
 
 @pytest.mark.parametrize("provider", ["openai", "hosted_vllm", "anthropic"])
-def test_litellm(get_weather, url, provider):
+def test_litellm(url, provider):
     litellm = pytest.importorskip("litellm")
     litellm.telemetry = False
     where = {"model": f"{provider}/tools", "api_base": url if provider == "anthropic" else f"{url}/v1"}

@@ -3,15 +3,14 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 from fetching import ADAPTER, PROGRAM, Fetcher
+from harness import free_port
 from mock_server import serving
 from whole_cluster import FILES, check_served_by_both_workers
 
@@ -26,13 +25,6 @@ def find_seaweedfs():
             ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs"], timeout=600
         )
     return shutil.which("weed", path=prefix / "bin") or shutil.which("weed")
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
 
 
 class Bucket:
@@ -71,7 +63,7 @@ def bucket(tmp_path_factory):
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     flags = [f"-{part}.port{kind}" for part in ["master", "volume", "filer", "s3"] for kind in ["", ".grpc"]]
-    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    ports = {flag: free_port() for flag in flags}
     command = [
         weed,
         "server",
