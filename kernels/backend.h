@@ -31,6 +31,9 @@ struct ModelShape {
   int head_size = 0;
   int vocab = 0;
   int sites = 0;
+  int page_layers = 0;  // whose KV one page holds; 0: all
+
+  int layers_in_page() const { return page_layers > 0 ? page_layers : layers; }
 };
 
 // The most that a plan may hold.
@@ -79,7 +82,7 @@ class Backend {
   virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Activations> make_activations(int width) = 0;
   virtual MemoryInfo memory() const = 0;
-  // kPageTokens of KV in all layers; a multiple of kTileBytes.
+  // kPageTokens of KV in one cache group's layers; a multiple of kTileBytes.
   virtual size_t page_bytes() const = 0;
   // Pages are reused without clearing: past a slice's end they may hold anything, NaN included.
   virtual void create_pool(int pages) = 0;

@@ -16,7 +16,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   sample_rows = padded_rows(std::max(1, options.limits.samples));
   partials = slices + kMaxExtraChunks;
   key_elements = model.kv_heads * kPageTokens * layout.padded_size;
-  page_elements = 2 * model.layers * key_elements;
+  page_elements = 2 * model.layers_in_page() * key_elements;
   base_logits = round_up(model.vocab, kTileWidth);
   most_logits = base_logits + kMaxAddedTokens;
 

@@ -62,13 +62,14 @@ struct Rope {
 };
 
 struct Attention {
-  int layer = 0;
+  int layer = 0;                   // among those whose KV shares a page
   std::optional<Norm> query_norm;  // RMS over each head, before the rotation
   std::optional<Norm> key_norm;
   std::optional<Rope> rope;
   float scale = 1;     // of the scores
   float soft_cap = 0;  // if not 0, a scaled score s becomes cap * tanh(s / cap)
   int window = 0;      // if not 0, a token sees this many, itself included
+  int cache_group = 0;
 };
 
 enum class Activation { silu, gelu, gelu_tanh };

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/pack_layout.h"
@@ -32,9 +33,10 @@ struct SequenceSlice {
   int first_token = 0;  // in StepPlan::tokens
   int token_count = 0;
   int first_position = 0;
-  int first_page = 0;  // in StepPlan::pages; they cover positions [0, first_position + token_count)
+  int first_page = 0;  // in StepPlan::pages; they cover the positions up to its last token
   int page_count = 0;
   bool long_rope = false;
+  int skipped_pages = 0;  // at the start, which have left the window and are not listed
 };
 
 // Consecutive tokens, of one or more whole slices, that use one adapter.
@@ -91,6 +93,20 @@ struct StepPlan {
   std::vector<PageId> pages;
   std::vector<SampleRow> samples;  // may be empty
   std::vector<TokenAdjustment> adjustments;
+  // The slices once more for each cache group after the first, with that group's pages.
+  std::vector<SequenceSlice> later_slices;
+
+  int cache_groups() const {
+    return slices.empty() ? 1 : 1 + static_cast<int>(later_slices.size() / slices.size());
+  }
+  std::span<const SequenceSlice> slices_in(int group) const {
+    return group == 0 ? std::span(slices)
+                      : std::span(later_slices).subspan((group - 1) * slices.size(), slices.size());
+  }
+  // `page` counts from the sequence's start.
+  PageId page_of(const SequenceSlice& slice, int page) const {
+    return pages[slice.first_page + page - slice.skipped_pages];
+  }
 
   bool awaits_masks() const {
     for (const SampleRow& row : samples) {

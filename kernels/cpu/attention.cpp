@@ -90,10 +90,15 @@ const float* AttentionRunner::rotations(const Rope& rope) {
   return values;
 }
 
-Bf16* AttentionRunner::block(PageId page, int layer, int kv_head) const {
+// `index` counts the sequence's pages.
+Bf16* AttentionRunner::block(const Attention& attention, const SequenceSlice& slice, int index,
+                             int kv_head) const {
+  const StepPlan& plan = step_.plan;
+  const PageId page = plan.page_of(plan.slices_in(attention.cache_group)[&slice - plan.slices.data()], index);
   // A page's size is often a power of two. If a head had the same place in each, all its blocks would
   // compete for a few sets of the caches.
-  const size_t place = (layer * shape_.kv_heads + kv_head + page) % (shape_.layers * shape_.kv_heads);
+  const size_t place =
+      (attention.layer * shape_.kv_heads + kv_head + page) % (shape_.layers_in_page() * shape_.kv_heads);
   return reinterpret_cast<Bf16*>(step_.pool.page(page)) + place * kv_block_elements(shape_.head_size);
 }
 
@@ -113,11 +118,10 @@ void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv
         step_.simd.rotate(values, rope_size / 2, cosines, cosines + rope_size / 2);
       }
     }
-    const PageId page = step_.plan.pages[token.slice->first_page + token.position / kPageTokens];
     for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       const float* key = qkv[index] + (shape_.heads + kv_head) * size;
       step_.simd.store_kv(key, key + shape_.kv_heads * size, size, token.position % kPageTokens,
-                          block(page, attention.layer, kv_head));
+                          block(attention, *token.slice, token.position / kPageTokens, kv_head));
     }
   };
   const size_t work = step_.tokens.size() * (shape_.heads * 8 + shape_.kv_heads * 64) * size;
@@ -160,9 +164,10 @@ bool AttentionRunner::attend_span(const Attention& attention, const Group& group
 
   const int first_page = begin / kPageTokens;
   const size_t pages = divide_up(end, kPageTokens) - first_page;
-  const PageId* ids = &step_.plan.pages[group.slice->first_page + span * kSpanPages + first_page];
   std::array<const Bf16*, kSpanPages> blocks;
-  for (size_t page = 0; page < pages; ++page) blocks[page] = block(ids[page], attention.layer, group.kv_head);
+  for (size_t page = 0; page < pages; ++page)
+    blocks[page] = block(attention, *group.slice, span * kSpanPages + first_page + static_cast<int>(page),
+                         group.kv_head);
 
   SpanQueries work{.queries = queries,
                    .blocks = {blocks.data(), pages},

@@ -48,7 +48,7 @@ class AttentionRunner {
 
   void plan_slice(const SequenceSlice& slice);
   const float* rotations(const Rope& rope);
-  Bf16* block(PageId page, int layer, int kv_head) const;
+  Bf16* block(const Attention& attention, const SequenceSlice& slice, int index, int kv_head) const;
   void write_keys_and_values(const Attention& attention, Rows qkv);
 
   int token_of(const Group& group, int query) const;

@@ -30,7 +30,7 @@ int threads_of(const BackendOptions& options) {
 }
 
 size_t page_bytes_of(const ModelShape& shape) {
-  return kv_block_elements(shape.head_size) * shape.layers * shape.kv_heads * sizeof(Bf16);
+  return kv_block_elements(shape.head_size) * shape.layers_in_page() * shape.kv_heads * sizeof(Bf16);
 }
 
 std::vector<const Simd*> preferred_simd() {

@@ -29,19 +29,22 @@ KvView Attender::kv_of(const Step& step, int layer) const {
 
 void Attender::append(const Step& step, const Attention& attention, const RowSource& qkv) {
   const Rope rope = attention.rope.value_or(Rope{});
-  append_heads({.step = step.view,
-                .qkv = qkv,
-                .layout = layout_,
-                .query_norm = view_of(attention.query_norm.value_or(Norm{})),
-                .key_norm = view_of(attention.key_norm.value_or(Norm{})),
-                .rope_size = rope.size,
-                .frequencies = floats_of(rope.frequencies),
-                .long_frequencies = floats_of(rope.long_frequencies),
-                .rope_scale = rope.scale,
-                .query_scale = attention.scale * std::numbers::log2e_v<float>,
-                .queries = queries_.get(),
-                .kv = kv_of(step, attention.layer)},
-               step.shape().rows, stream_);
+  const int group = attention.cache_group;
+  append_heads(
+      {.step = step.view,
+       .qkv = qkv,
+       .layout = layout_,
+       .query_norm = view_of(attention.query_norm.value_or(Norm{})),
+       .key_norm = view_of(attention.key_norm.value_or(Norm{})),
+       .rope_size = rope.size,
+       .frequencies = floats_of(rope.frequencies),
+       .long_frequencies = floats_of(rope.long_frequencies),
+       .rope_scale = rope.scale,
+       .query_scale = attention.scale * std::numbers::log2e_v<float>,
+       .queries = queries_.get(),
+       .kv = kv_of(step, attention.layer),
+       .kv_pages = group == 0 ? nullptr : step.arrays.later_kv_pages + (group - 1) * step.shape().rows},
+      step.shape().rows, stream_);
 }
 
 void Attender::attend(const Step& step, const Attention& attention, const RowSource& qkv, DeviceRows& out) {
@@ -49,11 +52,14 @@ void Attender::attend(const Step& step, const Attention& attention, const RowSou
 
   const StepShape& shape = step.shape();
   Bf16* result = padded_out_ ? padded_out_.get() : out.values.get();
+  SliceArrays slices = step.arrays.slices;
+  slices.slices += attention.cache_group * shape.slices;
+  slices.first_page += attention.cache_group * (shape.slices + 1);
   const PagedAttentionArgs common{.layout = layout_,
                                   .queries = queries_.get(),
                                   .kv = kv_of(step, attention.layer),
                                   .pages = step.view.pages,
-                                  .slices = step.arrays.slices,
+                                  .slices = slices,
                                   .slice_count = shape.slices,
                                   .work = step.arrays.work,
                                   .soft_cap = attention.soft_cap * std::numbers::log2e_v<float>,

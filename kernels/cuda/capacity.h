@@ -14,7 +14,7 @@ constexpr int padded_rows(int rows) {
 }
 
 inline constexpr size_t kMatmulWorkspaceBytes = size_t{32} << 20;  // as cuBLAS's manual recommends
-inline constexpr int kStepTables = 21;
+inline constexpr int kStepTables = 22;
 inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // at first
 // A step's decodes are split into at most this many chunks of keys beyond one a slice.
 inline constexpr int kMaxExtraChunks = 64;

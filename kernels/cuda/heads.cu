@@ -61,6 +61,7 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   const HeadLayout& layout = args.layout;
   const int row = static_cast<int>(blockIdx.x);
   const TokenInfo token = args.step.tokens[row];
+  const PageId page = args.kv_pages != nullptr ? args.kv_pages[row] : token.kv_page;
   if (token.kv_page == kNone) return;
   const HeadPlace place = head_place(layout);
   const int kv_head = place.head - layout.heads;
@@ -92,8 +93,8 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   Bf16* to = args.queries + (static_cast<size_t>(row) * layout.heads + place.head) * layout.padded_size;
   if (!is_query) {
     const int slot = kv_head % layout.kv_heads * kPageTokens + token.position % kPageTokens;
-    to = (is_query_or_key ? args.kv.keys : args.kv.values) +
-         static_cast<size_t>(token.kv_page) * args.kv.page_stride + slot * layout.padded_size;
+    to = (is_query_or_key ? args.kv.keys : args.kv.values) + static_cast<size_t>(page) * args.kv.page_stride +
+         slot * layout.padded_size;
   }
   store_bf16(to + place.element, values);
 }

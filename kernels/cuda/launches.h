@@ -150,6 +150,7 @@ struct AppendArgs {
   float query_scale;
   Bf16* queries;
   KvView kv;
+  const PageId* kv_pages;  // of each row; null: as in its TokenInfo
 };
 void append_heads(const AppendArgs& args, int rows, cudaStream_t stream);
 

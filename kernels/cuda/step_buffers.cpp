@@ -45,9 +45,10 @@ StepArrays StepBuffers::upload(const StepPlan& plan, const StepTables& tables, S
       .adjustments = put(plan.adjustments),
       .tiles = {list(kShrink), list(kExpand), list(kHeadShrink), list(kHeadExpand), list(kHeadRows)},
       .low_rank = {add(std::span(tables.updates), tables.most_update_bytes), put(tables.first_update)},
-      .slices = {put(plan.slices), put(tables.first_token), put(tables.first_page), put(tables.first_partial),
-                 put(std::span(&tables.chunk_tokens, 1))},
+      .slices = {put(tables.slices), put(tables.first_token), put(tables.first_page),
+                 put(tables.first_partial), put(std::span(&tables.chunk_tokens, 1))},
       .work = {put(tables.work_slice), put(tables.work_tile), put(tables.work_chunk), put(tables.work_valid)},
+      .later_kv_pages = put(tables.later_kv_pages),
       .moved = moved_};
   send(staging, stream);
   return arrays;

@@ -20,6 +20,7 @@ struct StepArrays {
   LowRankTable low_rank;
   SliceArrays slices;
   AttentionWork work;
+  PageId* later_kv_pages;
   bool moved;  // since the step before, so that recorded graphs are void
 };
 

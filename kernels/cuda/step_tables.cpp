@@ -116,7 +116,7 @@ void list_tokens(const StepPlan& plan, StepTables& tables) {
       TokenInfo& token = tables.tokens.at(slice.first_token + i);
       token.token = plan.tokens[slice.first_token + i];
       token.position = slice.first_position + i;
-      token.kv_page = plan.pages.at(slice.first_page + token.position / kPageTokens);
+      token.kv_page = plan.page_of(slice, token.position / kPageTokens);
       token.long_rope = slice.long_rope;
       tables.has_pending_tokens |= token.token < 0;
     }
@@ -246,16 +246,29 @@ void list_decodes(const StepPlan& plan, const HeadLayout& layout, int multiproce
   while (count_of(tables.work_slice) < shape.decode_blocks) add_work(tables, 0, 0, 0, false);
 }
 
+void list_pages(const StepPlan& plan, int group, StepTables& tables) {
+  const StepShape& shape = tables.shape;
+  tables.later_kv_pages.resize(group * shape.rows, kNone);
+  for (SequenceSlice slice : plan.slices_in(group)) {
+    for (int i = 0; i < slice.token_count && group > 0; ++i) {
+      tables.later_kv_pages[(group - 1) * shape.rows + slice.first_token + i] =
+          plan.page_of(slice, (slice.first_position + i) / kPageTokens);
+    }
+    slice.first_position -= slice.skipped_pages * kPageTokens;
+    tables.slices.push_back(slice);
+    tables.first_page.push_back(slice.first_page);
+  }
+  tables.slices.resize((group + 1) * shape.slices);
+  tables.first_page.resize((group + 1) * (shape.slices + 1), count_of(plan.pages));
+}
+
 void list_attention(const StepPlan& plan, const HeadLayout& layout, int multiprocessors, StepTables& tables) {
   StepShape& shape = tables.shape;
   const bool only_decodes = plan.slices.size() == plan.tokens.size();
   shape.slices = only_decodes ? shape.rows : count_of(plan.slices);
-  for (const SequenceSlice& slice : plan.slices) {
-    tables.first_token.push_back(slice.first_token);
-    tables.first_page.push_back(slice.first_page);
-  }
+  for (const SequenceSlice& slice : plan.slices) tables.first_token.push_back(slice.first_token);
   tables.first_token.resize(shape.slices);
-  tables.first_page.resize(shape.slices + 1, count_of(plan.pages));
+  for (int group = 0; group < plan.cache_groups(); ++group) list_pages(plan, group, tables);
   list_decodes(plan, layout, multiprocessors, only_decodes, tables);
 
   for (int index = 0; index < count_of(plan.slices); ++index) {

@@ -60,7 +60,10 @@ struct StepTables {
 
   // As in SliceArrays and AttentionWork. The decodes' blocks come first.
   std::vector<int> first_token;
+  // These two repeat for each cache group. To attention, a sequence begins with its first listed page.
+  std::vector<SequenceSlice> slices;
   std::vector<int> first_page;
+  std::vector<PageId> later_kv_pages;  // each row's, for each group after the first
   std::vector<int> first_partial;
   int chunk_tokens = 0;
   std::vector<int> work_slice;

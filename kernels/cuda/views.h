@@ -139,7 +139,7 @@ constexpr size_t packed_scales_at(Packing packing, int g) {
   return code_bytes(packing, kPackedRows * kPackedBlock) + sizeof(float) * 2 * g;
 }
 
-// One layer's keys and values. A page is [layer][key, value][head][token][padded head size].
+// One layer's keys and values. A page is [layer of its group][key, value][head][token][padded head size].
 struct KvView {
   Bf16* keys;  // in page 0
   Bf16* values;

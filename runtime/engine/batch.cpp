@@ -4,19 +4,36 @@ namespace troupe {
 
 using kernels::kPageTokens;
 
+namespace {
+
+// How many more pages a group needs for the first `tokens`.
+int lacking(const Sequence& sequence, int group, int tokens) {
+  const PageTable& table = sequence.tables[group];
+  return std::min(pages_for(tokens), table.skipped + sequence.layout.most_pages(group)) - table.end();
+}
+
+}  // namespace
+
 bool Batch::try_admit(Sequence& sequence) {
   AdapterEntry* adapter = sequence.adapter;
   const bool placed = adapter != nullptr && adapter->in_pool();
   if (placed) pool_.pin(adapter->content);
-  hold_cached_prefix(sequence);
-
-  const int cached = static_cast<int>(sequence.pages.size());
-  const int new_pages = pages_for(std::min(sequence.known(), sequence.end - 1)) - cached;
+  const int groups = sequence.layout.groups();
+  const int cached = cached_pages(sequence);
+  const int tokens = std::min(sequence.known(), sequence.end - 1);
+  int64_t new_pages = 0;
+  for (int group = 0; group < groups; ++group) {
+    PageTable& table =
+        sequence.tables.emplace_back(PageTable{sequence.layout.first_page(group, cached * kPageTokens)});
+    while (table.end() < cached)
+      table.pages.push_back(*pool_.hold_prefix(sequence.prefix_key(table.end(), group)));
+    new_pages += lacking(sequence, group, tokens);
+  }
   const int adapter_pages = adapter != nullptr && !placed ? adapter->pages : 0;
   // Room for each running request to grow, or the newcomer would soon be preempted.
-  const int headroom = static_cast<int>(running_.size());
+  const int headroom = static_cast<int>(running_.size()) * groups;
   if (new_pages + adapter_pages + headroom > pool_.available()) {
-    pool_.release(std::exchange(sequence.pages, {}));
+    release_tables(sequence);
     if (placed) pool_.unpin(adapter->content);
     return false;
   }
@@ -25,7 +42,9 @@ bool Batch::try_admit(Sequence& sequence) {
     adapters_.start_copy(*adapter);
     pool_.pin(adapter->content);
   }
-  for (int i = 0; i < new_pages; ++i) sequence.pages.push_back(pool_.take_page());
+  for (int group = 0; group < groups; ++group) {
+    while (lacking(sequence, group, tokens) > 0) sequence.tables[group].pages.push_back(pool_.take_page());
+  }
   sequence.launched = cached * kPageTokens;
   sequence.published_pages = cached;
   sequence.state = Sequence::State::running;
@@ -35,19 +54,29 @@ bool Batch::try_admit(Sequence& sequence) {
 }
 
 bool Batch::try_grow(Sequence& sequence) {
-  if (pages_for(sequence.launched + sequence.uncomputed()) <= std::ssize(sequence.pages)) return true;
-  if (pool_.available() == 0) return false;
-  sequence.pages.push_back(pool_.take_page());
+  for (int group = 0; group < sequence.layout.groups(); ++group) {
+    while (lacking(sequence, group, sequence.launched + sequence.uncomputed()) > 0) {
+      if (pool_.available() == 0) return false;
+      sequence.tables[group].pages.push_back(pool_.take_page());
+    }
+  }
   return true;
 }
 
-void Batch::publish(Sequence& sequence, int computed) {
-  if (!prefix_cache_) return;
-  for (int& page = sequence.published_pages; page < computed / kPageTokens; ++page) {
-    const AdapterEntry* adapter = sequence.adapter_at((page + 1) * kPageTokens - 1);
-    pool_.publish_prefix(sequence.pages[page], sequence.prefix_key(page),
-                         adapter != nullptr ? adapter->content : "");
+void Batch::advance(Sequence& sequence, int computed) {
+  for (int group = 0; group < sequence.layout.groups(); ++group) {
+    PageTable& table = sequence.tables[group];
+    for (int page = sequence.published_pages; prefix_cache_ && page < computed / kPageTokens; ++page) {
+      const AdapterEntry* adapter = sequence.adapter_at((page + 1) * kPageTokens - 1);
+      pool_.publish_prefix(table.pages[page - table.skipped], sequence.prefix_key(page, group),
+                           adapter != nullptr ? adapter->content : "");
+    }
+    const int left = sequence.layout.first_page(group, computed) - table.skipped;
+    pool_.release(std::span(table.pages).first(left));
+    table.pages.erase(table.pages.begin(), table.pages.begin() + left);
+    table.skipped += left;
   }
+  sequence.published_pages = computed / kPageTokens;
 }
 
 void Batch::preempt(Sequence& sequence) {
@@ -60,19 +89,33 @@ void Batch::preempt(Sequence& sequence) {
 void Batch::remove(Sequence& sequence) { std::erase(running_, &sequence); }
 
 void Batch::release(Sequence& sequence) {
-  pool_.release(std::exchange(sequence.pages, {}));
+  release_tables(sequence);
   sequence.launched = 0;
   if (sequence.adapter != nullptr) pool_.unpin(sequence.adapter->content);
 }
 
-void Batch::hold_cached_prefix(Sequence& sequence) {
-  if (!prefix_cache_) return;
+void Batch::release_tables(Sequence& sequence) {
+  for (const PageTable& table : std::exchange(sequence.tables, {})) pool_.release(table.pages);
+}
+
+// The longest start of the sequence from which each group has all the pages that the next token attends to.
+int Batch::cached_pages(Sequence& sequence) const {
+  const CacheLayout& layout = sequence.layout;
+  std::vector<int> there_from(layout.groups());
+  int longest = 0;
   // The token before the next one to deliver must be computed, for its logits.
-  for (int page = 0; page < (sequence.next_to_deliver - 1) / kPageTokens; ++page) {
-    const std::optional<PageId> found = pool_.hold_prefix(sequence.prefix_key(page));
-    if (!found) return;
-    sequence.pages.push_back(*found);
+  for (int page = 0; prefix_cache_ && page < (sequence.next_to_deliver - 1) / kPageTokens; ++page) {
+    bool usable = true;
+    for (int group = 0; group < layout.groups(); ++group) {
+      if (!pool_.has_prefix(sequence.prefix_key(page, group))) {
+        if (layout.windows[group] == 0) return longest;
+        there_from[group] = page + 1;
+      }
+      usable &= there_from[group] <= layout.first_page(group, (page + 1) * kPageTokens);
+    }
+    if (usable) longest = page + 1;
   }
+  return longest;
 }
 
 }  // namespace troupe

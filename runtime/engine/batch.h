@@ -16,12 +16,14 @@ class Batch {
   // Oldest first.
   const std::vector<Sequence*>& running() const { return running_; }
 
-  // Reserves the adapter's pages and the KV of all known tokens together, or else nothing.
+  // Reserves the adapter's pages and the KV of all known tokens, or of a window's worth, together, or else
+  // nothing.
   bool try_admit(Sequence& sequence);
-  // Gives a running request a page for its next token, if it needs one and one is available.
+  // Gives a running request the pages for its next tokens, as far as they are available.
   bool try_grow(Sequence& sequence);
-  // Offers the pages that the first `computed` tokens fill to the prefix cache.
-  void publish(Sequence& sequence, int computed);
+  // Offers the pages that the first `computed` tokens fill to the prefix cache, and lets go of those that
+  // have left their windows.
+  void advance(Sequence& sequence, int computed);
   // Back to the queue; its KV will be found in the prefix cache or computed again. No step may refer to it.
   void preempt(Sequence& sequence);
   // Out of the batch, with its pages still held.
@@ -29,7 +31,8 @@ class Batch {
   void release(Sequence& sequence);
 
  private:
-  void hold_cached_prefix(Sequence& sequence);
+  int cached_pages(Sequence& sequence) const;
+  void release_tables(Sequence& sequence);
 
   Pool& pool_;
   AdapterTable& adapters_;

@@ -128,7 +128,7 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
     device.backend().join_group(group::peers_over(links.steps, options.shard));
     state_->courier.emplace(model, options.shard.count, links.packs, host_allocator());
   }
-  state_->info = {.max_context = static_cast<int>(std::min<int64_t>(plan.max_context, plan.tokens())),
+  state_->info = {.max_context = plan.cache.longest_in(plan.pages, plan.max_context),
                   .max_running = device.limits().slices,
                   .page_bytes = plan.page_bytes,
                   .pool_bytes = plan.pool_bytes(),
@@ -141,7 +141,8 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
                                              .max_context = state_->info.max_context,
                                              .vocab = model.shape.vocab,
                                              .long_rope_after = model.long_rope_after,
-                                             .prefix_cache = options.prefix_cache});
+                                             .prefix_cache = options.prefix_cache,
+                                             .cache_windows = model.cache_windows});
   state_->earlier_copies = device.backend().finished_copies();
   state_->pipeline_depth = options.pipeline_depth > 0        ? std::min(options.pipeline_depth, 2)
                            : device.backend().asynchronous() ? 2

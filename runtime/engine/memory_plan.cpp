@@ -56,6 +56,7 @@ MemoryPlan try_plan(const Architecture& model, const EngineOptions& options, ker
       backend_options(model, options), Decoder::activation_widths(model, sharding));
   MemoryPlan plan{Decoder::weight_bytes(model, sharding), footprint.workspace_bytes, footprint.graph_bytes,
                   footprint.page_bytes};
+  plan.cache = {model.cache_windows, step_limits(options).tokens};
   plan.adapter_bytes =
       (typical_adapter_bytes(model, sharding) + plan.page_bytes - 1) / plan.page_bytes * plan.page_bytes;
 
@@ -65,8 +66,9 @@ MemoryPlan try_plan(const Architecture& model, const EngineOptions& options, ker
   const bool shares_ram = on_cpu(options) && options.memory_fraction == 0;  // with the machine's other work
   const size_t pool = options.pool_bytes > 0 ? options.pool_bytes : shares_ram ? left / 2 : left;
   plan.pages = static_cast<int>(std::min(pool / plan.page_bytes, kMostPages));
-  plan.max_context = static_cast<int>(
-      std::min<int64_t>(options.max_context > 0 ? options.max_context : model.max_context, plan.tokens()));
+  plan.max_context =
+      plan.cache.longest_in(plan.pages, options.max_context > 0 ? options.max_context : model.max_context);
+  if (plan.max_context == 0) plan.pages = 0;
   return plan;
 }
 
@@ -122,9 +124,10 @@ MemoryPlan plan_memory(const Architecture& architecture, const EngineOptions& op
   }
   const MemoryPlan plan = try_plan(architecture, options, memory);
   if (plan.pages > 0) return plan;
-  if (options.pool_bytes > 0 && options.pool_bytes < plan.page_bytes) {
-    refuse("a `pool` of {} can't hold one page of {}", describe_bytes(options.pool_bytes),
-           describe_bytes(plan.page_bytes));
+  if (options.pool_bytes > 0 && options.pool_bytes < plan.page_bytes * plan.cache.groups()) {
+    refuse("a `pool` of {} can't hold one page of {}{}", describe_bytes(options.pool_bytes),
+           describe_bytes(plan.page_bytes),
+           plan.cache.groups() > 1 ? fmt::format(" for each of {} cache groups", plan.cache.groups()) : "");
   }
   const std::vector<std::string> settings = settings_that_fit(architecture, options, memory);
   refuse(

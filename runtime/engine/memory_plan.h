@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/engine/cache_layout.h"
 #include "runtime/engine/options.h"
 #include "runtime/model/sharding.h"
 
@@ -14,11 +15,12 @@ struct MemoryPlan {
   int pages = 0;
   int max_context = 0;
   size_t adapter_bytes = 0;  // of one of rank 16 on all projections, in whole pages
+  CacheLayout cache;
 
   size_t pool_bytes() const { return pages * page_bytes; }
   size_t total_bytes() const { return weight_bytes + workspace_bytes + graph_bytes + pool_bytes(); }
-  // What the pool holds if it holds nothing else.
-  int64_t tokens() const { return int64_t{pages} * kernels::kPageTokens; }
+  // What the pool holds if it holds nothing else, of sequences that are shorter than every window.
+  int64_t tokens() const { return int64_t{pages} / cache.groups() * kernels::kPageTokens; }
   size_t adapters() const { return pool_bytes() / adapter_bytes; }
 };
 

@@ -16,16 +16,27 @@ void add_segment(kernels::StepPlan& plan, const AdapterEntry& adapter, const Poo
   plan.pages.insert(plan.pages.end(), pages.begin(), pages.end());
 }
 
+kernels::SequenceSlice slice_in(kernels::StepPlan& plan, const Work& work, int first_token, int group) {
+  const Sequence& sequence = *work.sequence;
+  const PageTable& table = sequence.tables[group];
+  // Earlier pages may be given up while this step is in flight.
+  const int first = sequence.layout.first_page(group, work.first_position);
+  const int count = pages_for(work.first_position + work.tokens) - first;
+  const auto pages = std::span(table.pages).subspan(first - table.skipped, count);
+  plan.pages.insert(plan.pages.end(), pages.begin(), pages.end());
+  return {.first_token = first_token,
+          .token_count = work.tokens,
+          .first_position = work.first_position,
+          .first_page = static_cast<int>(plan.pages.size()) - count,
+          .page_count = count,
+          .long_rope = sequence.long_rope,
+          .skipped_pages = first};
+}
+
 void add_slice(kernels::StepPlan& plan, const Work& work) {
   const Sequence& sequence = *work.sequence;
   const int end = work.first_position + work.tokens;
-  plan.slices.push_back({.first_token = static_cast<int>(plan.tokens.size()),
-                         .token_count = work.tokens,
-                         .first_position = work.first_position,
-                         .first_page = static_cast<int>(plan.pages.size()),
-                         .page_count = pages_for(end),
-                         .long_rope = sequence.long_rope});
-  plan.pages.insert(plan.pages.end(), sequence.pages.begin(), sequence.pages.begin() + pages_for(end));
+  plan.slices.push_back(slice_in(plan, work, static_cast<int>(plan.tokens.size()), 0));
   for (int position = work.first_position; position < end; ++position) {
     plan.tokens.push_back(position < sequence.known() ? sequence.request.tokens[position]
                                                       : kernels::pending_token(*sequence.pending_row));
@@ -109,6 +120,10 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
     add_samples(plan, part, base_vocab, mask_words);
     part.sequence->launched += part.tokens;
     ++part.sequence->steps_in_flight;
+  }
+  for (int group = 1; group < work.front().sequence->layout.groups(); ++group) {
+    for (size_t i = 0; i < work.size(); ++i)
+      plan.later_slices.push_back(slice_in(plan, work[i], plan.slices[i].first_token, group));
   }
   return plan;
 }

@@ -12,8 +12,9 @@ void append_bytes(std::string& bytes, const Value* values, size_t count) {
 
 }  // namespace
 
-Sequence::Sequence(EngineRequest submitted, uint64_t arrival, int max_context)
+Sequence::Sequence(EngineRequest submitted, uint64_t arrival, int max_context, const CacheLayout& layout)
     : request(std::move(submitted)),
+      layout(layout),
       share{request.tenant, request.tenant_weight},
       arrival(arrival),
       end(known() + std::min(request.max_new_tokens, max_context - known())),
@@ -34,7 +35,7 @@ void Sequence::use_long_rope(bool wanted) {
   long_rope = wanted;
 }
 
-const PrefixKey& Sequence::prefix_key(int page) {
+PrefixKey Sequence::prefix_key(int page, int group) {
   while (std::ssize(prefix_keys_) <= page) {
     const int first = static_cast<int>(prefix_keys_.size()) * kernels::kPageTokens;
     const PrefixKey before =
@@ -49,7 +50,10 @@ const PrefixKey& Sequence::prefix_key(int page) {
     }
     prefix_keys_.push_back(sha256(bytes));
   }
-  return prefix_keys_[page];
+  PrefixKey key = prefix_keys_[page];
+  key[0] ^= group;
+  key[1] ^= group >> 8;
+  return key;
 }
 
 }  // namespace troupe

@@ -5,12 +5,19 @@
 #include <vector>
 
 #include "runtime/engine/adapter_table.h"
+#include "runtime/engine/cache_layout.h"
 #include "runtime/engine/token_history.h"
 #include "runtime/policy/share.h"
 
 namespace troupe {
 
-constexpr int pages_for(int tokens) { return (tokens + kernels::kPageTokens - 1) / kernels::kPageTokens; }
+// A sequence's pages in one cache group.
+struct PageTable {
+  int skipped = 0;  // that have left the window
+  std::vector<PageId> pages;
+
+  int end() const { return skipped + static_cast<int>(pages.size()); }
+};
 
 // A request inside the engine. The token at position p is computed to choose or score the one at p + 1.
 struct Sequence {
@@ -20,7 +27,7 @@ struct Sequence {
     ended,  // holds its pages until no step in flight refers to them
   };
 
-  Sequence(EngineRequest submitted, uint64_t arrival, int max_context);
+  Sequence(EngineRequest submitted, uint64_t arrival, int max_context, const CacheLayout& layout);
 
   int known() const { return static_cast<int>(request.tokens.size()); }
   // Counting a token that is chosen but still on the device.
@@ -36,9 +43,10 @@ struct Sequence {
   void find_adapter_start();
   void use_long_rope(bool wanted);
   // Of a page whose tokens are all known.
-  const PrefixKey& prefix_key(int page);
+  PrefixKey prefix_key(int page, int group);
 
   EngineRequest request;  // `tokens` grows
+  const CacheLayout& layout;
   Share share;
   uint64_t arrival;
   int end;              // the length at which it is complete
@@ -52,9 +60,8 @@ struct Sequence {
   bool long_rope = false;
   bool checked = false;              // against its adapter's vocabulary and size
   std::optional<int> cached_tokens;  // at its first admission
-
-  std::vector<PageId> pages;
-  int launched = 0;  // tokens whose KV is there, or will be before the next step runs
+  std::vector<PageTable> tables;     // by cache group, while it holds pages
+  int launched = 0;                  // tokens whose KV is there, or will be before the next step runs
   int published_pages = 0;
   int steps_in_flight = 0;
   std::optional<int> pending_row;  // among the last step's samples

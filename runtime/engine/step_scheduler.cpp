@@ -45,7 +45,7 @@ void StepScheduler::submit(EngineRequest request) {
     return;
   }
   ++arrivals_;
-  Sequence arrived(std::move(request), arrivals_, options_.max_context);
+  Sequence arrived(std::move(request), arrivals_, options_.max_context, layout_);
   Sequence& sequence = sequences_.emplace(arrivals_, std::move(arrived)).first->second;
   live_[sequence.request.id] = &sequence;
   queue_.update(sequence);
@@ -262,7 +262,7 @@ void StepScheduler::check_against_adapter(Sequence& sequence) const {
                                                : adapter.directory.vocab;
   check_request(sequence.request, vocab, options_.max_context);
 
-  const int longest = std::max(pool_.size() - adapter.pages, 0) * kernels::kPageTokens + 1;
+  const int longest = layout_.longest_in(pool_.size() - adapter.pages, options_.max_context) + 1;
   // A request that runs to the end of the context ends with the pool instead.
   if (sequence.end == options_.max_context && sequence.known() < longest)
     sequence.end = std::min(sequence.end, longest);
@@ -271,8 +271,8 @@ void StepScheduler::check_against_adapter(Sequence& sequence) const {
                        fmt::format("the request can't fit: its adapter takes {} pages and its {} tokens {}, "
                                    "but the pool has {}, of {} "
                                    "bytes each; raise `pool`",
-                                   adapter.pages, sequence.end, pages_for(sequence.end - 1), pool_.size(),
-                                   options_.page_bytes));
+                                   adapter.pages, sequence.end, layout_.pages_of(sequence.end - 1),
+                                   pool_.size(), options_.page_bytes));
   }
 }
 
@@ -338,7 +338,7 @@ void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleRes
         Error(ErrorKind::invalid,
               "the model's output is not finite: the adapter's or the base's weights overflow", "model"));
   }
-  batch_.publish(sequence, work.first_position + work.tokens);
+  batch_.advance(sequence, work.first_position + work.tokens);
   if (results.empty()) return;
 
   RequestUpdate update{.id = request.id, .cached_tokens = *sequence.cached_tokens};

@@ -16,10 +16,11 @@ struct SchedulerOptions {
   kernels::StepLimits limits;  // `slices` is also the most requests in the batch
   int pages = 0;
   size_t page_bytes = 0;
-  int max_context = 0;  // at most the pool's tokens
+  int max_context = 0;  // at most what fits the pool
   int vocab = 0;
   int long_rope_after = 0;
   bool prefix_cache = true;
+  std::vector<int> cache_windows = {0};
 };
 
 // Decides what each step does. It touches no device: its owner runs the plans and the copies, and reports
@@ -86,6 +87,7 @@ class StepScheduler {
   void destroy(Sequence& sequence);
 
   SchedulerOptions options_;
+  const CacheLayout layout_{options_.cache_windows, options_.limits.tokens};
   EngineEvents events_;
   EngineStats counts_;
   Pool pool_;

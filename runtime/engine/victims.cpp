@@ -11,7 +11,7 @@ namespace {
 using Holdings = std::map<std::string_view, int>;  // by tenant
 
 int needs_of(const Sequence& sequence, Shortage shortage) {
-  return shortage == Shortage::places ? 1 : pages_for(sequence.known());
+  return shortage == Shortage::places ? 1 : static_cast<int>(sequence.layout.pages_of(sequence.known()));
 }
 
 int needs_to_enter(const Sequence& waiting, Shortage shortage) {

@@ -28,6 +28,7 @@ void for_each_array(auto& plan, const auto& visit) {
   visit(plan.pages);
   visit(plan.samples);
   visit(plan.adjustments);
+  visit(plan.later_slices);
 }
 
 class LinkedPeers : public kernels::Peers {

@@ -44,6 +44,7 @@ class Pool {
   void audit() const;
 
   PageId take_page();
+  bool has_prefix(const PrefixKey& key) const { return prefixes_.contains(key); }
   // Holds the page of that key, if there is one. Several requests may hold it.
   std::optional<PageId> hold_prefix(const PrefixKey& key);
   // Offers a held, full page to later requests. `adapter` is the one that its KV depends on, or empty.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "runtime/common/error.h"
+#include "runtime/model/cache_groups.h"
 #include "runtime/model/config_fields.h"
 #include "runtime/model/family.h"
 #include "runtime/model/packing_config.h"
@@ -256,6 +257,7 @@ Architecture read_architecture(const std::filesystem::path& folder, kernels::Pac
     model.logit_soft_cap = static_cast<float>(config.number("final_logit_softcapping", 0));
   ModuleLister(config, family, model).list();
   describe_attention(config, family, model);
+  assign_cache_groups(model);
   choose_packing(file, at_load, model);
   return model;
 }

@@ -48,6 +48,8 @@ struct LayerSites {
   std::optional<int> post_mlp_norm;
   int window = 0;
   std::optional<RopeTable> rope;
+  int cache_group = 0;
+  int place_in_page = 0;
 };
 
 struct Architecture {
@@ -56,6 +58,7 @@ struct Architecture {
   int max_context = 0;
   // A sequence longer than this uses the long frequencies at every position. 0: never.
   int long_rope_after = 0;
+  std::vector<int> cache_windows = {0};  // of each cache group; 0: its layers see everything
 
   kernels::Packing packing = kernels::Packing::none;  // of the modules that have one
   bool stored_packed = false;                         // the files are quantised already

@@ -11,12 +11,13 @@ namespace {
 int pick(int lowest, int highest) { return *rc::gen::resize(100, rc::gen::inRange(lowest, highest + 1)); }
 bool one_in(int count) { return pick(1, count) == count; }
 
-ToyDevice random_device(int pages) {
+ToyDevice random_device(int pages, const std::vector<int>& windows = {0}) {
   const int slices = pick(1, 6);
   return {pages,
           {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 5)},
           pick(1, 2),
-          one_in(4) ? pick(8, 50) : 0};
+          one_in(4) ? pick(8, 50) : 0,
+          windows};
 }
 
 std::string random_adapter() { return std::string(1, static_cast<char>('a' + pick(0, 4))); }
@@ -49,8 +50,10 @@ void require_right(const ToyDevice& device, const EngineRequest& request) {
 
 TEST_CASE("in any order of events every request ends with its own answer, and no page leaks") {
   CHECK(rc::check([] {
-    const int pages = pick(8, 24);
-    ToyDevice device = random_device(pages);
+    std::vector<int> windows = {one_in(4) ? pick(1, 40) : 0};
+    while (windows.size() < 3 && one_in(2)) windows.push_back(pick(1, 40));
+    const int pages = pick(8, 24) * std::ssize(windows);
+    ToyDevice device = random_device(pages, windows);
     StepScheduler& scheduler = device.scheduler();
     add_adapters(device, 5);
     std::map<RequestId, EngineRequest> requests;
@@ -89,7 +92,7 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
       if (error.empty()) {
         require_right(device, request);
       } else if (error != "lost") {
-        RC_ASSERT(pages_for(std::ssize(request.tokens) + request.max_new_tokens - 1) +
+        RC_ASSERT(device.layout().pages_of(std::ssize(request.tokens) + request.max_new_tokens - 1) +
                       device.adapters.at(request.adapter).pages >
                   pages);
       }

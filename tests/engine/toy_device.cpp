@@ -23,6 +23,24 @@ uint64_t toy_kv(uint64_t earlier, TokenId token, uint64_t weights, bool long_rop
   return mix_bits(mix_bits(earlier + token) + weights + (long_rope ? 1 : 0));
 }
 
+// One cache group's KV in a row, and the sum of that which the next token sees.
+class ToyWindow {
+ public:
+  ToyWindow(int window, int group) : window_(window), sum_(group) {}
+
+  uint64_t sum() const { return sum_; }
+  void push(uint64_t kv) {
+    row_.push_back(kv);
+    sum_ += kv;
+    if (window_ != 0 && std::ssize(row_) >= window_) sum_ -= row_[row_.size() - window_];
+  }
+
+ private:
+  int window_;
+  uint64_t sum_;
+  std::vector<uint64_t> row_;
+};
+
 // `history` stands for the penalties: the sum of the generated tokens.
 TokenLogprob toy_choice(uint64_t kv, uint64_t history, TokenId forced) {
   return {forced >= 0 ? forced : static_cast<TokenId>(mix_bits(kv + history) % kToyVocab),
@@ -31,13 +49,15 @@ TokenLogprob toy_choice(uint64_t kv, uint64_t history, TokenId forced) {
 
 }  // namespace
 
-ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after)
+ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after,
+                     const std::vector<int>& windows)
     : options_{.limits = limits,
                .pages = pages,
                .page_bytes = kToyPageBytes,
-               .max_context = pages * kPageTokens,
+               .max_context = CacheLayout{windows, limits.tokens}.longest_in(pages, 1 << 20),
                .vocab = kToyVocab,
-               .long_rope_after = long_rope_after},
+               .long_rope_after = long_rope_after,
+               .cache_windows = windows},
       scheduler_(options_),
       depth_(depth),
       pages_(pages) {}
@@ -148,13 +168,19 @@ ToyAnswer ToyDevice::expected(const EngineRequest& request) const {
     const bool known = position < std::ssize(tokens);
     if (known && !(request.score_prompt && position < request.prompt_length)) continue;
     const bool long_rope = options_.long_rope_after > 0 && std::ssize(tokens) > options_.long_rope_after;
-    uint64_t earlier = 0;
     uint64_t kv = 0;
-    uint64_t history = 0;
-    for (int i = 0; i < position; ++i, earlier += kv) {
-      kv = toy_kv(earlier, tokens[i], i >= start ? toy_weights(request.adapter) : 0, long_rope);
-      if (i >= request.prompt_length && request.sampling.frequency_penalty != 0) history += tokens[i];
+    for (int group = 0; group < layout().groups(); ++group) {
+      ToyWindow seen(options_.cache_windows[group], group);
+      for (int i = 0; i < position; ++i) {
+        const uint64_t own =
+            toy_kv(seen.sum(), tokens[i], i >= start ? toy_weights(request.adapter) : 0, long_rope);
+        seen.push(own);
+        if (i + 1 == position) kv += own;
+      }
     }
+    uint64_t history = 0;
+    for (int i = request.prompt_length; i < position && request.sampling.frequency_penalty != 0; ++i)
+      history += tokens[i];
     const TokenLogprob choice = toy_choice(kv, history, known ? tokens[position] : -1);
     answer.tokens.emplace_back(position, choice.token);
     answer.logprobs.push_back(choice.logprob);
@@ -173,19 +199,20 @@ std::vector<kernels::SampleResult> ToyDevice::run(const kernels::StepPlan& plan)
     token = token >= 0 ? token : last_results_.at(kernels::pending_row(token)).chosen.token;
 
   std::vector<uint64_t> outputs(tokens.size());
-  for (const kernels::SequenceSlice& slice : plan.slices) {
-    require(slice.page_count == pages_for(slice.first_position + slice.token_count), "a slice has its pages");
-    uint64_t earlier = 0;
-    for (int position = 0; position < slice.first_position + slice.token_count; ++position) {
-      uint64_t& kv =
-          pages_.at(plan.pages.at(slice.first_page + position / kPageTokens))[position % kPageTokens];
-      if (const int token = slice.first_token + position - slice.first_position; token >= slice.first_token) {
-        outputs[token] = kv = toy_kv(earlier, tokens[token], adapter_in(plan, token), slice.long_rope);
+  require(plan.cache_groups() == layout().groups(), "a plan has every cache group");
+  for (int group = 0; group < plan.cache_groups(); ++group) {
+    for (const kernels::SequenceSlice& slice : plan.slices_in(group)) {
+      const int end = slice.first_position + slice.token_count;
+      require(slice.skipped_pages + slice.page_count == pages_for(end), "a slice has its pages");
+      ToyWindow seen(options_.cache_windows[group], group);
+      for (int position = slice.skipped_pages * kPageTokens; position < end; ++position) {
+        uint64_t& kv = pages_.at(plan.page_of(slice, position / kPageTokens))[position % kPageTokens];
+        if (const int token = slice.first_token + position - slice.first_position; token >= slice.first_token)
+          outputs[token] += kv = toy_kv(seen.sum(), tokens[token], adapter_in(plan, token), slice.long_rope);
+        seen.push(kv);
       }
-      earlier += kv;
     }
   }
-
   std::vector<kernels::SampleResult> results;
   for (const kernels::SampleRow& row : plan.samples) {
     uint64_t history = row.count_input ? tokens[row.token] : 0;

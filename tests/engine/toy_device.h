@@ -30,7 +30,10 @@ struct ToyAnswer {
 
 class ToyDevice {
  public:
-  ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after = 0);
+  ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after = 0,
+            const std::vector<int>& windows = {0});
+
+  CacheLayout layout() const { return {options_.cache_windows, options_.limits.tokens}; }
 
   StepScheduler& scheduler() { return scheduler_; }
   std::map<std::string, ToyAdapter> adapters;
