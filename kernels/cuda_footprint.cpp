@@ -44,8 +44,8 @@ Footprint cuda_footprint(const BackendOptions& options, std::span<const int> wid
                         capacity.head_elements(capacity.rows) * (layout.size == layout.padded_size ? 1 : 2) +
                         capacity.head_elements(capacity.partials) + samples * capacity.hidden +
                         capacity.widened_elements;
-  const size_t floats =
-      samples * capacity.most_logits + capacity.partials * layout.heads + capacity.scratch_floats;
+  const size_t floats = samples * capacity.most_logits + capacity.partials * layout.heads +
+                        2 * capacity.rows + capacity.scratch_floats;
   const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
                         (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes;
 

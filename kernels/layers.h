@@ -34,8 +34,8 @@ enum class NormKind { rms, layer };
 
 struct Norm {
   NormKind kind = NormKind::rms;
-  std::shared_ptr<const Vector> weight;
-  std::shared_ptr<const Vector> bias;  // may be null
+  std::shared_ptr<const Vector> weight;  // null: rows pass unchanged
+  std::shared_ptr<const Vector> bias;    // may be null
   float epsilon = 0;
   int site = 0;
 };
@@ -59,6 +59,15 @@ struct Rope {
   std::shared_ptr<const Vector> frequencies;
   std::shared_ptr<const Vector> long_frequencies;  // for slices with long_rope; never null
   float scale = 1;
+  // Queries are also multiplied by 1 + query_growth * ln(1 + floor(position / growth_period)).
+  float query_growth = 0;
+  int growth_period = 1;
+};
+
+// Where a shard's queries and keys begin among those of the whole model.
+struct HeadColumns {
+  int first_query = 0;
+  int first_key = 0;
 };
 
 struct Attention {
@@ -70,6 +79,7 @@ struct Attention {
   float soft_cap = 0;  // if not 0, a scaled score s becomes cap * tanh(s / cap)
   int window = 0;      // if not 0, a token sees this many, itself included
   int cache_group = 0;
+  std::optional<HeadColumns> joint_norms;  // if set, each of the two norms spans all heads, of all shards
 };
 
 enum class Activation { silu, gelu, gelu_tanh };
@@ -78,6 +88,7 @@ struct Head {
   Linear linear;  // of one part
   float soft_cap = 0;
   int first_input = 0;  // a shard's matrix, and its adapters' `down` and rows, read the columns from here on
+  float scale = 1;      // of the logits, with their adapter's changes and before the soft cap
 };
 
 }  // namespace troupe::kernels

@@ -112,11 +112,16 @@ void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv
     for (int head = 0; head < shape_.heads + shape_.kv_heads; ++head) {
       float* values = qkv[index] + head * size;
       const std::optional<Norm>& norm = head < shape_.heads ? attention.query_norm : attention.key_norm;
-      if (norm) apply_norm(step_.simd, *norm, token.pack, values, size, values);
+      if (norm && !attention.joint_norms) apply_norm(step_.simd, *norm, token.pack, values, size, values);
       if (angles) {
         const float* cosines = angles + index * rope_size;
         step_.simd.rotate(values, rope_size / 2, cosines, cosines + rope_size / 2);
       }
+    }
+    if (attention.rope && attention.rope->query_growth != 0) {
+      const int periods = token.position / attention.rope->growth_period;
+      const float gain = 1 + attention.rope->query_growth * std::log1p(static_cast<float>(periods));
+      step_.simd.scale(qkv[index], shape_.heads * size, gain, qkv[index]);
     }
     for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       const float* key = qkv[index] + (shape_.heads + kv_head) * size;

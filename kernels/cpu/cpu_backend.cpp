@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 
@@ -178,6 +179,7 @@ class CpuBackend final : public Backend {
   void all_reduce(Activations& rows) override { sum_over_group(rows_of(rows)); }
 
   void attend(const Attention& attention, Activations& qkv, Activations& out) override {
+    if (attention.joint_norms) apply_joint_norms(attention, rows_of(qkv));
     attention_->run(attention, rows_of(qkv), rows_of(out));
   }
 
@@ -214,6 +216,7 @@ class CpuBackend final : public Backend {
         const SampleRow& row = group[i];
         const auto adjustments =
             std::span(step_->plan.adjustments).subspan(row.first_adjustment, row.adjustment_count);
+        if (head.scale != 1) simd_.scale(logits[i], round_up(row.vocab, kStrip), head.scale, logits[i]);
         latest_[first + i] =
             sample_row(simd_, row, adjustments, masks, step_->tokens[row.token].id, head.soft_cap, logits[i]);
       });
@@ -227,6 +230,30 @@ class CpuBackend final : public Backend {
   void sum_over_group(Rows rows) {
     if (!peers_) throw std::runtime_error("this shard has not joined its group");
     peers_->all_reduce({rows.data, rows.count * rows.stride});
+  }
+
+  void apply_joint_norms(const Attention& attention, Rows qkv) {
+    const size_t query_width = options_.shape.heads * options_.shape.head_size;
+    const size_t key_width = options_.shape.kv_heads * options_.shape.head_size;
+    const auto queries = [&](size_t i) { return std::span(qkv[i], query_width); };
+    const auto keys = [&](size_t i) { return std::span(qkv[i] + query_width, key_width); };
+    // The mean of the shards' means is the whole's, also where several shards hold each KV head.
+    const auto share_of_mean = [&](std::span<const float> part) {
+      return std::transform_reduce(part.begin(), part.end(), part.begin(), 0.0F) /
+             static_cast<float>(part.size() * options_.shard.count);
+    };
+    std::vector<float> means(2 * step_->tokens.size());
+    for_each_token(*step_, query_width * 16, [&](size_t i) {
+      means[2 * i] = share_of_mean(queries(i));
+      means[2 * i + 1] = share_of_mean(keys(i));
+    });
+    if (options_.shard.count > 1) sum_over_group({means.data(), means.size(), 1});
+    for_each_token(*step_, query_width * 16, [&](size_t i) {
+      const PackView* pack = step_->tokens[i].pack;
+      const HeadColumns& own = *attention.joint_norms;
+      apply_part_of_norm(simd_, *attention.query_norm, pack, means[2 * i], own.first_query, queries(i));
+      apply_part_of_norm(simd_, *attention.key_norm, pack, means[2 * i + 1], own.first_key, keys(i));
+    });
   }
 
   Step resolve(const StepPlan& plan) {

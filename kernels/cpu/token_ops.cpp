@@ -1,6 +1,7 @@
 #include "kernels/cpu/token_ops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 namespace troupe::kernels::cpu {
@@ -55,6 +56,7 @@ void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack,
 
 void apply_norm(const Simd& simd, const Norm& norm, const PackView* pack, const float* in, int width,
                 float* out) {
+  if (!norm.weight) return simd.scale(in, width, 1, out);
   const float* weight = floats(norm.weight);
   const float* bias = floats(norm.bias);
   if (pack) {
@@ -64,6 +66,17 @@ void apply_norm(const Simd& simd, const Norm& norm, const PackView* pack, const 
     if (change.shift) bias = pack->read<float>(change.shift, 0, width, spare_bias);
   }
   simd.normalize(in, width, norm.kind, norm.epsilon, weight, bias, out);
+}
+
+void apply_part_of_norm(const Simd& simd, const Norm& norm, const PackView* pack, float mean_square,
+                        int first, std::span<float> part) {
+  thread_local std::vector<std::byte> spare;
+  const float* weight = floats(norm.weight) + first;
+  if (pack && pack->site(norm.site).gain)
+    weight = pack->read<float>(pack->site(norm.site).gain, first, part.size(), spare);
+  const int width = static_cast<int>(part.size());
+  simd.scale(part.data(), width, 1 / std::sqrt(mean_square + norm.epsilon), part.data());
+  simd.scale_and_shift(part.data(), width, weight, nullptr);
 }
 
 }  // namespace troupe::kernels::cpu

@@ -13,6 +13,10 @@ void look_up(const Simd& simd, const Embedding& embedding, const PackView* pack,
 void apply_norm(const Simd& simd, const Norm& norm, const PackView* pack, const float* in, int width,
                 float* out);
 
+// An RMS norm on the columns from `first` on of a wider row, whose mean square is known.
+void apply_part_of_norm(const Simd& simd, const Norm& norm, const PackView* pack, float mean_square,
+                        int first, std::span<float> part);
+
 // Calls body(i) for each of the step's tokens. `work` is one call's, as for ThreadPool::run.
 template <class Body>
 void for_each_token(const Step& step, size_t work, const Body& body) {

@@ -16,7 +16,8 @@ Attender::Attender(const Capacity& capacity, cudaStream_t stream)
       stream_(stream),
       queries_(allocate_zeros<Bf16>(capacity.head_elements(capacity.rows), stream)),
       partials_(allocate_zeros<Bf16>(capacity.head_elements(capacity.partials), stream)),
-      log_sums_(allocate_zeros<float>(capacity.partials * layout_.heads, stream)) {
+      log_sums_(allocate_zeros<float>(capacity.partials * layout_.heads, stream)),
+      mean_squares_(allocate_zeros<float>(2 * capacity.rows, stream)) {
   if (layout_.size != layout_.padded_size)
     padded_out_ = allocate_zeros<Bf16>(capacity.head_elements(capacity.rows), stream);
   prepare_paged_attention(layout_.padded_size);
@@ -25,6 +26,12 @@ Attender::Attender(const Capacity& capacity, cudaStream_t stream)
 KvView Attender::kv_of(const Step& step, int layer) const {
   Bf16* keys = reinterpret_cast<Bf16*>(step.view.pool) + size_t{2} * layer * key_elements_;
   return {keys, keys + key_elements_, page_stride_};
+}
+
+float* Attender::measure(const Step& step, const RowSource& qkv, int shards) {
+  measure_heads({step.view, qkv, layout_, 1.0F / static_cast<float>(shards), mean_squares_.get()},
+                step.shape().rows, stream_);
+  return mean_squares_.get();
 }
 
 void Attender::append(const Step& step, const Attention& attention, const RowSource& qkv) {
@@ -36,11 +43,15 @@ void Attender::append(const Step& step, const Attention& attention, const RowSou
        .layout = layout_,
        .query_norm = view_of(attention.query_norm.value_or(Norm{})),
        .key_norm = view_of(attention.key_norm.value_or(Norm{})),
+       .mean_squares = attention.joint_norms ? mean_squares_.get() : nullptr,
+       .columns = attention.joint_norms.value_or(HeadColumns{}),
        .rope_size = rope.size,
        .frequencies = floats_of(rope.frequencies),
        .long_frequencies = floats_of(rope.long_frequencies),
        .rope_scale = rope.scale,
        .query_scale = attention.scale * std::numbers::log2e_v<float>,
+       .query_growth = rope.query_growth,
+       .growth_period = rope.growth_period,
        .queries = queries_.get(),
        .kv = kv_of(step, attention.layer),
        .kv_pages = group == 0 ? nullptr : step.arrays.later_kv_pages + (group - 1) * step.shape().rows},

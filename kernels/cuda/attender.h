@@ -12,6 +12,8 @@ class Attender {
  public:
   Attender(const Capacity& capacity, cudaStream_t stream);
 
+  // For joint norms, before attend(). The sum of what all `shards` return is two mean squares for each row.
+  float* measure(const Step& step, const RowSource& qkv, int shards);
   void attend(const Step& step, const Attention& attention, const RowSource& qkv, DeviceRows& out);
 
  private:
@@ -26,6 +28,7 @@ class Attender {
   DeviceArray<Bf16> padded_out_;  // only if heads are padded
   DeviceArray<Bf16> partials_;
   DeviceArray<float> log_sums_;
+  DeviceArray<float> mean_squares_;
 };
 
 }  // namespace troupe::kernels::cuda

@@ -228,7 +228,12 @@ class CudaBackend final : public Backend {
   }
 
   void attend(const Attention& attention, Activations& qkv, Activations& out) override {
-    attender_.attend(*step_, attention, projections_.read(*step_, on_device(qkv)), on_device(out));
+    const RowSource source = projections_.read(*step_, on_device(qkv));
+    if (attention.joint_norms) {
+      float* means = attender_.measure(*step_, source, shard_.count);
+      if (shard_.count > 1) group().all_reduce(means, 2 * step_->shape().rows, CUDA_R_32F, stream());
+    }
+    attender_.attend(*step_, attention, source, on_device(out));
   }
 
   void activate(Activation function, Activations& in, Activations& out) override {
@@ -255,6 +260,7 @@ class CudaBackend final : public Backend {
                     .base_vocab = weight.outputs,
                     .bias = floats_of(head.linear.bias),
                     .site = head.linear.parts.at(0).site,
+                    .scale = head.scale,
                     .soft_cap = head.soft_cap,
                     .results = results_.get()};
     if (shard_.count > 1) {

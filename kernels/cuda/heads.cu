@@ -57,6 +57,20 @@ __device__ void rotate(const AppendArgs& args, const TokenInfo& token, int eleme
   }
 }
 
+__global__ __launch_bounds__(kHeadThreads) void measure_kernel(const __grid_constant__ MeasureArgs args) {
+  const int row = static_cast<int>(blockIdx.x);
+  const bool keys = blockIdx.y == 1;
+  const int first = keys ? args.layout.heads * args.layout.size : 0;
+  const int width = (keys ? args.layout.kv_heads : args.layout.heads) * args.layout.size;
+  float squares = 0;
+  for (int column = first + thread_index() * kVector; column < first + width;
+       column += kHeadThreads * kVector)
+    squares +=
+        sum_of_squares(finish(args.step, args.qkv, row, column, fetch<kVector>(args.qkv, row, column)), 0);
+  squares = block_reduce(squares, 0.0F, Add{});
+  if (thread_index() == 0) args.mean_squares[2 * row + blockIdx.y] = squares / width * args.share;
+}
+
 __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_constant__ AppendArgs args) {
   const HeadLayout& layout = args.layout;
   const int row = static_cast<int>(blockIdx.x);
@@ -79,8 +93,15 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
     const float squares = warp_reduce(sum_of_squares(values, 0), layout.padded_size / kVector, Add{});
     const NormView& norm = is_query ? args.query_norm : args.key_norm;
     if (is_query_or_key && !is_padding && norm.weight != nullptr) {
-      const NormParameters parameters = read_norm(args.step, norm, token.pack, place.element);
-      values *= rsqrtf(squares / layout.size + norm.epsilon);
+      float mean_square = squares / layout.size;
+      int column = place.element;
+      if (args.mean_squares != nullptr) {
+        mean_square = args.mean_squares[2 * row + (is_query ? 0 : 1)];
+        column += is_query ? args.columns.first_query + place.head * layout.size
+                           : args.columns.first_key + kv_head * layout.size;
+      }
+      const NormParameters parameters = read_norm(args.step, norm, token.pack, column);
+      values *= rsqrtf(mean_square + norm.epsilon);
       values *= parameters.weight;
       values += parameters.bias;
     }
@@ -88,6 +109,8 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   if (args.rope_size != 0) rotate(args, token, place.element, is_query_or_key, values);
   if (!exists) return;
   if (is_query) values *= args.query_scale;
+  if (is_query && args.query_growth != 0)
+    values *= 1 + args.query_growth * logf(static_cast<float>(1 + token.position / args.growth_period));
 
   // Padding is written too: the page may hold NaN there.
   Bf16* to = args.queries + (static_cast<size_t>(row) * layout.heads + place.head) * layout.padded_size;
@@ -128,6 +151,10 @@ __global__ void merge_kernel(const __grid_constant__ MergeArgs args) {
 }
 
 }  // namespace
+
+void measure_heads(const MeasureArgs& args, int rows, cudaStream_t stream) {
+  launch(measure_kernel, dim3(rows, 2), kHeadThreads, stream, args);
+}
 
 void append_heads(const AppendArgs& args, int rows, cudaStream_t stream) {
   launch_over_heads(append_kernel, rows, args.layout.heads + 2 * args.layout.kv_heads, stream, args);

@@ -136,6 +136,16 @@ void widen(const PackedView& weight, Bf16* out, cudaStream_t stream);
 
 // heads.cu
 
+// Writes for each row the mean squares of its queries and of its keys, times `share`.
+struct MeasureArgs {
+  StepView step;
+  RowSource qkv;
+  HeadLayout layout;
+  float share;
+  float* mean_squares;
+};
+void measure_heads(const MeasureArgs& args, int rows, cudaStream_t stream);
+
 // Norms and rotates the heads, writes the queries to `queries` and appends keys and values to the pool.
 struct AppendArgs {
   StepView step;
@@ -143,11 +153,15 @@ struct AppendArgs {
   HeadLayout layout;
   NormView query_norm;
   NormView key_norm;
+  const float* mean_squares;  // of measure_heads, if the norms span all heads; otherwise null
+  HeadColumns columns;
   int rope_size;  // 0: no rotation
   const float* frequencies;
   const float* long_frequencies;
   float rope_scale;
   float query_scale;
+  float query_growth;
+  int growth_period;
   Bf16* queries;
   KvView kv;
   const PageId* kv_pages;  // of each row; null: as in its TokenInfo
@@ -200,6 +214,7 @@ struct SampleArgs {
   int base_vocab;
   const float* bias;  // may be null
   int site;
+  float scale;
   float soft_cap;
   SampleResult* results;
   bool finished;  // the bias, the gain and the shift have been applied

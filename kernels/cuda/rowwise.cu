@@ -104,7 +104,8 @@ __global__ __launch_bounds__(kNormThreads) void norm_kernel(const __grid_constan
     const auto fetched = fetch<kVector>(args.in, row, column);
     Bf16Pairs<kVector> residual{};
     if (args.residual != nullptr) residual = load<Bf16Pairs<kVector>>(args.residual + first + column);
-    parameters[i] = read_norm(args.step, args.norm, args.step.tokens[row].pack, column);
+    if (args.norm.weight != nullptr)
+      parameters[i] = read_norm(args.step, args.norm, args.step.tokens[row].pack, column);
     values[i] = finish(args.step, args.in, row, column, fetched);
     if (args.residual != nullptr) {
       values[i] += unpack_bf16(residual);
@@ -113,6 +114,11 @@ __global__ __launch_bounds__(kNormThreads) void norm_kernel(const __grid_constan
 #pragma unroll
     for (const float x : values[i].at) sum += x;
   });
+
+  if (args.norm.weight == nullptr) {
+    for_each_vector([&](int i, int column) { store_bf16(args.out + first + column, values[i]); });
+    return;
+  }
 
   const float mean = args.norm.centred ? block_reduce(sum, 0.0F, Add{}) / width : 0;
   float squares = 0;

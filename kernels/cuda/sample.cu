@@ -275,6 +275,7 @@ __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_
   const Logits logits = logits_of_block(args);
   SampleResult& result = args.results[blockIdx.x];
   if (!args.finished) add_bias_gain_and_shift(args, logits);
+  if (args.scale != 1) logits.update([&](int, Columns<4>& four) { four *= args.scale; });
   if (args.soft_cap != 0) {
     logits.update([&](int, Columns<4>& four) {
 #pragma unroll

@@ -64,8 +64,8 @@ class ChangeResolver {
       if (role == TensorRole::training_state) continue;
       if (role == TensorRole::unknown) refuse("tensor {} is no part of a LoRA adapter; remove it", key);
       const std::string bare = bare_module_path(path);
-      if (model_.family.starts_with("gemma3") &&
-          (bare.starts_with("vision_tower.") || bare.starts_with("multi_modal_projector."))) {
+      if (std::ranges::any_of(model_.image_modules,
+                              [&](std::string_view start) { return bare.starts_with(start); })) {
         ++unused_vision;
         continue;
       }

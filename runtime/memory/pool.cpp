@@ -59,7 +59,12 @@ std::optional<PageId> Pool::hold_prefix(const PrefixKey& key) {
 }
 
 void Pool::publish_prefix(PageId page, const PrefixKey& key, const std::string& adapter) {
-  if (!prefixes_.emplace(key, page).second) return;  // computed twice at once; this copy stays private
+  if (const auto other = prefixes_.find(key); other != prefixes_.end()) {
+    if (kv_[other->second].holders > 0) return;  // this copy stays private
+    // It was of no use without some window's page, and would be evicted before the request ends.
+    evict_prefix(other->second);
+  }
+  prefixes_.emplace(key, page);
   kv_[page].key = key;
   kv_[page].adapter_tag = tag_of(adapter);
 }

@@ -23,11 +23,22 @@ constexpr std::string_view kLlamaDefaults =
     R"({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
                                                 "max_position_embeddings": 2048, "tie_word_embeddings": false})";
 
-// Gemma 3's larger models wrap their text model's config.
+// A multimodal model wraps its text model's config. That must name its type only where there is a choice.
 ConfigFields text_model_of(const ConfigFields& file) {
-  if (file.text("model_type") != "gemma3") return file;
-  Json text = file.object("text_config").json();
-  text["model_type"] = "gemma3_text";
+  std::vector<std::string> choices;
+  for (const Family& family : families()) {
+    if (!family.wrapper.empty() && family.wrapper == file.text("model_type"))
+      choices.emplace_back(family.model_type);
+  }
+  if (choices.empty()) return file;
+  const ConfigFields given = file.object("text_config");
+  Json text = given.json();
+  if (choices.size() == 1 || !given.has("model_type")) {
+    text["model_type"] = choices.front();
+  } else if (std::ranges::count(choices, given.text("model_type")) == 0) {
+    given.refuse_field("model_type", fmt::format("Troupe serves {} here", fmt::join(choices, " and ")));
+  }
+  if (file.has("tie_word_embeddings")) text["tie_word_embeddings"] = file.flag("tie_word_embeddings");
   return {text, file.where()};
 }
 
@@ -36,6 +47,8 @@ const Family& family_of(const ConfigFields& config) {
   for (const Family& family : families()) {
     if (family.model_type == config.text("model_type")) return family;
     known.push_back(family.model_type);
+    if (!family.wrapper.empty() && std::ranges::count(known, family.wrapper) == 0)
+      known.push_back(family.wrapper);
   }
   config.refuse_field("model_type", fmt::format("Troupe serves {}", fmt::join(known, ", ")));
 }
@@ -112,6 +125,16 @@ bool has_window(const ConfigFields& config, const Family& family, int layer) {
   return (layer + 1) % config.count("sliding_window_pattern") != 0;
 }
 
+bool has_rope(const ConfigFields& config, const Family& family, int layer) {
+  if (!family.model.positions.empty()) return false;
+  if (!family.rope_gaps) return true;
+  if (!config.has("no_rope_layers")) return (layer + 1) % config.count("no_rope_layer_interval") != 0;
+  const Json& rotated = config.json()["no_rope_layers"];
+  if (!rotated.is_array() || std::ssize(rotated) <= layer || (rotated[layer] != 0 && rotated[layer] != 1))
+    config.refuse_field("no_rope_layers", "it must say 0 or 1 for each layer");
+  return rotated[layer] == 1;
+}
+
 // Sorts rows that lie as (queries, key, value) for each KV head into all queries, all keys, all values.
 std::vector<int> ungrouped_rows(const kernels::ModelShape& shape) {
   const int queries = shape.heads / shape.kv_heads;
@@ -154,14 +177,14 @@ class ModuleLister {
     const int queries = shape_.heads * shape_.head_size;
     const int keys = shape_.kv_heads * shape_.head_size;
     LayerSites sites;
-    sites.attention_norm = *add_norm(names.attention_norm, shape_.hidden);
+    sites.attention_norm = add_norm(names.attention_norm, shape_.hidden);
     sites.qkv = add_fused(names.qkv, {queries, keys, keys}, family_.qkv_bias);
     if (family_.grouped_qkv) model_.modules.back().row_order = ungrouped_rows(shape_);
-    sites.query_norm = add_norm(names.query_norm, shape_.head_size);
-    sites.key_norm = add_norm(names.key_norm, shape_.head_size);
+    sites.query_norm = add_norm(names.query_norm, family_.joint_head_norms ? queries : shape_.head_size);
+    sites.key_norm = add_norm(names.key_norm, family_.joint_head_norms ? keys : shape_.head_size);
     sites.attention_out = add_linear(names.attention_out, shape_.hidden, queries, family_.attention_out_bias);
     sites.post_attention_norm = add_norm(names.post_attention_norm, shape_.hidden);
-    sites.mlp_norm = *add_norm(names.mlp_norm, shape_.hidden);
+    sites.mlp_norm = add_norm(names.mlp_norm, shape_.hidden);
     sites.mlp_in = add_fused(names.mlp_in, std::vector(family_.gated_mlp ? 2 : 1, shape_.intermediate),
                              family_.mlp_bias);
     sites.mlp_out = add_linear(names.mlp_out, shape_.hidden, shape_.intermediate, family_.mlp_bias);
@@ -219,12 +242,27 @@ void describe_attention(const ConfigFields& config, const Family& family, Archit
   for (int index = 0; index < model.shape.layers; ++index) {
     LayerSites& layer = model.layers[index];
     if (has_window(config, family, index)) layer.window = config.count("sliding_window");
-    if (model.positions) continue;
+    if (!has_rope(config, family, index)) continue;
     RopeSetting rope = read_rope(config, family, head_size, layer.window != 0);
     layer.rope = std::move(rope.table);
     model.max_context = std::max(model.max_context, rope.context);
     model.long_rope_after = std::max(model.long_rope_after, rope.long_after);
   }
+}
+
+void apply_multipliers(const ConfigFields& config, Architecture& model) {
+  const auto multiplier = [&](const std::string& key) {
+    const double value = config.number(key, 1);
+    if (value < 1e-6 || value > 1e6) config.refuse_field(key, "it must lie between 1e-6 and 1e6");
+    return static_cast<float>(value);
+  };
+  // Only RMS norms read the residual. So it can be kept divided by its branches' multiplier, which then
+  // remains only in the embedding and the norms' epsilon.
+  const float branches = multiplier("residual_multiplier");
+  model.embedding_scale = multiplier("embedding_multiplier") / branches;
+  model.norm_epsilon /= branches * branches;
+  model.attention_scale = multiplier("attention_multiplier");
+  model.logit_scale = 1 / multiplier("logits_scaling");
 }
 
 }  // namespace
@@ -248,7 +286,9 @@ Architecture read_architecture(const std::filesystem::path& folder, kernels::Pac
                      .tied_head = config.flag("tie_word_embeddings"),
                      .norm_kind = family.norm,
                      .norm_epsilon = static_cast<float>(config.number("rms_norm_eps")),
-                     .activation = read_activation(config, family)};
+                     .activation = read_activation(config, family),
+                     .joint_head_norms = family.joint_head_norms,
+                     .image_modules = family.image_modules};
   if (family.gemma_scaling) {
     model.norm_offset = 1;
     model.embedding_scale = std::sqrt(static_cast<float>(model.shape.hidden));
@@ -257,6 +297,7 @@ Architecture read_architecture(const std::filesystem::path& folder, kernels::Pac
     model.logit_soft_cap = static_cast<float>(config.number("final_logit_softcapping", 0));
   ModuleLister(config, family, model).list();
   describe_attention(config, family, model);
+  if (family.multipliers) apply_multipliers(config, model);
   assign_cache_groups(model);
   choose_packing(file, at_load, model);
   return model;

@@ -32,17 +32,19 @@ struct RopeTable {
   std::vector<float> frequencies;
   std::vector<float> long_frequencies;  // LongRoPE's; otherwise the same
   float scale = 1;
+  float query_growth = 0;  // as in kernels::Rope
+  int growth_period = 1;
 };
 
 // Sites of one layer. The projections in a list are fused into one matrix.
 struct LayerSites {
-  int attention_norm = 0;
+  std::optional<int> attention_norm;
   std::vector<int> qkv;
   std::optional<int> query_norm;
   std::optional<int> key_norm;
   int attention_out = 0;
   std::optional<int> post_attention_norm;
-  int mlp_norm = 0;
+  std::optional<int> mlp_norm;
   std::vector<int> mlp_in;  // gate and up, or one ungated projection
   int mlp_out = 0;
   std::optional<int> post_mlp_norm;
@@ -79,6 +81,9 @@ struct Architecture {
   float attention_scale = 1;
   float attention_soft_cap = 0;
   float logit_soft_cap = 0;
+  float logit_scale = 1;
+  bool joint_head_norms = false;
+  std::vector<std::string_view> image_modules;  // how the paths begin that only images pass through
 
   std::optional<int> find_site(std::string_view path) const;
 };

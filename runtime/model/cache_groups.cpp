@@ -5,6 +5,12 @@
 
 namespace troupe {
 
+namespace {
+
+int groups_for(int layers, int size) { return (layers + size - 1) / size; }
+
+}  // namespace
+
 void assign_cache_groups(Architecture& model) {
   std::map<int, std::vector<LayerSites*>> by_window;
   for (LayerSites& layer : model.layers)
@@ -12,14 +18,21 @@ void assign_cache_groups(Architecture& model) {
 
   // All pages have one size. Larger ones make fewer page tables, but a kind's last group may leave places
   // empty.
-  const auto places_with = [&](int size) {
-    int places = 0;
+  const auto wastes_over_a_tenth = [&](int size) {
+    return std::ranges::any_of(by_window, [&](const auto& kind) {
+      const int layers = static_cast<int>(kind.second.size());
+      return 10 * groups_for(layers, size) * size > 11 * layers;
+    });
+  };
+  const auto groups_with = [&](int size) {
+    int groups = 0;
     for (const auto& [window, layers] : by_window)
-      places += (static_cast<int>(layers.size()) + size - 1) / size * size;
-    return places;
+      groups += groups_for(static_cast<int>(layers.size()), size);
+    return groups;
   };
   int size = model.shape.layers;
-  while (10 * places_with(size) > 11 * model.shape.layers) --size;
+  while (wastes_over_a_tenth(size)) --size;
+  while (size > 1 && groups_with(size - 1) == groups_with(size)) --size;
   model.shape.page_layers = size;
 
   model.cache_windows.clear();

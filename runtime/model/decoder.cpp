@@ -14,7 +14,7 @@ class Decoder::Loader {
 
   Layer layer(int index) {
     const LayerSites& sites = model_.layers[index];
-    return {.attention_norm = norm(sites.attention_norm),
+    return {.attention_norm = norm_if_any(sites.attention_norm).value_or(kernels::Norm{}),
             .qkv = linear(sites.qkv),
             .attention = {.layer = sites.place_in_page,
                           .query_norm = norm_if_any(sites.query_norm),
@@ -23,10 +23,11 @@ class Decoder::Loader {
                           .scale = model_.attention_scale,
                           .soft_cap = model_.attention_soft_cap,
                           .window = sites.window,
-                          .cache_group = sites.cache_group},
+                          .cache_group = sites.cache_group,
+                          .joint_norms = joint_norms(sites)},
             .attention_out = linear({sites.attention_out}),
             .post_attention_norm = norm_if_any(sites.post_attention_norm),
-            .mlp_norm = norm(sites.mlp_norm),
+            .mlp_norm = norm_if_any(sites.mlp_norm).value_or(kernels::Norm{}),
             .mlp_in = linear(sites.mlp_in),
             .mlp_out = linear({sites.mlp_out}),
             .post_mlp_norm = norm_if_any(sites.post_mlp_norm)};
@@ -118,6 +119,12 @@ class Decoder::Loader {
     return norm(*site);
   }
 
+  std::optional<kernels::HeadColumns> joint_norms(const LayerSites& sites) const {
+    if (!model_.joint_head_norms) return std::nullopt;
+    return kernels::HeadColumns{slices_[sites.qkv.at(0)].rows.front().first,
+                                slices_[sites.qkv.at(1)].rows.front().first};
+  }
+
   // Layers with equal frequencies share one vector, so that a back end can share what it derives from it.
   std::optional<kernels::Rope> rope(const std::optional<RopeTable>& table) {
     if (!table) return std::nullopt;
@@ -126,8 +133,12 @@ class Decoder::Loader {
       if (!loaded) loaded = vector(frequencies);
       return loaded;
     };
-    return kernels::Rope{2 * static_cast<int>(table->frequencies.size()), shared(table->frequencies),
-                         shared(table->long_frequencies), table->scale};
+    return kernels::Rope{2 * static_cast<int>(table->frequencies.size()),
+                         shared(table->frequencies),
+                         shared(table->long_frequencies),
+                         table->scale,
+                         table->query_growth,
+                         table->growth_period};
   }
 
   const Architecture& model_;
@@ -150,6 +161,7 @@ Decoder::Decoder(const Architecture& architecture, const Sharding& sharding, con
                      ? kernels::Linear{embedding_.table, nullptr, {{architecture.head, 0, shape.vocab}}}
                      : load.linear({architecture.head});
   head_.soft_cap = architecture.logit_soft_cap;
+  head_.scale = architecture.logit_scale;
   head_.first_input = sharding.sites[architecture.head].columns.first;
 
   const std::array buffers = {&residual_, &normed_, &qkv_, &attended_, &widened_, &activated_, &branch_};

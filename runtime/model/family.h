@@ -55,6 +55,11 @@ struct Family {
   ModelNames model;
   LayerNames layer;
 
+  // The model_type of the multimodal model whose `text_config` this family can be, and that model's other
+  // parts.
+  std::string_view wrapper;
+  std::vector<std::string_view> image_modules;
+
   // The family's own names for fields of the config, each with Llama's.
   std::vector<std::pair<std::string_view, std::string_view>> renamed;
   // JSON, in Llama's names: what transformers assumes of absent fields, where it assumes otherwise of Llama.
@@ -78,6 +83,10 @@ struct Family {
   bool gemma_scaling = false;       // norms multiply by 1 + weight, embeddings by the root of their width
   bool query_scalar = false;        // query_pre_attn_scalar and final_logit_softcapping apply
   bool attention_soft_cap = false;  // attn_logit_softcapping applies
+  bool joint_head_norms = false;    // the query norm spans all heads, and so does the key norm
+  bool rope_gaps = false;           // no_rope_layers applies
+  bool query_growth = false;        // llama_4_scaling_beta applies
+  bool multipliers = false;         // Granite's, of embeddings, scores, branches and logits
 
   std::string_view meaning_of(std::string_view value) const;
 };

@@ -25,6 +25,9 @@ ConfigFields rope_parameters(const ConfigFields& config, const Family& family, b
       parameters.update(given.object(layer_type).json());
     } else if (!family.local_rope) {
       parameters.update(given.json());
+    } else if (given.has("rope_type") || given.has("rope_theta")) {
+      config.refuse_field("rope_parameters",
+                          "in this family they belong under full_attention and sliding_attention");
     }
   }
   if (config.has("rope_scaling") && !local) parameters.update(config.object("rope_scaling").json());
@@ -127,6 +130,10 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
     rope.long_after = original_context;
   } else if (type != "default" && type != "dynamic") {  // "dynamic" acts only past the context that we serve
     parameters.refuse_field("rope_type", "Troupe knows default, linear, dynamic, llama3, yarn and longrope");
+  }
+  if (family.query_growth) {
+    rope.table.query_growth = static_cast<float>(parameters.number("llama_4_scaling_beta"));
+    rope.table.growth_period = original_context;
   }
   if (rope.table.long_frequencies.empty()) rope.table.long_frequencies = rope.table.frequencies;
   return rope;

@@ -30,7 +30,7 @@ std::set<std::string> weight_files(const fs::path& folder) {
   return files;
 }
 
-// Buffers that older files hold and transformers recomputes, and the image half of Gemma 3.
+// Buffers that older files hold and transformers recomputes, and a multimodal model's image half.
 bool plays_no_part(std::string_view key) {
   return key.ends_with(".rotary_emb.inv_freq") || key.ends_with(".attn.bias") ||
          key.ends_with(".attn.masked_bias") || key.find("vision_tower.") != std::string_view::npos ||

@@ -126,6 +126,18 @@ TEST_CASE("no page is lost, or given away while in use") {
   }));
 }
 
+TEST_CASE("a page that is computed again takes the place of its idle copy, but not of a held one") {
+  Pool pool(3, [](const std::string&) {});
+  const std::vector<PageId> pages = {pool.take_page(), pool.take_page(), pool.take_page()};
+  pool.publish_prefix(pages[0], key_of(1), "");
+  pool.release({pages.data(), 1});
+  pool.publish_prefix(pages[1], key_of(1), "");
+  pool.publish_prefix(pages[2], key_of(1), "");
+  CHECK(pool.hold_prefix(key_of(1)) == pages[1]);
+  CHECK(pool.use().free == 1);
+  pool.audit();
+}
+
 TEST_CASE("eviction weighs prefixes against adapters") {
   std::vector<std::string> evicted;
   Pool pool(2, [&](const std::string& adapter) { evicted.push_back(adapter); });

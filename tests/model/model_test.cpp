@@ -66,6 +66,11 @@ TEST_CASE("a config that can't be honoured is refused by its field") {
       {R"({"rope_scaling": {"type": "proportional"}})", "rope_type is \"proportional\""},
       {R"({"rope_scaling": {"type": "linear", "factor": 0}})", "factor is 0"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"({"model_type": "granite", "logits_scaling": 0})", "logits_scaling is 0"},
+      {R"({"model_type": "smollm3", "num_key_value_heads": 1, "no_rope_layers": [1]})", "no_rope_layers"},
+      {R"({"model_type": "smollm3", "use_sliding_window": true})", "use_sliding_window"},
+      {R"({"model_type": "olmo3", "rope_parameters": {"rope_type": "yarn"}})", "rope_parameters"},
+      {R"({"model_type": "mistral3", "text_config": {"model_type": "qwen3"}})", "model_type is \"qwen3\""},
       {R"({"quantization_config": {"quant_method": "gptq"}})", "quant_method is \"gptq\""},
       {R"({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true})",
        "scale_attn_by_inverse_layer_idx"},
@@ -95,6 +100,37 @@ TEST_CASE("Gemma 3 with an image half is read through its text model") {
   const TempFolder folder;
   folder.write("model.safetensors", write_safetensors(file));
   CHECK(open_checkpoint(folder.path(), model)->read_norm(model.modules[model.final_norm]).size() == 64);
+}
+
+TEST_CASE("Mistral 3's text model is tied as the outer config says, or else as its own does") {
+  Json text = small_llama();
+  text.update({{"model_type", "ministral3"}, {"num_key_value_heads", 1}, {"tie_word_embeddings", true}});
+  Json config = {{"model_type", "mistral3"}, {"text_config", text}};
+  CHECK(described(config).family == "ministral3");
+  CHECK(described(config).tied_head);
+  config["tie_word_embeddings"] = false;
+  config["text_config"].erase("model_type");
+  CHECK(described(config).family == "mistral");
+  CHECK_FALSE(described(config).tied_head);
+}
+
+TEST_CASE("without lists of layers, every fourth has no RoPE in SmolLM3 and no window in OLMo 3") {
+  const auto layers_of = [](const char* type) {
+    return described({{"model_type", type}, {"num_hidden_layers", 8}, {"num_key_value_heads", 1}}).layers;
+  };
+  const int layer = GENERATE(range(0, 8));
+  CHECK(layers_of("smollm3")[layer].rope.has_value() == (layer % 4 != 3));
+  CHECK(layers_of("olmo3")[layer].window == (layer % 4 != 3 ? 4096 : 0));
+}
+
+TEST_CASE("Gemma's pages hold as many layers as waste little") {
+  const auto [type, layers, in_page] = GENERATE(table<const char*, int, int>({{"gemma2", 26, 13},
+                                                                              {"gemma2", 42, 21},
+                                                                              {"gemma3_text", 26, 4},
+                                                                              {"gemma3_text", 48, 8},
+                                                                              {"gemma", 18, 18}}));
+  const Json config = {{"model_type", type}, {"num_hidden_layers", layers}, {"num_key_value_heads", 1}};
+  CHECK(described(config).shape.layers_in_page() == in_page);
 }
 
 TEST_CASE("a checkpoint that differs from its config is refused by tensor") {

@@ -20,6 +20,10 @@ CANDIDATES = 16
 OPENING = CORPUS[: CORPUS.index(" and all of them")]
 
 
+def vocab_of(model):
+    return model.config.get_text_config().vocab_size
+
+
 def draw_prompts(tokenizer, length, mention, rng):
     """Prompts of `length` tokens that survive being turned into text and back."""
     prompts = []
@@ -94,7 +98,7 @@ def make_answers(model, tokenizer, lengths, mention=""):
     noise = measure_noise(model, draw_prompts(tokenizer, lengths[0], mention, rng)[:4])
     tolerance = TOLERANCE_IN_NOISES * noise
     return {
-        "vocab": model.config.vocab_size,
+        "vocab": vocab_of(model),
         "noise": round(noise, 4),
         "tolerance": round(tolerance, 4),
         "cases": [make_case(model, tokenizer, length, mention, tolerance, rng) for length in lengths],
@@ -104,7 +108,7 @@ def make_answers(model, tokenizer, lengths, mention=""):
 def distance(answers, other):
     """The most that `other` differs on the first prompt, up to a token that it lacks, in tolerances."""
     case = answers["cases"][0]
-    known = [token < other.config.vocab_size for token in case["prompt"]] + [False]
+    known = [token < vocab_of(other) for token in case["prompt"]] + [False]
     scores = score_prompt(other, case["prompt"][: known.index(False)])
     expected = torch.tensor(case["prompt_logprobs"][: len(scores)])
     return (scores - expected).abs().max().item() / answers["tolerance"]

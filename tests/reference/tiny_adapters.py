@@ -141,6 +141,11 @@ ADAPTERS = {
         Adapter("dora_bias_all", lora(3, ["c_attn", "c_fc"], use_dora=True, bias="all")),
         Adapter("positions", lora(4, ["c_proj", "wpe", "wte"], modules_to_save=["ln_1", "ln_f"])),
     ],
+    "granite": [PLAIN, Adapter("head_bias", lora(4, ["o_proj", "lm_head"], lora_bias=True), save=NO_TABLES)],
+    "smollm3": [PLAIN],
+    "olmo3": [PLAIN, Adapter("norms", lora(modules_to_save=["q_norm", "k_norm", "post_attention_layernorm"]))],
+    "ministral3": [PLAIN],
+    "mistral3": [PLAIN],
     "qwen": [PLAIN],
     "internlm2": [DORA, Adapter("lora_bias", lora(4, ["q_proj", "k_proj", "v_proj"], lora_bias=True))],
 }  # fmt: skip

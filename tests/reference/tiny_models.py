@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass, field
 
 import torch
+from answers import vocab_of
 from converted_families import INTERNLM2, QWEN1, Conversion
 from tiny_tokenizer import SIZE, is_readable
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 LOGIT_SPREAD = 2.0
 
@@ -54,6 +55,15 @@ LONG_ROPE = rope(
 )
 LOCAL_THEN_GLOBAL = ["sliding_attention", "full_attention"]
 GEMMA = {"tie_word_embeddings": True}
+GROWING_QUERIES = rope(
+    "yarn", factor=128.0, original_max_position_embeddings=16, llama_4_scaling_beta=0.5, mscale=1.0,
+    mscale_all_dim=1.0,
+)  # fmt: skip
+TOKENS = {"vocab_size": SIZE, "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+IMAGE_HALF = {
+    "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 8,
+    "patch_size": 2, "image_size": 8,
+}  # fmt: skip
 
 MODELS = [
     Model(
@@ -108,6 +118,35 @@ MODELS = [
         "gpt2", "gpt2",
         {"n_embd": 128, "n_inner": 128, "n_layer": 2, "n_head": 4, "n_positions": 128, "vocab_size": 389},
     ),
+    Model(
+        "granite", "granite",
+        shape(2, 32, hidden_size=128, tie_word_embeddings=True, embedding_multiplier=1.5, residual_multiplier=0.4,
+              attention_multiplier=0.25, logits_scaling=1.5, rms_norm_eps=0.05, attention_bias=True),
+        contrasts=[{"embedding_multiplier": 1}, {"residual_multiplier": 1}, {"attention_multiplier": 0.177},
+                   {"logits_scaling": 1}, {"rms_norm_eps": 0.008}],
+    ),
+    Model(
+        "smollm3", "smollm3", shape(2, 32, no_rope_layers=[0, 1], rope_parameters=rope(theta=5e6)),
+        contrasts=[{"no_rope_layers": [1, 1]}, {"no_rope_layers": [0, 0]}],
+    ),
+    Model(
+        "olmo3", "olmo3",
+        shape(2, 32, sliding_window=12, layer_types=LOCAL_THEN_GLOBAL,
+              rope_parameters={"sliding_attention": rope(theta=5e5),
+                               "full_attention": rope("yarn", 5e5, factor=8.0,
+                                                      original_max_position_embeddings=256)}),
+        contrasts=[{"sliding_window": 13},
+                   {"rope_parameters": dict.fromkeys(LOCAL_THEN_GLOBAL, rope(theta=5e5))}],
+    ),
+    Model(
+        "ministral3", "ministral3", shape(1, 32, layers=1, rope_parameters=GROWING_QUERIES),
+        contrasts=[{"rope_parameters": GROWING_QUERIES | {"llama_4_scaling_beta": 0.0}}],
+    ),
+    Model(
+        "mistral3", "mistral3",
+        {"text_config": TOKENS | shape(2, 32, layers=1, model_type="mistral", sliding_window=None),
+         "vision_config": IMAGE_HALF, "image_token_index": SIZE, "tie_word_embeddings": False},
+    ),
     # transformers has no class for these two: the answers come from an equivalent model.
     Model("qwen", "qwen2", shape(4, 32, layers=1, hidden_size=128), conversion=QWEN1),
     Model("internlm2", "llama", shape(2, 32, layers=1, hidden_size=128), conversion=INTERNLM2),
@@ -115,9 +154,13 @@ MODELS = [
 
 
 def make_config(spec, changes=None):
-    tokens = {"vocab_size": SIZE, "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+    tokens = {} if "text_config" in spec.config else TOKENS
     settings = json.loads(json.dumps(tokens | spec.config | (changes or {})))  # a config edits its arguments
     return AutoConfig.for_model(spec.model_type, **settings)
+
+
+def model_class(config):
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
 
 
 @torch.no_grad()
@@ -125,7 +168,7 @@ def randomise(model, tokenizer):
     """Gives every tensor a visible part in the answer, and keeps activations near 1."""
     gemma = model.config.model_type.startswith("gemma")
     tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
-    quiet = [token for token in range(model.config.vocab_size) if not is_readable(tokenizer, token)]
+    quiet = [token for token in range(vocab_of(model)) if not is_readable(tokenizer, token)]
     for name, tensor in model.named_parameters():
         if tensor in tables:
             tensor.normal_(0, LOGIT_SPREAD / tensor.shape[1] ** 0.5)
@@ -145,7 +188,8 @@ def randomise(model, tokenizer):
 
 
 def save_model(spec, tokenizer, folder):
-    model = AutoModelForCausalLM.from_config(make_config(spec), dtype=torch.float32)
+    config = make_config(spec)
+    model = model_class(config).from_config(config, dtype=torch.float32)
     randomise(model, tokenizer)
     for tensor in model.parameters():
         tensor.data = tensor.data.to(spec.dtype)
@@ -154,18 +198,28 @@ def save_model(spec, tokenizer, folder):
 
 
 def load_model(folder, config=None):
-    return AutoModelForCausalLM.from_pretrained(
-        folder, config=config, dtype=torch.float32, attn_implementation="eager"
-    ).eval()
+    return (
+        model_class(AutoConfig.from_pretrained(folder))
+        .from_pretrained(folder, config=config, dtype=torch.float32, attn_implementation="eager")
+        .eval()
+    )
 
 
 def as_transformers_4(config):
     """The same config.json in the spelling of transformers 4."""
-    old = {key: value for key, value in config.items() if key not in ("layer_types", "rope_parameters")}
-    old["torch_dtype"] = old.pop("dtype")
-    del old["transformers_version"]
+    old = {
+        key: value for key, value in config.items() if key not in ("rope_parameters", "transformers_version")
+    }
+    if config["model_type"] != "olmo3":
+        old.pop("layer_types", None)
+    if "dtype" in old:
+        old["torch_dtype"] = old.pop("dtype")
+    if "text_config" in old:
+        old["text_config"] = as_transformers_4(old["text_config"])
     parameters = dict(config.get("rope_parameters") or {})
-    if "full_attention" in parameters:
+    if config["model_type"] == "olmo3":
+        parameters = dict(parameters["full_attention"])
+    elif "full_attention" in parameters:
         old["rope_local_base_freq"] = parameters["sliding_attention"]["rope_theta"]
         old.pop("_sliding_window_pattern", None)
         old["sliding_window_pattern"] = config["layer_types"].index("full_attention") + 1
