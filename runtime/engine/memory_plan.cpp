@@ -122,7 +122,7 @@ MemoryPlan plan_memory(const Architecture& architecture, const EngineOptions& op
     refuse("the context limit is set to {} tokens, but the model's is {}", options.max_context,
            architecture.max_context);
   }
-  const MemoryPlan plan = try_plan(architecture, options, memory);
+  MemoryPlan plan = try_plan(architecture, options, memory);
   if (plan.pages > 0) return plan;
   if (options.pool_bytes > 0 && options.pool_bytes < plan.page_bytes * plan.cache.groups()) {
     refuse("a `pool` of {} can't hold one page of {}{}", describe_bytes(options.pool_bytes),

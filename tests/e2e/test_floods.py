@@ -116,12 +116,15 @@ def test_the_tenant_that_fills_the_fronts_memory_is_the_one_refused(cluster):
             connection.sendall(head.encode() + b" " * (size - 1))
         return connection
 
-    with connections(128, unfinished) as flood:
-        wait_for(
-            lambda: (
-                post(cluster, "/v1/completions", SHORT | {"pad": " " * (1 << 20)}, key="a").status_code == 429
-            )
-        )
+    def is_refused():
+        # While the front still reads the flood, the refusal may fall on that, which then leaves room.
+        for place, connection in enumerate(flood):
+            if answered([connection]):
+                flood[place] = later.enter_context(unfinished(place))
+        return post(cluster, "/v1/completions", SHORT | {"pad": " " * (1 << 20)}, key="a").status_code == 429
+
+    with connections(128, unfinished) as flood, contextlib.ExitStack() as later:
+        wait_for(is_refused)
         padded = '{"prompt": "The", "max_tokens": 1}' + " " * (8 << 20)
         assert send_text(cluster, padded, "b").status_code == 200
         wait_for(lambda: "HTTP/1.1 429" in answered(flood))
