@@ -51,7 +51,7 @@ struct Upload {
   static constexpr size_t kChunkBytes = 512 << 10;
 
   std::shared_ptr<Connection> connection;
-  std::vector<File> files;
+  std::vector<FileView> files;
   wire::AddAdapter order;
   Callback<Adapter> done;
   size_t file = 0;
@@ -61,8 +61,10 @@ struct Upload {
   static void go_on(const std::shared_ptr<Upload>& upload) {
     auto& [connection, files, order, done, file, offset, sent] = *upload;
     if (file == files.size()) return connection->ask(wire::ToStore(std::move(order)), std::move(done));
-    wire::UploadChunk chunk{
-        order.upload, sent, {files[file].name, files[file].bytes.substr(offset, kChunkBytes)}, order.caller};
+    wire::UploadChunk chunk{order.upload,
+                            sent,
+                            {files[file].name, std::string(files[file].bytes.substr(offset, kChunkBytes))},
+                            order.caller};
     sent += chunk.part.bytes.size();
     offset += chunk.part.bytes.size();
     if (offset == files[file].bytes.size()) {
@@ -228,7 +230,12 @@ ModelInfo Client::model_info(Model model) const {
 }
 
 void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
-  std::vector<File> files = std::exchange(adapter.files, {});
+  upload_adapter(std::move(adapter), {}, std::move(done));
+}
+
+void Client::upload_adapter(NewAdapter adapter, std::vector<FileView> files, Callback<Adapter> done) const {
+  const auto own = std::make_shared<const std::vector<File>>(std::exchange(adapter.files, {}));
+  for (const File& file : *own) files.push_back({file.name, file.bytes, own});
   wire::AddAdapter order{std::move(adapter), files.empty() ? 0 : connection_->unique_id(), *caller_};
   Upload::go_on(
       std::make_shared<Upload>(Upload{connection_, std::move(files), std::move(order), std::move(done)}));

@@ -78,9 +78,9 @@ class AdapterStore final : public Recipient<wire::ToStore> {
 
   void on(const Sender& from, const wire::OfferContent& question) {
     const auto offer = [this, question] {
-      const auto bytes = std::make_shared<std::string>(store().read(question.content));
-      if (question.text_only) *bytes = text_files_of(AdapterContent(std::move(*bytes)));
-      return transfers_.offer({std::as_bytes(std::span(*bytes)), bytes});
+      SharedBytes bytes = store().read(question.content);
+      if (question.text_only) bytes = SharedBytes(text_files_of(AdapterContent(bytes)));
+      return transfers_.offer({std::as_bytes(std::span(bytes.view)), bytes.owner});
     };
     resolver_.readers.run<Ticket>({}, offer, answering<Ticket>(from));
   }
@@ -124,9 +124,18 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   }
 
   void on(const Sender& from, const wire::UploadChunk& chunk) {
-    uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name, chunk.part.bytes, now(),
-                 Errand{chunk.caller}.share());
-    network.answer(from, Done{});
+    const auto errand = std::make_shared<Errand>(Errand{chunk.caller});
+    const auto append = [file = uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name,
+                                             chunk.part.bytes.size(), now(), errand->share()),
+                         bytes = chunk.part.bytes] {
+      file->append(bytes);
+      return Done{};
+    };
+    spoolers_.run<Done>({errand}, append,
+                        [this, upload = chunk.upload, answer = answering<Done>(from)](Result<Done> written) {
+                          if (!written.ok()) uploads_.drop(upload);
+                          answer(std::move(written));
+                        });
   }
 
   void on(const Sender& from, const wire::AddAdapter& order) {
@@ -145,7 +154,10 @@ class AdapterStore final : public Recipient<wire::ToStore> {
     });
     if (adapter.blend) return resolver_.blend(errand, *adapter.blend, name_it);
     const auto stage = [=, this, caller = order.caller] {
-      return files->empty() ? stage_source(*library_, adapter, caller) : library_->stage_files(*files);
+      if (files->empty()) return stage_source(*library_, adapter, caller);
+      std::map<std::string, SharedBytes> whole;
+      for (const auto& [name, spool] : *files) whole[name] = spool->take();
+      return library_->stage_files(std::move(whole));
     };
     resolver_.importers.run<StagedContent>({errand}, stage, name_it);
   }
@@ -220,6 +232,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   Publisher publisher_{*this, store()};
   Resolver resolver_{*this, *library_, publisher_};
   FairThreads lister_{*this, 1};
+  FairThreads spoolers_{*this, 1};
 };
 
 }  // namespace

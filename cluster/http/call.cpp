@@ -230,6 +230,14 @@ void Call::run_sized(size_t bytes, Task work) {
   });
 }
 
+void Call::run_between_pieces(size_t bytes, Task work) {
+  exchange_->pause_body();
+  run_sized(bytes, [this, work = std::move(work)] {
+    work();
+    to_client([exchange = exchange_] { exchange->loop()->post([exchange] { exchange->resume_body(); }); });
+  });
+}
+
 std::shared_ptr<Inbox> Call::inbox() {
   constexpr size_t kMaxUnhandledUpdates = 32768;
   if (inbox_) return inbox_;

@@ -84,6 +84,9 @@ class Call : public std::enable_shared_from_this<Call> {
   // up other connections it runs on another thread, and this call's later tasks wait for it.
   void run_sized(size_t bytes, Task work);
 
+  // Runs `work` in that way, and reads no more of the body until it is done.
+  void run_between_pieces(size_t bytes, Task work);
+
   // Wraps `handle` for another thread to call. It then runs like run(), so it may refer to this call.
   template <class T>
   std::function<void(T)> on_loop(std::function<void(T&)> handle) {
@@ -108,7 +111,7 @@ class Call : public std::enable_shared_from_this<Call> {
   ErrorFormat error_format;
   std::string_view error_event;  // its name in a stream, in a dialect that names its events
   Parameters path;
-  std::vector<client::File> files;  // of a form
+  std::vector<client::FileView> files;  // of a form
 
   Json log = Json::object();              // joins the request's line in the log; never a prompt or an answer
   std::shared_ptr<void> work;             // destroyed with the call

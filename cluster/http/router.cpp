@@ -1,9 +1,29 @@
 #include "cluster/http/router.h"
 
 #include <fmt/format.h>
+#include "runtime/common/spool.h"
 
 namespace troupe::http {
 namespace {
+
+// Of an upload, only the latest bytes stay in memory.
+struct Body {
+  static constexpr size_t kPieceBytes = 4 << 20;
+
+  void spool_latest() {
+    earlier.append(latest);
+    latest.clear();
+  }
+  SharedBytes take() {
+    if (latest.size() == size) return SharedBytes(std::move(latest));
+    spool_latest();
+    return earlier.take();
+  }
+
+  Spool earlier;
+  std::string latest;
+  size_t size = 0;
+};
 
 const Route& find_route(Call& call, std::string_view path) {
   std::string_view method = call.exchange().head().method;
@@ -33,22 +53,22 @@ void answer_preflight(Exchange& exchange) {
 }
 
 // Returns the fields, and gives the call the files.
-Json read_form(Call& call, std::string_view content_type, std::string_view body) {
+Json read_form(Call& call, std::string_view content_type, const SharedBytes& body) {
   Json fields = Json::object();
-  for (const FormPart& part : parse_multipart(content_type, body)) {
+  for (const FormPart& part : parse_multipart(content_type, body.view)) {
     if (part.filename.empty()) {
       fields[std::string(part.name)] = part.content;
     } else {
-      call.files.push_back({std::string(part.filename), std::string(part.content)});
+      call.files.push_back({std::string(part.filename), part.content, body.owner});
     }
   }
   return fields;
 }
 
-void handle_body(Call& call, const Route& route, std::string_view form_type, std::string_view body) {
-  const Json object = !form_type.empty() ? read_form(call, form_type, body)
-                      : body.empty()     ? Json::object()
-                                         : parse_json(body, "the request's body");
+void handle_body(Call& call, const Route& route, std::string_view form_type, const SharedBytes& body) {
+  const Json object = !form_type.empty()  ? read_form(call, form_type, body)
+                      : body.view.empty() ? Json::object()
+                                          : parse_json(body.view, "the request's body");
   Fields fields(object, "", !form_type.empty());
   route.handle(call, fields);
 }
@@ -148,19 +168,19 @@ void Router::read_body(Call& call, const Route& route, const Limits& limits) con
     throw Problem(415, "Content-Encoding is not supported; send the body uncompressed");
   }
 
-  const auto text = std::make_shared<std::string>();
-  if (upload) text->reserve(announced);
-  const auto append = [&call, text, upload, check_size](std::string_view piece) {
+  const auto body = std::make_shared<Body>();
+  const auto append = [&call, body, upload, check_size](std::string_view piece) {
     call.run([&] {
-      check_size(text->size() + piece.size());
+      check_size(body->size += piece.size());
       upload ? call.hold_upload(piece.size()) : call.hold(piece.size());
-      *text += piece;
+      body->latest += piece;
+      if (upload && body->latest.size() >= Body::kPieceBytes)
+        call.run_between_pieces(body->latest.size(), [body] { body->spool_latest(); });
     });
   };
-  const auto handle = [&call, &route, text, form_type = upload ? content_type : ""] {
-    call.run_sized(text->size(), [&call, &route, text, form_type] {
-      handle_body(call, route, form_type, std::exchange(*text, {}));
-    });
+  const auto handle = [&call, &route, body, form_type = upload ? content_type : ""] {
+    call.run_sized(body->size,
+                   [&call, &route, body, form_type] { handle_body(call, route, form_type, body->take()); });
   };
   // A body may take minutes, and a key that has been taken away meanwhile must change nothing.
   const auto admit_again = [this, &call, &route, handle](const KeyRing::Match& match) {

@@ -13,6 +13,7 @@
 #include "cluster/node/join_service.h"
 #include "cluster/node/node_settings.h"
 #include "runtime/common/error.h"
+#include "runtime/common/spool.h"
 
 namespace troupe {
 namespace {
@@ -24,6 +25,7 @@ constexpr auto kTimeToFlush = 2s;  // for replies whose requests have ended
 class NodeProcess {
  public:
   NodeProcess(StateDir state, NodeSpec spec) : state_(std::move(state)), spec_(std::move(spec)) {
+    set_spool_folder(std::filesystem::absolute(state_.folder(name())));
     if (!spec_.working_folder.empty()) std::filesystem::current_path(spec_.working_folder);
     if (spec_.node.http)
       front_.emplace(front_options(spec_));  // first: a port in use shows before a long load

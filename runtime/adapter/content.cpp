@@ -55,7 +55,7 @@ void check_text_files(const NamedFiles& files) {
   }
 }
 
-std::string write_content(std::string_view config, const NamedTensors& tensors,
+SharedBytes write_content(std::string_view config, const NamedTensors& tensors,
                           const NamedFiles& text_files) {
   check_text_files(text_files);
   Safetensors file{.tensors = tensors};
@@ -63,7 +63,9 @@ std::string write_content(std::string_view config, const NamedTensors& tensors,
   file.metadata[kConfigKey] = config;
   for (const auto& [name, bytes] : text_files)
     file.metadata[std::string(kFilePrefix) + name] = to_base64(bytes);
-  return write_safetensors(file);
+  Spool spool;
+  write_safetensors(file, [&](std::string_view piece) { spool.append(piece); });
+  return spool.take();
 }
 
 }  // namespace
@@ -77,10 +79,7 @@ struct AdapterContent::Parsed {
   NamedFiles text_files;
 };
 
-AdapterContent::AdapterContent(std::string bytes) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  *this = AdapterContent(*owner, owner);
-}
+AdapterContent::AdapterContent(std::string bytes) : AdapterContent(SharedBytes(std::move(bytes))) {}
 
 AdapterContent::AdapterContent(std::string_view config, const NamedTensors& tensors,
                                const NamedFiles& text_files)

@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/common/spool.h"
 #include "runtime/model/safetensors.h"
 
 namespace troupe {
@@ -28,6 +29,7 @@ class AdapterContent {
   explicit AdapterContent(std::string bytes);
   // The same with no copy, for a mapped file or a receive buffer that `owner` keeps alive.
   AdapterContent(std::string_view bytes, std::shared_ptr<const void> owner);
+  explicit AdapterContent(const SharedBytes& bytes) : AdapterContent(bytes.view, bytes.owner) {}
   // Equal arguments give equal bytes.
   AdapterContent(std::string_view config, const NamedTensors& tensors, const NamedFiles& text_files);
 
@@ -52,11 +54,13 @@ struct AdapterFolder {
 
   std::filesystem::path path;  // for messages
   std::filesystem::path real;  // empty if it can't be resolved
+  bool is_private = false;     // nobody else writes in it
 };
 
 // Reads a folder that PEFT or a trainer saved. If it has no adapter_config.json, it stands for its last
 // checkpoint-N subfolder, or for its only subfolder with an adapter. A missing folder is a not_found Error.
-// Refuses weights of more than `max_bytes`, and takes about twice their size in memory.
+// Refuses weights of more than `max_bytes`, and takes twice their size in spools, or for a pickle in memory
+// too.
 AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes);
 AdapterContent import_adapter(const std::filesystem::path& folder, size_t max_bytes = kMaxContentBytes);
 

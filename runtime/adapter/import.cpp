@@ -84,6 +84,30 @@ std::vector<fs::path> places_for_links(const fs::path& real_folder) {
   return places;
 }
 
+void read_within(const AdapterFolder& folder, const fs::path& name, size_t max_bytes,
+                 const PieceReader& take) {
+  const fs::path file = folder.path / name;
+  if (std::error_code cause; !fs::exists(fs::symlink_status(file, cause))) fail_to_read(file, cause.value());
+  std::error_code unresolved;
+  const fs::path real = fs::canonical(file, unresolved);
+  const auto holds_it = [&](const fs::path& place) { return lies_in(real, place); };
+  // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
+  if (std::ranges::none_of(places_for_links(folder.real), holds_it)) {
+    fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",
+         file.string());
+  }
+  read_resolved_file(file, real, max_bytes, take);
+}
+
+SharedBytes read_weights(const AdapterFolder& folder, const fs::path& name, size_t max_bytes) {
+  if (folder.is_private && fs::file_size(folder.path / name) <= max_bytes)
+    return share_file(folder.path / name);
+  // A copy, since a trainer that saves over a mapped file would end this process.
+  Spool copy;
+  read_within(folder, name, max_bytes, [&](std::string_view piece) { copy.append(piece); });
+  return copy.take();
+}
+
 NamedFiles read_adapter_text(const AdapterFolder& folder, const fs::path& subfolder) {
   NamedFiles files;
   size_t room = kMaxAdapterTextBytes;
@@ -107,17 +131,12 @@ AdapterFolder::AdapterFolder(fs::path given) : path(std::move(given)) {
 }
 
 std::string read_adapter_file(const AdapterFolder& folder, const fs::path& name, size_t max_bytes) {
-  const fs::path file = folder.path / name;
-  if (std::error_code cause; !fs::exists(fs::symlink_status(file, cause))) fail_to_read(file, cause.value());
-  std::error_code unresolved;
-  const fs::path real = fs::canonical(file, unresolved);
-  const auto holds_it = [&](const fs::path& place) { return lies_in(real, place); };
-  // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
-  if (std::ranges::none_of(places_for_links(folder.real), holds_it)) {
-    fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",
-         file.string());
-  }
-  return read_resolved_file(file, real, max_bytes);
+  std::string content;
+  std::error_code unreadable;  // which the read reports
+  const size_t size = fs::file_size(folder.path / name, unreadable);
+  content.reserve(size <= max_bytes && !unreadable ? size : 0);
+  read_within(folder, name, max_bytes, [&](std::string_view piece) { content += piece; });
+  return content;
 }
 
 size_t weight_bytes_at_most(const fs::path& folder) {
@@ -146,14 +165,13 @@ AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes) {
 
   const fs::path weight_file = subfolder / find_weight_file(subfolder.empty() ? folder : folder / subfolder);
   const std::string what = (folder / weight_file).string();
-  // Read and not mapped: a trainer that saves over a mapped file would end this process.
-  std::string file = read_adapter_file(source, weight_file, max_bytes);
-  refuse_lfs_pointer(file, what);
+  SharedBytes file = read_weights(source, weight_file, max_bytes);
+  refuse_lfs_pointer(file.view, what);
   if (weight_file.extension() == ".bin") {
-    const TorchFile weights = read_torch_file(std::exchange(file, {}), what, max_bytes);
+    const TorchFile weights = read_torch_file(std::exchange(file, {}).view, what, max_bytes);
     return {config, weights.tensors, text_files};
   }
-  const Safetensors weights = parse_safetensors(file, what);
+  const Safetensors weights = parse_safetensors(file.view, what);
   for (const auto& [key, other] : weights.others) {
     refuse("{}: tensor {} has type {}; save the adapter in fp32, fp16 or bf16", what, key, other.type);
   }

@@ -47,16 +47,18 @@ struct OpenFile {
   size_t size = 0;
 };
 
-std::string read_whole(const OpenFile& file, const std::filesystem::path& path, size_t max_bytes) {
+// Reads no more than the file had when it was opened.
+void read_pieces(const OpenFile& file, const std::filesystem::path& path, size_t max_bytes,
+                 const PieceReader& take) {
   if (file.size > max_bytes) refuse("{} has {} bytes; the limit is {}", path.string(), file.size, max_bytes);
-  std::string content(file.size, '\0');
-  for (size_t done = 0; done < content.size();) {
-    const ssize_t count = read(file.descriptor, content.data() + done, content.size() - done);
+  std::string piece(std::min<size_t>(file.size, 1 << 20), '\0');
+  for (size_t done = 0; done < file.size;) {
+    const ssize_t count = read(file.descriptor, piece.data(), std::min(piece.size(), file.size - done));
     if (count < 0) fail_to_read(path);
-    if (count == 0) content.resize(done);
+    if (count == 0) return;
+    take(std::string_view(piece).substr(0, count));
     done += count;
   }
-  return content;
 }
 
 }  // namespace
@@ -71,12 +73,25 @@ void fail_to_read(const std::filesystem::path& path, int cause) {
 }
 
 std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
-  return read_whole(OpenFile(path), path, max_bytes);
+  const OpenFile file(path);
+  std::string content;
+  content.reserve(file.size <= max_bytes ? file.size : 0);
+  read_pieces(file, path, max_bytes, [&](std::string_view piece) { content += piece; });
+  return content;
 }
 
-std::string read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
-                               size_t max_bytes) {
-  return read_whole(OpenFile(path, open_without_links(real)), path, max_bytes);
+void read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
+                        size_t max_bytes, const PieceReader& take) {
+  read_pieces(OpenFile(path, open_without_links(real)), path, max_bytes, take);
+}
+
+bool write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    if (count < 0) return false;
+    bytes.remove_prefix(count);
+  }
+  return true;
 }
 
 void refuse_lfs_pointer(std::string_view content, std::string_view what) {

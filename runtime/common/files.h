@@ -3,8 +3,11 @@
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
+
+#include "runtime/common/descriptor.h"
 
 namespace troupe {
 
@@ -14,6 +17,11 @@ void refuse_lfs_pointer(std::string_view content, std::string_view what);
 // By their spelling, so both must be resolved. An empty path is in no folder, and holds nothing.
 bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder);
 
+using PieceReader = std::function<void(std::string_view)>;
+
+// False, with errno set, if it fails.
+bool write_all(const Descriptor& file, std::string_view bytes);
+
 // These throw an Error that names the file: not_found if it is missing, invalid if it is unreadable.
 
 [[noreturn]] void fail_to_read(const std::filesystem::path& path, int cause = errno);
@@ -22,8 +30,8 @@ bool lies_in(const std::filesystem::path& path, const std::filesystem::path& fol
 std::string read_file(const std::filesystem::path& path, size_t max_bytes);
 
 // For a `path` that was resolved to `real` and checked. Fails if a part of `real` has become a link since.
-std::string read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
-                               size_t max_bytes);
+void read_resolved_file(const std::filesystem::path& path, const std::filesystem::path& real,
+                        size_t max_bytes, const PieceReader& take);
 
 class MappedFile {
  public:

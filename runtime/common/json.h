@@ -14,6 +14,7 @@ using SortedJson = nlohmann::json;
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr size_t kMaxJsonKeys = 16384;  // in one object of a Json
 inline constexpr size_t kMaxConfigBytes = 16 << 20;
+inline constexpr size_t kMaxIndexBytes = 64 << 20;  // of a model's list of tensors
 
 // These refuse malformed and over-limit text with an Error that begins with `what`.
 Json parse_json(std::string_view text, std::string_view what);

@@ -153,6 +153,18 @@ void TensorView::read(size_t first, std::span<Bf16> out) const {
   }
 }
 
+void TensorView::read(size_t first, size_t step, std::span<Bf16> out) const {
+  if (step == 1 || out.empty()) return read(first, out);
+  const char* from = element_address(*this, first, (out.size() - 1) * step + 1);
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (type == DType::bf16) {
+      std::memcpy(&out[i], from + i * step * sizeof(Bf16), sizeof(Bf16));
+    } else {
+      read(first + i * step, out.subspan(i, 1));
+    }
+  }
+}
+
 std::vector<float> TensorView::floats() const {
   std::vector<float> values(elements());
   read(0, values);
@@ -198,6 +210,12 @@ Safetensors parse_safetensors(std::string_view file, std::string_view what) {
 }
 
 std::string write_safetensors(const Safetensors& content) {
+  std::string file;
+  write_safetensors(content, [&](std::string_view piece) { file += piece; });
+  return file;
+}
+
+void write_safetensors(const Safetensors& content, const std::function<void(std::string_view)>& append) {
   SortedJson header = SortedJson::object();
   if (!content.metadata.empty()) header["__metadata__"] = content.metadata;
   size_t offset = 0;
@@ -211,11 +229,9 @@ std::string write_safetensors(const Safetensors& content) {
   text.resize((text.size() + 7) / 8 * 8, ' ');
 
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{text.size()});
-  std::string file(length.begin(), length.end());
-  file.reserve(kLengthBytes + text.size() + offset);
-  file += text;
-  for (const auto& [name, tensor] : content.tensors) file += tensor.bytes;
-  return file;
+  append({length.data(), length.size()});
+  append(text);
+  for (const auto& [name, tensor] : content.tensors) append(tensor.bytes);
 }
 
 }  // namespace troupe

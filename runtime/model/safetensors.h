@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -28,6 +29,8 @@ struct TensorView {
   // Converts out.size() elements, from element `first` on.
   void read(size_t first, std::span<float> out) const;
   void read(size_t first, std::span<kernels::Bf16> out) const;
+  // The same for every step-th element.
+  void read(size_t first, size_t step, std::span<kernels::Bf16> out) const;
   std::vector<float> floats() const;
 };
 
@@ -52,5 +55,6 @@ Safetensors parse_safetensors(std::string_view file, std::string_view what);
 
 // Equal tensors and metadata give equal bytes.
 std::string write_safetensors(const Safetensors& content);
+void write_safetensors(const Safetensors& content, const std::function<void(std::string_view)>& append);
 
 }  // namespace troupe

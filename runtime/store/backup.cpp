@@ -26,7 +26,7 @@ StoreTotals copy_store(const StoreLayout& from, const StoreLayout& to) {
   Database catalogue(snapshot);
   catalogue.run("DELETE FROM contents WHERE uses = 0");
   for (Statement rows = catalogue.query("SELECT hash FROM contents"); rows.next();) {
-    write_durably(to.file_of(rows.text(0)), from.read_content(rows.text(0)), to.incoming());
+    write_durably(to.file_of(rows.text(0)), from.read_content(rows.text(0)).view, to.incoming());
   }
   // Last, so that a folder with a catalogue is a whole backup.
   write_durably(to.catalogue(), MappedFile(snapshot).bytes(), to.incoming());

@@ -7,21 +7,13 @@
 #include <cstring>
 
 #include "runtime/common/error.h"
+#include "runtime/common/files.h"
 
 namespace troupe {
 namespace {
 
 [[noreturn]] void fail_to_write(const std::filesystem::path& path, int cause = errno) {
   fail(ErrorKind::unavailable, "cannot write {}: {}", path.string(), std::strerror(cause));
-}
-
-bool write_all(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
-    if (count < 0) return false;
-    bytes.remove_prefix(count);
-  }
-  return true;
 }
 
 }  // namespace

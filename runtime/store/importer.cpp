@@ -118,14 +118,16 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
   return import_folder(folder, folder.path.string());
 }
 
-Imported Importer::import_files(const std::map<std::string, std::string>& files) const {
+Imported Importer::import_files(std::map<std::string, SharedBytes> files) const {
   const ScratchFolder folder(options_.scratch);
-  for (const auto& [name, bytes] : files) {
+  for (auto& [name, bytes] : files) {
     const fs::path file = folder.path() / place_of_upload(name);
     create_directories(file.parent_path());
-    write_durably(file, bytes);
+    write_durably(file, std::exchange(bytes, {}).view);  // which frees its room on the disk
   }
-  return import_folder(AdapterFolder(folder.path()), "upload");
+  AdapterFolder written(folder.path());
+  written.is_private = true;
+  return import_folder(written, "upload");
 }
 
 std::optional<std::string> Importer::find_by_name(const std::string& name) const {
@@ -168,7 +170,7 @@ Imported Importer::import_folder(const AdapterFolder& folder, const std::string&
   ImportTurn turn = turn_for(weight_bytes_at_most(folder.path));
   const AdapterContent content = import_adapter(folder, options_.max_bytes);
   std::vector<std::string> warnings = check_adapter(content, base_, options_.model).warnings;
-  return {std::string(content.bytes()), source, std::move(warnings), std::move(turn)};
+  return {content, source, std::move(warnings), std::move(turn)};
 }
 
 }  // namespace troupe

@@ -10,11 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/adapter/content.h"
 #include "runtime/model/architecture.h"
 
 namespace troupe {
-
-struct AdapterFolder;
 
 // Which sources a caller may name.
 struct SourceAccess {
@@ -39,8 +38,8 @@ struct ImporterOptions {
 using ImportTurn = std::unique_lock<std::recursive_mutex>;
 
 struct Imported {
-  std::string content;  // the bytes for Store::put
-  std::string source;   // for the catalogue: an absolute path, a URL or "upload"
+  AdapterContent content;
+  std::string source;  // for the catalogue: an absolute path, a URL or "upload"
   std::vector<std::string> warnings;
   ImportTurn turn;  // so it must end on the thread that imported it
 };
@@ -54,7 +53,7 @@ class Importer {
   // and invalid for an adapter that can't be served.
   Imported import_source(const std::string& source, const SourceAccess& access) const;
   // An adapter's files, by name.
-  Imported import_files(const std::map<std::string, std::string>& files) const;
+  Imported import_files(std::map<std::string, SharedBytes> files) const;
 
   // The source, to import as confined, of an unregistered name that is a subfolder of
   // one of adapter_dirs.

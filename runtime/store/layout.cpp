@@ -82,10 +82,10 @@ Database StoreLayout::open_catalogue() const {
   return database;
 }
 
-std::string StoreLayout::read_content(const std::string& content) const {
+SharedBytes StoreLayout::read_content(const std::string& content) const {
   const std::filesystem::path file = file_of(content);
-  std::string bytes = read_file(file, SIZE_MAX);
-  if (sha256_hex(bytes) != content) {
+  SharedBytes bytes = share_file(file);
+  if (sha256_hex(bytes.view) != content) {
     fail(ErrorKind::internal, "{} is corrupt: it does not match its hash; add the adapter again to repair it",
          file.string());
   }

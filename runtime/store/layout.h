@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include "runtime/common/spool.h"
 #include "runtime/store/database.h"
 
 namespace troupe {
@@ -32,7 +33,7 @@ class StoreLayout {
   // Creates format 1's tables if there are none. Refuses a catalogue of a newer format.
   Database open_catalogue() const;
   // Checks the bytes against the hash.
-  std::string read_content(const std::string& content) const;
+  SharedBytes read_content(const std::string& content) const;
 
  private:
   std::filesystem::path folder_;

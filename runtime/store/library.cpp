@@ -28,7 +28,7 @@ Library::Library(const std::filesystem::path& folder, Architecture architecture,
       importer_(architecture_, std::move(options)) {}
 
 StagedContent Library::stage(Imported imported) {
-  const AdapterContent content(std::move(imported.content));
+  const AdapterContent& content = imported.content;
   // A tokenizer or a template that can't be read is refused now, not at the first request.
   if (!content.text_files().empty()) base_text_.overlaid_with(content.text_files());
   ContentFacts facts = facts_of(content, architecture_);
@@ -40,8 +40,8 @@ StagedContent Library::stage_source(const std::string& source, const SourceAcces
   return stage(importer_.import_source(source, access));
 }
 
-StagedContent Library::stage_files(const std::map<std::string, std::string>& files) {
-  return stage(importer_.import_files(files));
+StagedContent Library::stage_files(std::map<std::string, SharedBytes> files) {
+  return stage(importer_.import_files(std::move(files)));
 }
 
 StagedContent Library::stage_copy(const std::string& name, int64_t version) {
@@ -62,8 +62,8 @@ StagedContent Library::stage_blend(const std::vector<BlendIngredient>& ingredien
     recipe += fmt::format("{}{} × {}", parts.empty() ? "" : ", ", weight, name);
     parts.push_back({AdapterContent(store_.read(lease->content)), weight});
   }
-  return stage({std::string(blend_adapters(parts, options, architecture_).bytes()),
-                fmt::format("{} blend of {}", method, recipe)});
+  return stage(
+      {blend_adapters(parts, options, architecture_), fmt::format("{} blend of {}", method, recipe)});
 }
 
 StagedContent Library::stage_first_use(const std::string& name, const std::string& source) {

@@ -39,7 +39,7 @@ class Library {
   Importer& importer() { return importer_; }
 
   StagedContent stage_source(const std::string& source, const SourceAccess& access);
-  StagedContent stage_files(const std::map<std::string, std::string>& files);
+  StagedContent stage_files(std::map<std::string, SharedBytes> files);
   // Of a kept version, for another name or a later version.
   StagedContent stage_copy(const std::string& name, int64_t version);
   StagedContent stage_blend(const std::vector<BlendIngredient>& ingredients, const std::string& method,

@@ -125,7 +125,7 @@ ContentLease Store::lease(const std::string& content) {
   return state_->leases->take(content, bytes);
 }
 
-std::string Store::read(const std::string& content) const { return state_->layout.read_content(content); }
+SharedBytes Store::read(const std::string& content) const { return state_->layout.read_content(content); }
 
 Catalogue& Store::catalogue() { return state_->catalogue; }
 

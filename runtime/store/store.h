@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/common/spool.h"
 #include "runtime/store/catalogue.h"
 
 namespace troupe {
@@ -77,7 +78,7 @@ class Store {
   // Throws not_found.
   ContentLease lease(const std::string& content);
   // Throws not_found, or internal if the file doesn't match its hash.
-  std::string read(const std::string& content) const;
+  SharedBytes read(const std::string& content) const;
 
   // All but add() throw not_found for an unknown name or version.
   StoredVersion add(const NewVersion& version, const Author& author = {});

@@ -4,14 +4,15 @@
 
 namespace troupe {
 
-void Uploads::add(uint64_t id, uint64_t sent_before, const std::string& name, const std::string& bytes,
-                  Instant now, const Share& share) {
+std::shared_ptr<Spool> Uploads::add(uint64_t id, uint64_t sent_before, const std::string& name, size_t bytes,
+                                    Instant now, const Share& share) {
   Upload& upload = uploads_[id];
   upload.share = share;
   upload.last_chunk = now;
   const bool follows = upload.bytes == sent_before;
-  upload.bytes += bytes.size();
-  std::string& file = upload.files[name];
+  upload.bytes += bytes;
+  std::shared_ptr<Spool>& file = upload.files[name];
+  if (!file) file = std::make_shared<Spool>();
 
   if (!follows) {
     uploads_.erase(id);
@@ -25,7 +26,7 @@ void Uploads::add(uint64_t id, uint64_t sent_before, const std::string& name, co
     uploads_.erase(*loser);
     if (*loser == id) fail(ErrorKind::overloaded, "other uploads are using the room for them");
   }
-  file += bytes;
+  return file;
 }
 
 std::optional<uint64_t> Uploads::surplus(uint64_t growing) const {

@@ -8,27 +8,29 @@
 #include <string>
 #include <vector>
 
+#include "runtime/common/spool.h"
 #include "runtime/policy/share.h"
 
 namespace troupe {
 
-// Adapters' files on their way from clients, in memory.
+// Adapters' files on their way from clients.
 class Uploads {
  public:
   using Instant = std::chrono::steady_clock::time_point;
-  using Files = std::map<std::string, std::string>;
+  using Files = std::map<std::string, std::shared_ptr<Spool>>;
   static constexpr size_t kMaxBytes = size_t{4} << 30;  // of all uploads together
   static constexpr size_t kMaxFiles = 64;
   static constexpr std::chrono::seconds kIdleLimit{60};
 
-  // Appends to the file. Drops the upload and throws if it is over a limit, or if `sent_before`, which counts
-  // the bytes of all its files, shows a gap. With no room, the tenant that holds the most for its weight
-  // loses one.
-  void add(uint64_t id, uint64_t sent_before, const std::string& name, const std::string& bytes, Instant now,
-           const Share& share = {});
+  // Counts more bytes of the file, and returns where to append them. Drops the upload and throws if it is
+  // over a limit, or if `sent_before`, which counts the bytes of all its files, shows a gap. With no room,
+  // the tenant that holds the most for its weight loses one.
+  std::shared_ptr<Spool> add(uint64_t id, uint64_t sent_before, const std::string& name, size_t bytes,
+                             Instant now, const Share& share = {});
   // Throws if it has been dropped. The files count against the limit until they are freed, on any thread.
   std::shared_ptr<const Files> take(uint64_t id);
   void drop_idle(Instant now);
+  void drop(uint64_t id) { uploads_.erase(id); }
 
  private:
   struct Upload {

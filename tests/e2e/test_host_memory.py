@@ -3,12 +3,14 @@
 import json
 import re
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ADAPTERS, adapters, check_answer, head, worker
+import requests
+from harness import ADAPTERS, PATIENCE, adapters, check_answer, head, worker
 
 MIB = 1 << 20
 RANK = 2048
@@ -17,7 +19,7 @@ POOL_BYTES = 16 * MIB  # holds one, so the others wait in RAM for its pages
 SLACK_BYTES = 8 * MIB  # for threads, connections and a step's buffers; less than one more adapter
 
 
-def write_padded_adapters(folder, count):
+def write_padded_adapters(folder, count, rank=RANK):
     """Different adapters that all answer as r16 does, since their other ranks are zeros."""
     data = (ADAPTERS / "llama/r16/adapter_model.safetensors").read_bytes()
     start = 8 + struct.unpack("<Q", data[:8])[0]
@@ -26,15 +28,15 @@ def write_padded_adapters(folder, count):
     body = bytearray()
     for key, entry in header.items():
         matrix = np.frombuffer(data[start:][slice(*entry["data_offsets"])], np.uint16).reshape(entry["shape"])
-        zeros = [(0, RANK - 16), (0, 0)]
+        zeros = [(0, rank - 16), (0, 0)]
         matrix = np.pad(matrix, zeros if "lora_A" in key else zeros[::-1])
         entry.update(shape=matrix.shape, data_offsets=[len(body), len(body) + matrix.nbytes])
         body += matrix.tobytes()
-    assert len(body) == ADAPTER_BYTES
+    assert len(body) == ADAPTER_BYTES * rank // RANK
     text = json.dumps(header).encode()
 
     config = json.loads((ADAPTERS / "llama/r16/adapter_config.json").read_text())
-    config |= {"r": RANK, "lora_alpha": config["lora_alpha"] * RANK // 16}
+    config |= {"r": rank, "lora_alpha": config["lora_alpha"] * rank // 16}
     paths = {f"padded{number}": folder / f"padded{number}" for number in range(count)}
     for name, path in paths.items():
         path.mkdir()
@@ -70,6 +72,33 @@ def test_large_adapters_that_come_at_once_stay_within_the_host_cache(start_clust
     print(f"the worker grew by {growth / MIB:.1f} MiB")
     assert growth <= max(budget, 2 * ADAPTER_BYTES) + POOL_BYTES + SLACK_BYTES
     assert cluster.nodes()["a"]["host_cache"]["failed_fetches"] == 0
+
+
+def test_the_head_imports_takes_and_sends_an_adapter_without_holding_it(start_cluster, tmp_path):
+    imported, uploaded = write_padded_adapters(tmp_path, 2, rank=16384).values()  # 100 MiB each
+    cluster = start_cluster(nodes=[head(), worker("a", devices=["cpu"], pool=128 * MIB)])
+    pid = cluster.nodes()["head"]["pid"]
+
+    def add_and_use():
+        cluster.run("adapter add", "imported", imported)
+        files = [("files", (path.name, path.read_bytes())) for path in uploaded.iterdir()]
+        reply = requests.post(
+            f"{cluster.url}/v1/adapters", {"name": "uploaded"}, files=files, timeout=PATIENCE
+        )
+        assert reply.status_code == 200, reply.text
+        for name in ("imported", "uploaded"):
+            check_answer(cluster.url, name, "r16")
+
+    # Pages of mapped files don't count, since the system can drop them.
+    before = peak = memory_of(pid, "RssAnon")
+    with ThreadPoolExecutor(1) as thread:
+        work = thread.submit(add_and_use)
+        while not work.done():
+            peak = max(peak, memory_of(pid, "RssAnon"))
+            time.sleep(0.002)
+    work.result()
+    assert peak - before < 64 * MIB
+    assert not list(tmp_path.rglob("spool-*"))
 
 
 def test_a_group_frees_each_adapter_for_the_next(start_cluster):

@@ -36,16 +36,16 @@ struct Folders {
 };
 
 TEST_CASE_METHOD(Folders, "a folder and its upload are the same content") {
-  std::map<std::string, std::string> files;
+  std::map<std::string, SharedBytes> files;
   for (const auto& entry : std::filesystem::directory_iterator(outside)) {
-    files[entry.path().filename()] = read_file(entry, SIZE_MAX);
+    files[entry.path().filename()] = share_file(entry);
   }
-  const std::string content = importer.import_source(outside, {}).content;
-  CHECK((importer.import_files(files).content == content));
-  CHECK((over_http(inside).content == content));
+  const std::string content = importer.import_source(outside, {}).content.hash();
+  CHECK((importer.import_files(files).content.hash() == content));
+  CHECK((over_http(inside).content.hash() == content));
   CHECK(is_empty(root.path() / "scratch"));
 
-  files["../escape"] = "text";
+  files["../escape"] = SharedBytes("text");
   CHECK_THROWS_WITH(importer.import_files(files), Contains("can't name a file"));
 }
 
@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Folders, "a link that comes and goes during an import leads now
   const auto swap = [&] {
     return renameat2(AT_FDCWD, genuine.c_str(), AT_FDCWD, link.c_str(), RENAME_EXCHANGE);
   };
-  const std::string content = over_http(inside).content;
+  const std::string content = over_http(inside).content.hash();
   REQUIRE(swap() == 0);
   REQUIRE_THROWS_AS(over_http(inside), Error);
 
@@ -90,7 +90,7 @@ TEST_CASE_METHOD(Folders, "a link that comes and goes during an import leads now
   });
   for (int attempt = 0; attempt < 1000; ++attempt) {
     try {
-      if (over_http(inside).content != content) FAIL("a file outside the folder was read");
+      if (over_http(inside).content.hash() != content) FAIL("a file outside the folder was read");
     } catch (const Error&) {
       continue;
     }
@@ -116,7 +116,8 @@ TEST_CASE_METHOD(Folders, "large imports take turns, and small ones pass them") 
   const Importer tight{read_architecture(test::source_path("tests/data/models/llama")),
                        {.max_bytes = 8 * file_size(inside / "adapter_model.safetensors")}};
   const auto import_elsewhere = [&](const path& folder) {
-    return std::async(std::launch::async, [&, folder] { return tight.import_source(folder, {}).content; });
+    return std::async(std::launch::async,
+                      [&, folder] { return tight.import_source(folder, {}).content.hash(); });
   };
   const path large = test::source_path("tests/data/adapters/llama/r5");
   std::optional<Imported> first = tight.import_source(large, {});

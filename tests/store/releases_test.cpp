@@ -63,7 +63,7 @@ TEST_CASE_METHOD(Releases, "versions in a split are never pruned") {
   for (int i = 0; i < 20; ++i) release(Placing::stage);
   CHECK(kept() == std::vector<int64_t>{23, 22, 21, 20, 19, 18, 17, 16, 15, 14, 3, 1});
   store.collect();
-  CHECK(store.read(store.version("sql", 1).content) == "1");
+  CHECK(store.read(store.version("sql", 1).content).view == "1");
 }
 
 TEST_CASE_METHOD(Releases, "a filtered list gives whole pages of what its patterns match") {

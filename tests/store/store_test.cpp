@@ -27,7 +27,7 @@ StoredVersion add_bytes(Store& store, const std::string& name, const std::string
 }
 
 std::string bytes_named(const Store& store, const std::string& name) {
-  return store.read(store.find(name).value().content);
+  return std::string(store.read(store.find(name).value().content).view);
 }
 
 size_t files_in(const fs::path& folder) {
@@ -105,7 +105,7 @@ TEST_CASE("collection takes what no kept version and no lease uses") {
   ContentLease in_use = store.lease(store.find("sql")->content);
   store.remove("sql");
   CHECK(store.collect().size() == kKeptVersions - 2);
-  CHECK(store.read(in_use->content).size() == in_use->bytes);
+  CHECK(store.read(in_use->content).view.size() == in_use->bytes);
 
   in_use.reset();
   nameless.reset();
@@ -125,7 +125,7 @@ TEST_CASE("a corrupt file is detected, and repaired by adding it again") {
   CHECK_THROWS_WITH(back_up_store(folder.path() / "store", folder.path() / "copy"), Contains("corrupt"));
   CHECK_FALSE(fs::exists(StoreLayout(folder.path() / "copy").catalogue()));
   add_bytes(store, "sql", "weights");
-  CHECK(store.read(content) == "weights");
+  CHECK(store.read(content).view == "weights");
 }
 
 TEST_CASE("a store refuses a second owner, a newer format and a damaged catalogue") {
@@ -225,7 +225,7 @@ TEST_CASE("a backup taken during changes is a whole store") {
     const Store copy(folder.path() / name);
     CHECK(bytes_named(copy, "steady") == "steady");
     for (const StoredVersion& version : copy.versions("busy")) {
-      CHECK(copy.read(version.content) == numbered_bytes(version.version - 1));
+      CHECK(copy.read(version.content).view == numbered_bytes(version.version - 1));
     }
   }
   CHECK_THROWS_WITH(back_up_store(folder.path() / "store", folder.path() / "first"), Contains("not empty"));

@@ -3,8 +3,10 @@
 // Naming, adding and describing models. The order of each struct's fields is that of schema/client.capnp.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace troupe::client {
@@ -34,6 +36,13 @@ struct Blend {
 struct File {
   std::string name;  // such as adapter_config.json
   std::string bytes;
+};
+
+// A file that lies in memory already, or is mapped, for as long as `owner` lives.
+struct FileView {
+  std::string name;
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
 };
 
 // Registers an adapter from exactly one of `source`, `files` and `blend`.

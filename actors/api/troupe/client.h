@@ -107,6 +107,8 @@ class Client {
   // When a change is acknowledged, every later request sees it. Running requests keep their version.
   void add_adapter(NewAdapter adapter, Callback<Adapter> done) const;
   Adapter add_adapter(NewAdapter adapter) const;
+  // The same with these files too, of which it makes no copy.
+  void upload_adapter(NewAdapter adapter, std::vector<FileView> files, Callback<Adapter> done) const;
   // Points the name at an earlier version; 0: the one that was live before.
   void roll_back_adapter(std::string name, int version, Callback<Adapter> done) const;
   Adapter roll_back_adapter(std::string name, int version = 0) const;

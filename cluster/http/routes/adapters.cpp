@@ -45,18 +45,17 @@ client::Blend read_blend(const Call& call, Fields& fields) {
 void add_adapter(Call& call, Fields& fields) {
   client::NewAdapter adapter{.name = permitted_name(call, fields.nonempty_text("name")),
                              .source = fields.text("source", kMaxNameBytes).value_or(""),
-                             .files = std::move(call.files),
                              .replace = fields.flag("replace"),
                              .confined = true,
                              .stage = fields.flag("stage"),
                              .note = fields.text("note").value_or("")};
   if (auto blend = fields.object("blend")) adapter.blend = read_blend(call, *blend);
   fields.refuse_unknown();
-  if (!adapter.source.empty() + !adapter.files.empty() + adapter.blend.has_value() != 1) {
+  if (!adapter.source.empty() + !call.files.empty() + adapter.blend.has_value() != 1) {
     fields.refuse("source", "or blend or uploaded files: exactly one of them is needed");
   }
   call.commit();
-  call.cluster().add_adapter(std::move(adapter), reply_with_adapter(call));
+  call.cluster().upload_adapter(std::move(adapter), std::move(call.files), reply_with_adapter(call));
 }
 
 void roll_back_adapter(Call& call, Fields& fields) {

@@ -107,6 +107,8 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     later(&Connection::advance);
   }
 
+  void pause_body() override { phase_ = Phase::handling; }
+
   bool take_seat(const Share& share) override {
     share_ = share;
     if (!std::exchange(identified_, true)) seat_.release();

@@ -22,6 +22,17 @@ void Exchange::read_body(std::function<void(std::string_view)> on_piece, Task on
   channel_->start_body();
 }
 
+void Exchange::pause_body() {
+  body_paused_ = true;
+  if (!closed()) channel_->pause_body();
+}
+
+void Exchange::resume_body() {
+  body_paused_ = false;
+  if (body_ended_) return receive({}, true);
+  if (!closed()) channel_->start_body();
+}
+
 void Exchange::add_header(std::string_view name, std::string_view value) {
   headers_ += fmt::format("{}: {}\r\n", name, value);
 }
@@ -81,7 +92,8 @@ void Exchange::on_cut(std::function<void(const std::string&)> task) {
 
 void Exchange::receive(std::string_view piece, bool last) {
   if (const auto on_piece = callbacks_.on_piece; on_piece && !piece.empty()) on_piece(piece);
-  if (!last) return;
+  body_ended_ = last;
+  if (!last || body_paused_) return;
   callbacks_.on_piece = nullptr;
   if (const Task on_end = std::exchange(callbacks_.on_end, nullptr)) on_end();
 }

@@ -48,6 +48,8 @@ class Channel {
  public:
   virtual ~Channel() = default;
   virtual void start_body() = 0;
+  // Until start_body() is called again.
+  virtual void pause_body() = 0;
   virtual bool take_seat(const Share& share) = 0;
   virtual bool can_stay_open() const = 0;
   virtual std::string_view reason_phrase(int status) const = 0;
@@ -71,6 +73,9 @@ class Exchange {
 
   // The body stays unread until this call, so a refusal costs no upload.
   void read_body(std::function<void(std::string_view)> on_piece, Task on_end);
+  // Between these two neither callback is called.
+  void pause_body();
+  void resume_body();
 
   void add_header(std::string_view name, std::string_view value);
   // A 100 Continue, which leaves the status open.
@@ -105,6 +110,8 @@ class Exchange {
   std::string headers_;
   int status_ = 0;
   bool stay_open_ = false;
+  bool body_paused_ = false;
+  bool body_ended_ = false;
   Clock::time_point last_write_ = Clock::now();
   Clock::duration silence_period_{};
   struct Callbacks {

@@ -24,6 +24,7 @@ void expect(bool holds, std::string_view claim, std::string_view evidence) {
 
 struct RecordingChannel final : http::Channel {
   void start_body() override { wants_body = true; }
+  void pause_body() override { wants_body = false; }
   bool take_seat(const Share&) override { return true; }
   bool can_stay_open() const override { return true; }
   std::string_view reason_phrase(int) const override { return ""; }

@@ -105,6 +105,10 @@ void Client::model_info(Model model, Callback<ModelInfo> done) const {
   answer(*connection_, done, info);
 }
 
+void Client::upload_adapter(NewAdapter adapter, std::vector<FileView>, Callback<Adapter> done) const {
+  add_adapter(std::move(adapter), std::move(done));
+}
+
 void Client::add_adapter(NewAdapter adapter, Callback<Adapter> done) const {
   answer(*connection_, done, adapter_named(adapter.name));
 }

@@ -175,7 +175,8 @@ const ToyAdapter& toy_adapter(int number) {
   shelf.write(fmt::format("{}/adapter_model.safetensors", number), toy_weights(number, rank));
   adapter.folder = shelf.write(fmt::format("{}/adapter_config.json", number), config.dump()).parent_path();
   const BaseModel& model = toy_model();
-  const std::string content = Importer(model.architecture, {}).import_source(adapter.folder, {}).content;
+  const std::string content(
+      Importer(model.architecture, {}).import_source(adapter.folder, {}).content.bytes());
   adapter.fingerprint = sha256_hex(content);
   adapter.checksum = tile_checksum(
       build_pack(AdapterContent(content), model.architecture, *model.weights, allocate_plain).tiles);
