@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/layers.h"
+#include "kernels/model_shape.h"
 #include "kernels/packing.h"
 #include "kernels/peers.h"
 #include "kernels/step.h"
@@ -19,22 +20,6 @@ class DirectPages;
 
 // An adapter's vocabulary may exceed the base's by this many tokens.
 inline constexpr int kMaxAddedTokens = 32768;
-
-// hidden, intermediate, head_size are multiples of 32; head_size is at most 256.
-// Of a shard, heads, kv_heads and intermediate count its own.
-struct ModelShape {
-  int layers = 0;
-  int hidden = 0;
-  int intermediate = 0;
-  int heads = 0;
-  int kv_heads = 0;
-  int head_size = 0;
-  int vocab = 0;
-  int sites = 0;
-  int page_layers = 0;  // whose KV one page holds; 0: all
-
-  int layers_in_page() const { return page_layers > 0 ? page_layers : layers; }
-};
 
 // The most that a plan may hold.
 struct StepLimits {
@@ -123,16 +108,27 @@ class Backend {
   virtual void add_positions(const Embedding& positions, Activations& rows) = 0;
   // `out` may be `in`.
   virtual void norm(const Norm& norm, Activations& in, Activations& out) = 0;
-  // residual += branch; out = norm(residual)
+  // residual = (residual + branch) * norm.residual_scale; out = norm(residual). `out` may be `residual`.
   virtual void add_norm(const Norm& norm, Activations& branch, Activations& residual, Activations& out) = 0;
   // The next operation is the only one to read `out`, so it may be left to finish the sum.
   virtual void linear(const Linear& linear, Activations& in, Activations& out) = 0;
   // Sums the rows over the group, the adapters' updates included. Only shards of several call it.
   virtual void all_reduce(Activations& rows) = 0;
-  // A row of `qkv` is the query heads, the key heads, the value heads. It may be overwritten.
+  // A row of `qkv` is the gates, if any, then the query, key and value heads. It may be overwritten.
   virtual void attend(const Attention& attention, Activations& qkv, Activations& out) = 0;
+  // A row of `projected` is the query, key and value heads, then a gate for each element of the values.
+  // `convolved` is room for the first three.
+  virtual void recur(const Recurrence& recurrence, Activations& projected, Activations& rates,
+                     Activations& convolved, Activations& out) = 0;
   // If `in` is twice as wide as `out`, a row is [gate, up] and out = f(gate) * up. Otherwise out = f(in).
   virtual void activate(Activation function, Activations& in, Activations& out) = 0;
+  // Passes each row through the experts with the highest `scores`, the lowest first among equals, and weighs
+  // their results.
+  virtual void mix_experts(const Experts& experts, Activations& scores, Activations& in,
+                           Activations& out) = 0;
+  // out = f(gates) * (norm(projected) + embedded) / sqrt(2), over the layer's columns of those two
+  virtual void gate_layer_input(const LayerInput& input, Activations& gates, Activations& projected,
+                                Activations& embedded, Activations& out) = 0;
   // Computes the logits of the plan's samples from the normed `hidden`, and chooses or scores.
   // A group sums its shards' logits before the soft cap.
   virtual void sample(const Head& head, Activations& hidden) = 0;

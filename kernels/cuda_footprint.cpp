@@ -15,13 +15,19 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   slices = padded_rows(options.limits.slices);
   sample_rows = padded_rows(std::max(1, options.limits.samples));
   partials = slices + kMaxExtraChunks;
-  key_elements = model.kv_heads * kPageTokens * layout.padded_size;
-  page_elements = 2 * model.layers_in_page() * key_elements;
+  page_elements = 2 * model.layers_in_page() * model.kv_heads * kPageTokens * layout.padded_size;
+  if (const GlobalHeads& global = model.global; global.kv_heads > 0) {
+    global_layout = {model.heads, global.kv_heads, global.size, padded_head_size(global.size)};
+    page_elements = std::max<uint32_t>(
+        page_elements, 2 * global.page_layers * global.kv_heads * kPageTokens * global_layout.padded_size);
+  }
+  experts = model.experts;
+  recurrent = model.recurrent;
   base_logits = round_up(model.vocab, kTileWidth);
   most_logits = base_logits + kMaxAddedTokens;
 
   constexpr int64_t kRankOfOneWave = 64;  // in a full step
-  const int most_inputs = std::max({model.hidden, model.intermediate, model.heads * model.head_size});
+  const int most_inputs = model.most_inputs();
   sums_per_rank = kMaxParts * ceil_div(most_inputs, kShrinkInputs);
   scratch_floats =
       static_cast<int>(std::clamp<int64_t>(kRankOfOneWave * rows * sums_per_rank, 1 << 16, 1 << 25));
@@ -41,13 +47,16 @@ Footprint cuda_footprint(const BackendOptions& options, std::span<const int> wid
   const size_t samples = capacity.sample_rows;
   const size_t delta_width = widths.empty() ? 0 : std::ranges::max(widths);
   const size_t halves = capacity.rows * std::accumulate(widths.begin(), widths.end(), delta_width) +
-                        capacity.head_elements(capacity.rows) * (layout.size == layout.padded_size ? 1 : 2) +
+                        capacity.head_elements(capacity.rows) * (capacity.pads_heads() ? 2 : 1) +
                         capacity.head_elements(capacity.partials) + samples * capacity.hidden +
-                        capacity.widened_elements;
-  const size_t floats = samples * capacity.most_logits + capacity.partials * layout.heads +
+                        capacity.widened_elements +
+                        capacity.pairs() * (3 * capacity.experts.width + capacity.hidden);
+  const size_t floats = samples * capacity.most_logits + (capacity.partials + capacity.rows) * layout.heads +
                         2 * capacity.rows + capacity.scratch_floats;
   const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
-                        (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes;
+                        (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes +
+                        capacity.pairs() * sizeof(cuda::Choice) +
+                        capacity.experts.count * (capacity.rows + 1) * sizeof(int);
 
   // Estimates, never measured: the context and the libraries' kernels, the graphs, NCCL's buffers.
   const size_t driver_mebibytes = 768 + 4 * options.shape.layers + (options.shard.count > 1 ? 768 : 0);

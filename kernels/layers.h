@@ -20,6 +20,7 @@ struct Vector : Resource {};       // fp32
 struct Activations : Resource {};  // a row for each token of a step
 
 // A site is a module that an adapter can change: an index into PackDirectory::sites.
+inline constexpr int kNoSite = -1;
 
 struct Embedding {
   std::shared_ptr<const Matrix> table;  // shared with a tied head
@@ -38,9 +39,10 @@ struct Norm {
   std::shared_ptr<const Vector> bias;    // may be null
   float epsilon = 0;
   int site = 0;
+  float residual_scale = 1;  // for add_norm
 };
 
-// Some outputs of a fused matrix, such as k among q, k and v.
+// Some outputs of a fused matrix, such as k among q, k and v. Rows of zeros make them a multiple of 32.
 struct LinearPart {
   int site = 0;
   int first_output = 0;
@@ -70,6 +72,12 @@ struct HeadColumns {
   int first_key = 0;
 };
 
+enum class KvSource {
+  projections,
+  key_projection,  // a row has no value heads: they are the key heads, before their norm
+  earlier_layer,   // a row has neither, and that layer has written them to this one's place
+};
+
 struct Attention {
   int layer = 0;                   // among those whose KV shares a page
   std::optional<Norm> query_norm;  // RMS over each head, before the rotation
@@ -80,9 +88,52 @@ struct Attention {
   int window = 0;      // if not 0, a token sees this many, itself included
   int cache_group = 0;
   std::optional<HeadColumns> joint_norms;  // if set, each of the two norms spans all heads, of all shards
+  std::optional<Norm> value_norm;
+  KvSource kv_source = KvSource::projections;
+  bool global_heads = false;  // ModelShape::global describes its heads
+  bool gated = false;         // each element of the result is multiplied by the sigmoid of its gate
+  // If not null, each head has a score that counts in its softmax and has no value.
+  std::shared_ptr<const Vector> sinks;
+};
+
+// Gated DeltaNet. After the convolution and SiLU, queries and keys get length 1. For each token and value
+// head,
+//   S *= exp(decay * softplus(a + step_bias));  S += k * sigmoid(b) * (v - k'S);  y = q'S / sqrt(key_size)
+// and the result is norm(y) * silu(gate).
+struct Recurrence {
+  int layer = 0;                              // among the recurrent ones
+  std::shared_ptr<const Vector> convolution;  // [kConvolutionTaps, channels], the oldest input's tap first
+  std::shared_ptr<const Vector> decay;        // negative
+  std::shared_ptr<const Vector> step_bias;
+  Norm norm;
+  // The columns of the rates at which the heads' a and b begin.
+  int first_a = 0;
+  int first_b = 0;
 };
 
 enum class Activation { silu, gelu, gelu_tanh };
+
+// Each expert is a gated MLP. A matrix and its bias hold one expert's outputs after another's, and the parts
+// describe one expert's.
+struct Experts {
+  Linear gate_and_up;
+  Linear down;
+  Activation activation = Activation::silu;
+  // If not 0, this takes the activation's place: with the gate at most `limit`, and `up` within it either
+  // way, (up + 1) * gate * sigmoid(sharpness * gate).
+  float limit = 0;
+  float sharpness = 1;
+  bool softmax_over_all = false;         // otherwise over the chosen ones
+  std::shared_ptr<const Vector> scales;  // of each expert's weight; may be null
+  // If set, `out` holds a shared expert's result, which the sigmoid of this column of the scores weighs.
+  std::optional<int> shared_gate;
+};
+
+struct LayerInput {
+  Activation activation = Activation::silu;
+  Norm norm;
+  int first_column = 0;
+};
 
 struct Head {
   Linear linear;  // of one part

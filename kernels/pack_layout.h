@@ -19,6 +19,7 @@ inline constexpr int kPackLayoutVersion = 1;
 inline constexpr int kTileBytes = 512;
 inline constexpr int kTileRanks = 8;
 inline constexpr int kTileWidth = 32;
+inline constexpr int kMaxExpertRank = 512;
 
 // Where an array begins, in tiles. The directory is at 0, so 0 also means "absent".
 using TileIndex = uint32_t;
@@ -42,9 +43,12 @@ struct SiteChange {
   TileIndex gain = 0;   // fp32 [outputs]
   TileIndex shift = 0;  // fp32 [outputs]
   uint32_t row_count = 0;
-  TileIndex row_ids = 0;     // int32 [row_count], ascending
-  TileIndex rows = 0;        // bf16 [row_count, hidden] at down_index
-  uint32_t padding[5] = {};  // to 64 bytes, so that no entry straddles a tile
+  TileIndex row_ids = 0;  // int32 [row_count], ascending
+  TileIndex rows = 0;     // bf16 [row_count, hidden] at down_index
+  // At a site of experts, the tiles from one expert's matrix to the next one's; 0: they share one.
+  uint32_t down_step = 0;
+  uint32_t up_step = 0;
+  uint32_t padding[3] = {};  // to 64 bytes, so that no entry straddles a tile
 };
 
 // The host's copy of a pack's directory.

@@ -37,6 +37,9 @@ struct SequenceSlice {
   int page_count = 0;
   bool long_rope = false;
   int skipped_pages = 0;  // at the start, which have left the window and are not listed
+  // In StepPlan::pages: where a recurrent state is read, unless this is position 0, and where it is written.
+  int first_source_page = 0;
+  int first_state_page = 0;
 };
 
 // Consecutive tokens, of one or more whole slices, that use one adapter.

@@ -41,11 +41,12 @@ void write_random_adapter(const std::filesystem::path& folder, const Architectur
   std::mt19937_64 random(seed);
   std::deque<std::vector<kernels::Bf16>> storage;
   Safetensors weights;
-  const auto add = [&](const std::string& key, int64_t rows, int64_t columns) {
-    const auto& values = storage.emplace_back(random_matrix(rows, columns, random));
+  const auto add = [&](const std::string& key, int64_t rows, int64_t columns, int64_t experts = 0) {
+    const auto& values =
+        storage.emplace_back(random_matrix(std::max<int64_t>(experts, 1) * rows, columns, random));
     weights.tensors["base_model.model." + key] = {
         DType::bf16,
-        {rows, columns},
+        experts > 0 ? std::vector{experts, rows, columns} : std::vector{rows, columns},
         {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(values[0])}};
   };
 
@@ -55,10 +56,17 @@ void write_random_adapter(const std::filesystem::path& folder, const Architectur
     const std::string name = module.path.substr(module.path.rfind('.') + 1);
     if (module.kind != ModuleKind::linear || (!targets.empty() && std::ranges::count(targets, name) == 0))
       continue;
-    add(module.path + ".lora_A.weight", rank, module.columns);
-    add(module.path + ".lora_B.weight", module.rows, rank);
     found.insert(name);
-    transposed = module.transposed;
+    if (module.experts == 0) {
+      add(module.path + ".lora_A.weight", rank, module.columns);
+      add(module.path + ".lora_B.weight", module.rows, rank);
+      transposed = module.transposed;
+      continue;
+    }
+    const char* part = name == "gate_proj" ? ".w1" : name == "up_proj" ? ".w3" : ".w2";
+    const std::string path = architecture.layers[module.layer].experts->path + part;
+    add(path + ".lora_A.weight", rank, module.columns, module.experts);
+    add(path + ".lora_B.weight", module.rows, rank, module.experts);
   }
   for (const std::string& target : targets) {
     if (!found.contains(target)) refuse("the model has no linear layer named {}", target);

@@ -21,6 +21,7 @@ void print_plans_as_json(const std::vector<DevicePlan>& devices) {
                             {"workspace_bytes", plan->workspace_bytes},
                             {"graph_bytes", plan->graph_bytes},
                             {"pool_bytes", plan->pool_bytes()},
+                            {"state_bytes", plan->state_bytes()},
                             {"total_bytes", plan->total_bytes()},
                             {"tokens", plan->tokens()},
                             {"adapters", plan->adapters()},
@@ -34,10 +35,12 @@ void print_plans(const std::vector<DevicePlan>& devices) {
   std::vector<std::vector<std::string>> rows = {{"NODE", "DEVICE", "SHARD", "MEMORY", "WEIGHTS", "WORKSPACE",
                                                  "GRAPHS", "POOL", "TOKENS", "ADAPTERS", "CONTEXT"}};
   bool complete = true;
+  size_t state_bytes = 0;
   for (const auto& [node, device, shard, memory_bytes, plan] : devices) {
     auto& row = rows.emplace_back(
         std::vector{node, device, to_string(shard), plan ? describe_bytes(memory_bytes) : "unknown"});
     complete &= plan.has_value();
+    if (plan) state_bytes = std::max(state_bytes, plan->state_bytes());
     if (!plan) continue;
     for (const size_t bytes :
          {plan->weight_bytes, plan->workspace_bytes, plan->graph_bytes, plan->pool_bytes()}) {
@@ -49,6 +52,9 @@ void print_plans(const std::vector<DevicePlan>& devices) {
   print_table(rows);
   fmt::print(
       "\nA pool holds that many tokens, or that many adapters of rank 16 on all projections, or a mix.\n");
+  if (state_bytes > 0)
+    fmt::print("Each running request also takes {} of it for its recurrent state.\n",
+               describe_bytes(state_bytes));
   if (!complete) fmt::print("For the GPUs of other machines, give --gpu-memory.\n");
 }
 

@@ -8,7 +8,7 @@
 namespace troupe::kernels::cpu {
 namespace {
 
-constexpr size_t kTasksPerThread = 8;
+const Norm kNoNorm;
 
 bool same_angles(const Rope& a, const Rope& b) {
   const auto same = [&](const std::shared_ptr<const Vector>& x, const std::shared_ptr<const Vector>& y) {
@@ -61,14 +61,19 @@ void AttentionRunner::plan_slice(const SequenceSlice& slice) {
            shape_.head_size;
 }
 
-void AttentionRunner::run(const Attention& attention, Rows qkv, Rows out) {
+void AttentionRunner::run(const Attention& attention, Rows projected, Rows out) {
+  const int query_width = shape_.heads * shape_.head_size;
+  const Rows qkv = projected.from_column(attention.gated ? query_width : 0);
   write_keys_and_values(attention, qkv);
   step_.threads.run(span_tasks_.size() + whole_groups_.size(), work_, [&](size_t task) {
     if (task < span_tasks_.size()) return attend_split(attention, span_tasks_[task], qkv);
     attend_group(attention, whole_groups_[task - span_tasks_.size()], qkv, out);
   });
   step_.threads.run(split_groups_.size(), split_rows_ * shape_.head_size * 16,
-                    [&](size_t task) { merge_split(split_groups_[task], out); });
+                    [&](size_t task) { merge_split(attention, split_groups_[task], out); });
+  if (!attention.gated) return;
+  for_each_token(step_, query_width * 32,
+                 [&](size_t i) { step_.simd.apply_gates(projected[i], query_width, out[i]); });
 }
 
 const float* AttentionRunner::rotations(const Rope& rope) {
@@ -107,25 +112,35 @@ void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv
   const int rope_size = attention.rope ? attention.rope->size : 0;
   const float* angles = attention.rope ? rotations(*attention.rope) : nullptr;
 
+  const int own_kv_heads = attention.kv_source == KvSource::earlier_layer ? 0 : shape_.kv_heads;
+  const int value_offset = attention.kv_source == KvSource::projections ? shape_.kv_heads * size : 0;
+
   const auto write_token = [&](size_t index) {
     const StepToken& token = step_.tokens[index];
-    for (int head = 0; head < shape_.heads + shape_.kv_heads; ++head) {
-      float* values = qkv[index] + head * size;
-      const std::optional<Norm>& norm = head < shape_.heads ? attention.query_norm : attention.key_norm;
-      if (norm && !attention.joint_norms) apply_norm(step_.simd, *norm, token.pack, values, size, values);
-      if (angles) {
-        const float* cosines = angles + index * rope_size;
-        step_.simd.rotate(values, rope_size / 2, cosines, cosines + rope_size / 2);
-      }
-    }
+    const auto norm_and_rotate = [&](const std::optional<Norm>& norm, float* head) {
+      if (norm && !attention.joint_norms) apply_norm(step_.simd, *norm, token.pack, head, size, head);
+      if (!angles) return;
+      const float* cosines = angles + index * rope_size;
+      step_.simd.rotate(head, rope_size / 2, cosines, cosines + rope_size / 2);
+    };
+    for (int head = 0; head < shape_.heads; ++head)
+      norm_and_rotate(attention.query_norm, qkv[index] + head * size);
     if (attention.rope && attention.rope->query_growth != 0) {
       const int periods = token.position / attention.rope->growth_period;
       const float gain = 1 + attention.rope->query_growth * std::log1p(static_cast<float>(periods));
       step_.simd.scale(qkv[index], shape_.heads * size, gain, qkv[index]);
     }
-    for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
-      const float* key = qkv[index] + (shape_.heads + kv_head) * size;
-      step_.simd.store_kv(key, key + shape_.kv_heads * size, size, token.position % kPageTokens,
+    for (int kv_head = 0; kv_head < own_kv_heads; ++kv_head) {
+      float* key = qkv[index] + (shape_.heads + kv_head) * size;
+      const float* value = key + value_offset;
+      float normed_value[kMaxHeadSize];
+      if (attention.value_norm || value == key) {
+        apply_norm(step_.simd, attention.value_norm ? *attention.value_norm : kNoNorm, token.pack, value,
+                   size, normed_value);
+        value = normed_value;
+      }
+      norm_and_rotate(attention.key_norm, key);
+      step_.simd.store_kv(key, value, size, token.position % kPageTokens,
                           block(attention, *token.slice, token.position / kPageTokens, kv_head));
     }
   };
@@ -139,9 +154,12 @@ int AttentionRunner::token_of(const Group& group, int query) const {
   return group.slice->first_token + (group.first_query + query) / sharing_;
 }
 
+int AttentionRunner::head_index(const Group& group, int query) const {
+  return group.kv_head * sharing_ + (group.first_query + query) % sharing_;
+}
+
 float* AttentionRunner::head_of(const Group& group, int query, Rows rows) const {
-  const int head = group.kv_head * sharing_ + (group.first_query + query) % sharing_;
-  return rows[token_of(group, query)] + head * shape_.head_size;
+  return rows[token_of(group, query)] + head_index(group, query) * shape_.head_size;
 }
 
 Operands AttentionRunner::scaled_queries(const Attention& attention, const Group& group, Rows qkv) const {
@@ -198,7 +216,7 @@ void AttentionRunner::attend_group(const Attention& attention, const Group& grou
     if (begun) merge(latest, so_far);
     begun = true;
   }
-  write_results(group, so_far, out);
+  write_results(attention, group, so_far, out);
 }
 
 void AttentionRunner::attend_split(const Attention& attention, const SpanTask& task, Rows qkv) const {
@@ -210,10 +228,10 @@ void AttentionRunner::attend_split(const Attention& attention, const SpanTask& t
   }
 }
 
-void AttentionRunner::merge_split(const SplitGroup& split, Rows out) const {
+void AttentionRunner::merge_split(const Attention& attention, const SplitGroup& split, Rows out) const {
   const Rows so_far = rows_for(split, 0);
   for (int span = 1; span < split.spans; ++span) merge(rows_for(split, span), so_far);
-  write_results(split.group, so_far, out);
+  write_results(attention, split.group, so_far, out);
 }
 
 void AttentionRunner::merge(Rows later, Rows earlier) const {
@@ -221,9 +239,14 @@ void AttentionRunner::merge(Rows later, Rows earlier) const {
     step_.simd.merge_spans(later[row], shape_.head_size, earlier[row]);
 }
 
-void AttentionRunner::write_results(const Group& group, Rows gathered, Rows out) const {
+void AttentionRunner::write_results(const Attention& attention, const Group& group, Rows gathered,
+                                    Rows out) const {
   for (int query = 0; query < group.queries; ++query) {
-    const float total = gathered[query][total_weight_at(shape_.head_size)];
+    float total = gathered[query][total_weight_at(shape_.head_size)];
+    if (attention.sinks) {
+      total += std::exp(floats(attention.sinks)[head_index(group, query)] -
+                        gathered[query][largest_score_at(shape_.head_size)]);
+    }
     step_.simd.scale(gathered[query], shape_.head_size, 1 / total, head_of(group, query, out));
   }
 }

@@ -11,7 +11,7 @@ class AttentionRunner {
  public:
   AttentionRunner(const Step& step, const ModelShape& shape, Scratch& scratch);
 
-  void run(const Attention& attention, Rows qkv, Rows out);
+  void run(const Attention& attention, Rows projected, Rows out);
 
  private:
   // For each token, the cosines and then the sines of its angles.
@@ -52,6 +52,7 @@ class AttentionRunner {
   void write_keys_and_values(const Attention& attention, Rows qkv);
 
   int token_of(const Group& group, int query) const;
+  int head_index(const Group& group, int query) const;
   float* head_of(const Group& group, int query, Rows rows) const;
   Operands scaled_queries(const Attention& attention, const Group& group, Rows qkv) const;
   // Returns false, and writes nothing, if no query sees a key of the span.
@@ -59,9 +60,9 @@ class AttentionRunner {
                    Rows gathered) const;
   void attend_group(const Attention& attention, const Group& group, Rows qkv, Rows out) const;
   void attend_split(const Attention& attention, const SpanTask& task, Rows qkv) const;
-  void merge_split(const SplitGroup& split, Rows out) const;
+  void merge_split(const Attention& attention, const SplitGroup& split, Rows out) const;
   void merge(Rows later, Rows earlier) const;
-  void write_results(const Group& group, Rows gathered, Rows out) const;
+  void write_results(const Attention& attention, const Group& group, Rows gathered, Rows out) const;
   Rows rows_for(const SplitGroup& split, int span) const;
 
   const Step& step_;

@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
+#include <numbers>
 #include <numeric>
 #include <optional>
 #include <stdexcept>
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cpu/linear.h"
+#include "kernels/cpu/recurrence.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/token_ops.h"
 #include "kernels/footprint.h"
@@ -31,7 +34,10 @@ int threads_of(const BackendOptions& options) {
 }
 
 size_t page_bytes_of(const ModelShape& shape) {
-  return kv_block_elements(shape.head_size) * shape.layers_in_page() * shape.kv_heads * sizeof(Bf16);
+  const auto bytes = [](const ModelShape& kind) {
+    return kv_block_elements(kind.head_size) * kind.layers_in_page() * kind.kv_heads * sizeof(Bf16);
+  };
+  return std::max(bytes(shape), bytes(shape.with_global_heads()));
 }
 
 std::vector<const Simd*> preferred_simd() {
@@ -111,12 +117,14 @@ class CpuBackend final : public Backend {
     if (plan.awaits_masks()) held_ = std::make_unique<HeldStep>(HeldStep{plan});
     Step step = resolve(held_ ? held_->plan : plan);
     AttentionRunner attention(step, options_.shape, split_attention_);
+    std::optional<AttentionRunner> global_attention;
+    if (global_shape_.kv_heads > 0) global_attention.emplace(step, global_shape_, split_global_attention_);
     step_ = &step;
-    attention_ = &attention;
+    attention_ = {&attention, global_attention ? &*global_attention : nullptr};
     latest_.assign(plan.samples.size(), {});
     if (!plan.tokens.empty()) forward();
     step_ = nullptr;
-    attention_ = nullptr;
+    attention_ = {};
     if (held_) {
       held_->step.emplace(std::move(step));
     } else {
@@ -168,6 +176,8 @@ class CpuBackend final : public Backend {
     const int width = width_of(residual);
     for_each_token(*step_, width * 24, [&](size_t i) {
       simd_.scale_and_shift(rows_of(residual)[i], width, nullptr, rows_of(branch)[i]);
+      if (norm.residual_scale != 1)
+        simd_.scale(rows_of(residual)[i], width, norm.residual_scale, rows_of(residual)[i]);
       apply_norm(simd_, norm, step_->tokens[i].pack, rows_of(residual)[i], width, rows_of(out)[i]);
     });
   }
@@ -180,7 +190,13 @@ class CpuBackend final : public Backend {
 
   void attend(const Attention& attention, Activations& qkv, Activations& out) override {
     if (attention.joint_norms) apply_joint_norms(attention, rows_of(qkv));
-    attention_->run(attention, rows_of(qkv), rows_of(out));
+    attention_[attention.global_heads]->run(attention, rows_of(qkv), rows_of(out));
+  }
+
+  void recur(const Recurrence& recurrence, Activations& projected, Activations& rates, Activations& convolved,
+             Activations& out) override {
+    run_recurrence(*step_, options_.shape.recurrent, recurrence, rows_of(projected), rows_of(rates),
+                   rows_of(convolved), rows_of(out));
   }
 
   void activate(Activation function, Activations& in, Activations& out) override {
@@ -189,6 +205,23 @@ class CpuBackend final : public Backend {
     for_each_token(*step_, width * 32, [&](size_t i) {
       const float* row = rows_of(in)[i];
       simd_.activate(function, row, gated ? row + width : nullptr, width, rows_of(out)[i]);
+    });
+  }
+
+  void mix_experts(const Experts& experts, Activations& scores, Activations& in, Activations& out) override {
+    experts_.run(*step_, linear_, experts, rows_of(scores), rows_of(in), rows_of(out));
+  }
+
+  void gate_layer_input(const LayerInput& input, Activations& gates, Activations& projected,
+                        Activations& embedded, Activations& out) override {
+    const int width = width_of(out);
+    for_each_token(*step_, width * 64, [&](size_t i) {
+      float* row = rows_of(out)[i];
+      apply_norm(simd_, input.norm, step_->tokens[i].pack, rows_of(projected)[i] + input.first_column, width,
+                 row);
+      simd_.scale_and_shift(row, width, nullptr, rows_of(embedded)[i] + input.first_column);
+      simd_.scale(row, width, 1 / std::numbers::sqrt2_v<float>, row);
+      simd_.activate(input.activation, rows_of(gates)[i], row, width, row);
     });
   }
 
@@ -297,12 +330,15 @@ class CpuBackend final : public Backend {
 
   const Simd& simd_;
   BackendOptions options_;
+  ModelShape global_shape_ = options_.shape.with_global_heads();
   ThreadPool threads_;
   Arena weights_;
   std::unique_ptr<PagePool> pool_;
   std::shared_ptr<Peers> peers_;
   LinearRunner linear_;
+  ExpertRunner experts_{options_.shape};
   Scratch split_attention_;
+  Scratch split_global_attention_;
   RowBuffer sampled_hidden_;
   RowBuffer logits_;
   std::vector<SampleResult> latest_;  // of the step submitted last
@@ -310,7 +346,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<HeldStep> held_;
   // Set during submit().
   const Step* step_ = nullptr;
-  AttentionRunner* attention_ = nullptr;
+  std::array<AttentionRunner*, 2> attention_{};  // by Attention::global_heads
 };
 
 }  // namespace
@@ -329,8 +365,8 @@ Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widt
   const auto stride = cpu::RowBuffer::stride_for;
   size_t floats = cpu::kSamplesAtOnce * (stride(shape.hidden) + stride(shape.vocab + kMaxAddedTokens));
   for (const int width : widths) floats += options.limits.tokens * stride(width);
-  const size_t most_inputs = std::max({shape.hidden, shape.intermediate, shape.heads * shape.head_size});
-  floats += options.limits.tokens * cpu::rounded_stride_bytes(most_inputs) / sizeof(float);
+  floats += options.limits.tokens * cpu::ExpertRunner::floats_for_token(shape);
+  floats += options.limits.tokens * cpu::rounded_stride_bytes(shape.most_inputs()) / sizeof(float);
   // Each thread has a row of logits, and some strips of unpacked weights.
   constexpr size_t kUnpacked = cpu::kPanelStrips * cpu::StripMatrix::kBlockBytes / sizeof(float);
   floats +=

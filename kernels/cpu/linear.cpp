@@ -15,20 +15,14 @@ constexpr int kReadCost = 4;
 // How a product is cut into tasks. Each takes a panel of strips, which it reads from memory once. Rows are
 // cut too only where there are too few strips to keep the threads evenly busy.
 struct Tiling {
-  Tiling(size_t strips, int rows, size_t threads) {
+  Tiling(size_t strips, int rows, size_t wanted) {
     constexpr int kFewRows = 32;  // they stay in a core's cache, so strips gain nothing by sharing them
-    constexpr size_t kTasksPerThread = 8;
-    const size_t wanted = kTasksPerThread * threads;
     panel_strips = rows <= kFewRows ? 1 : std::clamp<size_t>(strips / wanted, 1, kPanelStrips);
-    panels = divide_up(strips, panel_strips);
-    block_rows = round_up(divide_up(rows, divide_up(wanted, panels)), kFewRows);
-    blocks = divide_up(rows, block_rows);
+    block_rows = round_up(divide_up(rows, divide_up(wanted, divide_up(strips, panel_strips))), kFewRows);
   }
 
   size_t panel_strips;
-  size_t panels;
   int block_rows;
-  size_t blocks;
 };
 
 // Rows [first, first + kTileRanks) of an array at down_index.
@@ -41,13 +35,19 @@ const Bf16* read_down_rows(const PackView& pack, TileIndex array, size_t first, 
 
 void LinearRunner::run(const Step& step, const Linear& linear, std::span<const AdapterRows> adapters, Rows in,
                        Rows out) {
-  const Operands operands = begin(step, linear, in);
+  run_experts(step, linear, std::array{ExpertRows{0, in.count}}, adapters, {}, in, out);
+}
+
+void LinearRunner::run_experts(const Step& step, const Linear& linear, std::span<const ExpertRows> experts,
+                               std::span<const AdapterRows> adapters, std::span<const int> sources, Rows in,
+                               Rows out) {
+  const Operands operands = begin(step, linear, in, sources);
   for (const AdapterRows& adapter : adapters) {
     for (const LinearPart& part : linear.parts) {
       add_updates(adapter, part.site, part.outputs, operands, out.from_column(part.first_output));
     }
   }
-  multiply_and_shrink(step, linear, operands, out);
+  multiply_and_shrink(step, linear, experts, operands, out);
   expand(step);
 }
 
@@ -57,12 +57,12 @@ void LinearRunner::run_head(const Step& step, const Linear& head, std::span<cons
   for (const AdapterRows& adapter : adapters) {
     add_updates(adapter, head.parts[0].site, adapter.pack->vocab(), operands, out);
   }
-  multiply_and_shrink(step, head, operands, out);
+  multiply_and_shrink(step, head, std::array{ExpertRows{0, in.count}}, operands, out);
   replace_rows(step, head);
   expand(step);
 }
 
-Operands LinearRunner::begin(const Step& step, const Linear& linear, Rows in) {
+Operands LinearRunner::begin(const Step& step, const Linear& linear, Rows in, std::span<const int> sources) {
   updates_.clear();
   shrinks_.clear();
   replacements_.clear();
@@ -71,16 +71,22 @@ Operands LinearRunner::begin(const Step& step, const Linear& linear, Rows in) {
   expansion_work_ = 0;
 
   const int inputs = strips_of(linear.weight).inputs();
-  if (step.simd.operand_bytes == sizeof(float)) return step.simd.operands(in, inputs, nullptr, 0);
-  const size_t stride = rounded_stride_bytes(inputs);
-  std::byte* rounded = rounded_.room<std::byte>(in.count * stride);
-  step.threads.run(divide_up(in.count, kRoundedRows), size_t{kReadCost} * in.count * inputs,
-                   [&](size_t task) {
-                     const int first = task * kRoundedRows;
-                     step.simd.operands(in.slice(first, std::min(kRoundedRows, in.count - first)), inputs,
-                                        rounded + first * stride, stride);
-                   });
-  return {rounded, stride, in.count};
+  const bool rounds = step.simd.operand_bytes != sizeof(float);
+  if (!rounds && sources.empty()) return step.simd.operands(in, inputs, nullptr, 0);
+  const int rows = sources.empty() ? in.count : static_cast<int>(sources.size());
+  const size_t stride = rounds ? rounded_stride_bytes(inputs) : RowBuffer::stride_for(inputs) * sizeof(float);
+  std::byte* rounded = rounded_.room<std::byte>(rows * stride);
+  step.threads.run(divide_up(rows, kRoundedRows), size_t{kReadCost} * rows * inputs, [&](size_t task) {
+    for (int row = task * kRoundedRows; row < std::min<int>(rows, (task + 1) * kRoundedRows); ++row) {
+      const Rows source = in.slice(sources.empty() ? row : sources[row], 1);
+      if (rounds) {
+        step.simd.operands(source, inputs, rounded + row * stride, stride);
+      } else {
+        std::copy_n(source.data, inputs, reinterpret_cast<float*>(rounded + row * stride));
+      }
+    }
+  });
+  return {rounded, stride, rows};
 }
 
 void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs, Operands in, Rows out) {
@@ -94,12 +100,25 @@ void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs
                                                                   int each) {
       for (int start = 0; start < all; start += each) pieces.push_back({update, start});
     };
-    cut(shrinks_, change.rank, kTileRanks);
+    Update update{adapter.pack,
+                  &change,
+                  change.down + adapter.expert * change.down_step,
+                  change.up + adapter.expert * change.up_step,
+                  outputs,
+                  in.slice(first, rows),
+                  out.slice(first, rows),
+                  shrunk_size_};
+    // An expert's gate and up often have one `down`. The part before has as many updates as this one.
+    const auto twin = std::ssize(updates_) - static_cast<int>(divide_up(adapter.count, kUpdateRows));
+    if (change.rank && twin >= 0 && updates_[twin].shrinks_as(update)) {
+      update.shrunk = updates_[twin].shrunk;
+    } else {
+      cut(shrinks_, change.rank, kTileRanks);
+      shrunk_size_ += rows * change.rank;
+    }
     cut(replacements_, change.row_count, kPieceReplacedRows);
     cut(expansions_, expands ? outputs : 0, kPieceOutputs);
-    updates_.push_back(
-        {adapter.pack, &change, outputs, in.slice(first, rows), out.slice(first, rows), shrunk_size_});
-    shrunk_size_ += rows * change.rank;
+    updates_.push_back(update);
     expansion_work_ += size_t{change.rank + 2} * outputs * (rows + kReadCost);
   }
 }
@@ -108,26 +127,36 @@ Rows LinearRunner::shrunk(const Update& update) {
   return {shrunk_.data() + update.shrunk, update.change->rank, update.in.count};
 }
 
-void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear, Operands in, Rows out) {
+void LinearRunner::multiply_and_shrink(const Step& step, const Linear& linear,
+                                       std::span<const ExpertRows> experts, Operands in, Rows out) {
   if (shrunk_.size() < shrunk_size_) shrunk_.resize(shrunk_size_);
   const StripMatrix& weight = strips_of(linear.weight);
   const int inputs = weight.inputs();
-  const size_t strips = weight.strips();
-  const Tiling tiling(strips, in.count, step.threads.size());
-  const size_t tasks = tiling.panels * tiling.blocks;
-  const size_t work = (strips * kStrip * (in.count + kReadCost) + shrunk_size_ * kReadCost) * inputs;
+  const size_t strips = divide_up(linear.parts.back().first_output + linear.parts.back().outputs, kStrip);
+  panels_.clear();
+  for (const auto& [first, count, expert] : experts) {
+    const Tiling tiling(strips, count, divide_up(kTasksPerThread * step.threads.size(), experts.size()));
+    for (size_t strip = 0; strip < strips; strip += tiling.panel_strips) {
+      for (int row = 0; row < count; row += tiling.block_rows) {
+        panels_.push_back(
+            {expert * strips + strip, static_cast<int>(std::min(tiling.panel_strips, strips - strip)),
+             static_cast<int>(strip * kStrip), first + row, std::min(tiling.block_rows, count - row)});
+      }
+    }
+  }
+  const size_t tasks = panels_.size();
+  const size_t work =
+      (strips * kStrip * (in.count + kReadCost * experts.size()) + shrunk_size_ * kReadCost) * inputs;
   step.threads.run(tasks, work, [&](size_t task) {
-    const size_t strip = task / tiling.blocks * tiling.panel_strips;
-    const int row = task % tiling.blocks * tiling.block_rows;
-    const int rows = std::min(tiling.block_rows, in.count - row);
-    weight.multiply(strip, std::min(tiling.panel_strips, strips - strip), in.slice(row, rows),
-                    floats(linear.bias), out.slice(row, rows));
+    const Panel& panel = panels_[task];
+    weight.multiply(panel.strip, panel.strips, in.slice(panel.row, panel.rows), floats(linear.bias),
+                    out.slice(panel.row, panel.rows).from_column(panel.column));
 
     // Each task takes its share of the shrinks, which then need no job of their own.
     for (size_t i = shrinks_.size() * task / tasks; i < shrinks_.size() * (task + 1) / tasks; ++i) {
       const auto [index, rank] = shrinks_[i];
       const Update& update = updates_[index];
-      step.simd.shrink(update.in, inputs, read_down_rows(*update.pack, update.change->down, rank, inputs),
+      step.simd.shrink(update.in, inputs, read_down_rows(*update.pack, update.down, rank, inputs),
                        update.change->scale, shrunk(update).from_column(rank));
     }
   });
@@ -168,7 +197,7 @@ void LinearRunner::expand(const Step& step) {
     const Rows out = update.out.from_column(first);
 
     if (rank) {
-      const Bf16* up = update.pack->read<Bf16>(change.up, first * rank, width * rank, spare);
+      const Bf16* up = update.pack->read<Bf16>(update.up, first * rank, width * rank, spare);
       add_low_rank(step.simd, shrunk(update), rank, up, width, out);
     }
     if (!change.gain && !change.shift) return;

@@ -56,6 +56,14 @@ struct AdapterRows {
   int first = 0;
   int count = 0;
   const PackView* pack = nullptr;
+  int expert = 0;
+};
+
+// Consecutive rows that pass through one expert. A plain layer is a single expert.
+struct ExpertRows {
+  int first = 0;
+  int count = 0;
+  int expert = 0;
 };
 
 struct StepToken {

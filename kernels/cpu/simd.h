@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/layers.h"
+#include "kernels/model_shape.h"
 #include "kernels/packing.h"
 #include "kernels/step.h"
 
@@ -103,6 +104,21 @@ constexpr int largest_score_at(int head_size) { return head_size; }
 constexpr int total_weight_at(int head_size) { return head_size + 1; }
 constexpr size_t gathered_stride(int head_size) { return head_size + 16; }
 
+// Each column of a recurrent head's matrix evolves alone. So many of them lie together, as
+// [key_size][columns].
+inline constexpr int kStateColumns = 16;
+
+// Consecutive tokens, for those columns. The queries are scaled.
+struct DeltaTokens {
+  Rows queries;
+  Rows keys;
+  Rows values;
+  const float* decays;
+  const float* strengths;
+  int key_size;
+  Rows out;
+};
+
 // Widths are multiples of kStrip unless noted.
 struct Simd {
   const char* name;
@@ -136,6 +152,17 @@ struct Simd {
   // `up` may be null.
   void (*activate)(Activation function, const float* in, const float* up, int width, float* out);
   void (*soft_cap)(float* row, int width, float cap);
+  // row *= sigmoid(gates)
+  void (*apply_gates)(const float* gates, int width, float* row);
+  // As Experts::limit describes.
+  void (*activate_clamped)(const float* gate, const float* up, int width, float limit, float sharpness,
+                           float* out);
+  // sum += in * factor
+  void (*add_scaled)(const float* in, int width, float factor, float* sum);
+  // out = silu(the sum of each row of `taps` times its row of `inputs`)
+  void (*convolve)(const std::array<const float*, kConvolutionTaps>& inputs, const float* taps,
+                   size_t tap_stride, int width, float* out);
+  void (*delta_rule)(const DeltaTokens& tokens, float* state);
   // If the row holds NaN, the result is any of its values.
   float (*largest)(const float* row, int width);
   // out = exp((in - largest) * factor). Returns their sum, which is NaN if any is.

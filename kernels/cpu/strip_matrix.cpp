@@ -92,7 +92,7 @@ void StripMatrix::multiply(size_t first, int count, Operands in, const float* bi
                   .strips = count,
                   .strip_bytes = packed_bytes(packing_, size_t{kStrip} * inputs_),
                   .start = {scaled_last ? nullptr : const_cast<float*>(bias), 0, in.count},
-                  .out = out.from_column(first * kStrip)};
+                  .out = out};
   // Sums pass from block to block through `out` unrounded, so the blocks' size changes no result.
   for (int done = 0; done < inputs_; done += block_inputs) {
     product.inputs = std::min(block_inputs, inputs_ - done);

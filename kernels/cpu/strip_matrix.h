@@ -22,7 +22,7 @@ class StripMatrix final : public Matrix {
   int inputs() const { return inputs_; }
   size_t strips() const { return divide_up(outputs_, kStrip); }
 
-  // Writes the columns of `out` for the strips [first, first + count). `bias` may be null.
+  // Writes the strips [first, first + count) from the start of `out`. `bias`, of all outputs, may be null.
   void multiply(size_t first, int count, Operands in, const float* bias, Rows out) const;
   // Of a bf16 matrix.
   void read_row(int row, float* out) const;

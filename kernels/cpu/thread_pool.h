@@ -11,6 +11,9 @@
 
 namespace troupe::kernels::cpu {
 
+// So many tasks keep the threads evenly busy.
+inline constexpr size_t kTasksPerThread = 8;
+
 // Runs the tasks of one job at a time on the caller's thread and on helpers.
 //
 // Each thread starts on a range of its own, so that it streams through memory, and then takes from the far

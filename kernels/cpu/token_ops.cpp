@@ -59,7 +59,7 @@ void apply_norm(const Simd& simd, const Norm& norm, const PackView* pack, const 
   if (!norm.weight) return simd.scale(in, width, 1, out);
   const float* weight = floats(norm.weight);
   const float* bias = floats(norm.bias);
-  if (pack) {
+  if (pack && norm.site != kNoSite) {
     thread_local std::vector<std::byte> spare_weight, spare_bias;
     const SiteChange& change = pack->site(norm.site);
     if (change.gain) weight = pack->read<float>(change.gain, 0, width, spare_weight);

@@ -10,26 +10,27 @@ NormView view_of(const Norm& norm) {
 }
 
 Attender::Attender(const Capacity& capacity, cudaStream_t stream)
-    : layout_(capacity.layout),
-      key_elements_(capacity.key_elements),
-      page_stride_(capacity.page_elements),
+    : capacity_(capacity),
       stream_(stream),
       queries_(allocate_zeros<Bf16>(capacity.head_elements(capacity.rows), stream)),
       partials_(allocate_zeros<Bf16>(capacity.head_elements(capacity.partials), stream)),
-      log_sums_(allocate_zeros<float>(capacity.partials * layout_.heads, stream)),
+      log_sums_(allocate_zeros<float>(capacity.partials * capacity.layout.heads, stream)),
+      row_log_sums_(allocate_zeros<float>(capacity.rows * capacity.layout.heads, stream)),
       mean_squares_(allocate_zeros<float>(2 * capacity.rows, stream)) {
-  if (layout_.size != layout_.padded_size)
+  if (capacity.pads_heads())
     padded_out_ = allocate_zeros<Bf16>(capacity.head_elements(capacity.rows), stream);
-  prepare_paged_attention(layout_.padded_size);
+  prepare_paged_attention(capacity.layout.padded_size);
+  if (capacity.global_layout.kv_heads > 0) prepare_paged_attention(capacity.global_layout.padded_size);
 }
 
-KvView Attender::kv_of(const Step& step, int layer) const {
-  Bf16* keys = reinterpret_cast<Bf16*>(step.view.pool) + size_t{2} * layer * key_elements_;
-  return {keys, keys + key_elements_, page_stride_};
+KvView Attender::kv_of(const Step& step, const Attention& attention) const {
+  const size_t key_elements = layout_of(attention).kv_heads * kPageTokens * layout_of(attention).padded_size;
+  Bf16* keys = reinterpret_cast<Bf16*>(step.view.pool) + 2 * key_elements * attention.layer;
+  return {keys, keys + key_elements, capacity_.page_elements};
 }
 
 float* Attender::measure(const Step& step, const RowSource& qkv, int shards) {
-  measure_heads({step.view, qkv, layout_, 1.0F / static_cast<float>(shards), mean_squares_.get()},
+  measure_heads({step.view, qkv, capacity_.layout, 1.0F / static_cast<float>(shards), mean_squares_.get()},
                 step.shape().rows, stream_);
   return mean_squares_.get();
 }
@@ -37,12 +38,16 @@ float* Attender::measure(const Step& step, const RowSource& qkv, int shards) {
 void Attender::append(const Step& step, const Attention& attention, const RowSource& qkv) {
   const Rope rope = attention.rope.value_or(Rope{});
   const int group = attention.cache_group;
+  const HeadLayout& layout = layout_of(attention);
   append_heads(
       {.step = step.view,
        .qkv = qkv,
-       .layout = layout_,
+       .layout = layout,
        .query_norm = view_of(attention.query_norm.value_or(Norm{})),
        .key_norm = view_of(attention.key_norm.value_or(Norm{})),
+       .value_norm = view_of(attention.value_norm.value_or(Norm{})),
+       .kv_source = attention.kv_source,
+       .first_column = attention.gated ? layout.heads * layout.size : 0,
        .mean_squares = attention.joint_norms ? mean_squares_.get() : nullptr,
        .columns = attention.joint_norms.value_or(HeadColumns{}),
        .rope_size = rope.size,
@@ -53,7 +58,7 @@ void Attender::append(const Step& step, const Attention& attention, const RowSou
        .query_growth = rope.query_growth,
        .growth_period = rope.growth_period,
        .queries = queries_.get(),
-       .kv = kv_of(step, attention.layer),
+       .kv = kv_of(step, attention),
        .kv_pages = group == 0 ? nullptr : step.arrays.later_kv_pages + (group - 1) * step.shape().rows},
       step.shape().rows, stream_);
 }
@@ -62,43 +67,57 @@ void Attender::attend(const Step& step, const Attention& attention, const RowSou
   append(step, attention, qkv);
 
   const StepShape& shape = step.shape();
-  Bf16* result = padded_out_ ? padded_out_.get() : out.values.get();
+  const HeadLayout& layout = layout_of(attention);
+  const bool padded = layout.size != layout.padded_size;
+  Bf16* result = padded ? padded_out_.get() : out.values.get();
+  const int first_block = attention.global_heads ? shape.decode_blocks + shape.prefill_blocks : 0;
+  const int decode_blocks = attention.global_heads ? shape.global_decode_blocks : shape.decode_blocks;
+  const int prefill_blocks = attention.global_heads ? shape.global_prefill_blocks : shape.prefill_blocks;
+  const auto work_from = [&work = step.arrays.work](int block) {
+    return AttentionWork{work.slice + block, work.tile + block, work.chunk + block, work.valid + block};
+  };
   SliceArrays slices = step.arrays.slices;
   slices.slices += attention.cache_group * shape.slices;
   slices.first_page += attention.cache_group * (shape.slices + 1);
-  const PagedAttentionArgs common{.layout = layout_,
+  const PagedAttentionArgs common{.layout = layout,
                                   .queries = queries_.get(),
-                                  .kv = kv_of(step, attention.layer),
+                                  .kv = kv_of(step, attention),
                                   .pages = step.view.pages,
                                   .slices = slices,
                                   .slice_count = shape.slices,
-                                  .work = step.arrays.work,
+                                  .work = work_from(first_block),
                                   .soft_cap = attention.soft_cap * std::numbers::log2e_v<float>,
                                   .window = attention.window,
-                                  .out = result};
-  if (shape.decode_blocks > 0) {
+                                  .out = result,
+                                  .log_sums = attention.sinks ? row_log_sums_.get() : nullptr};
+  if (decode_blocks > 0) {
     PagedAttentionArgs args = common;
-    args.blocks = shape.decode_blocks;
-    if (shape.split_keys) {
+    args.blocks = decode_blocks;
+    args.split = shape.split_keys;
+    if (args.split) {
       args.out = partials_.get();
       args.log_sums = log_sums_.get();
     }
     paged_attention(args, stream_);
-    if (shape.split_keys)
-      merge_partials({args.slices, layout_, args.out, args.log_sums, result}, shape.slices, stream_);
+    if (args.split)
+      merge_partials({args.slices, layout, args.out, args.log_sums, result, common.log_sums}, shape.slices,
+                     stream_);
   }
-  if (shape.prefill_blocks > 0) {
+  if (prefill_blocks > 0) {
     PagedAttentionArgs args = common;
-    const int skipped = shape.decode_blocks;
-    args.work = {args.work.slice + skipped, args.work.tile + skipped, args.work.chunk + skipped,
-                 args.work.valid + skipped};
-    args.blocks = shape.prefill_blocks;
+    args.work = work_from(first_block + decode_blocks);
+    args.blocks = prefill_blocks;
     args.prefill = true;
     paged_attention(args, stream_);
   }
-  if (padded_out_) {
+  if (attention.sinks || attention.gated) {
+    damp_heads({layout, floats_of(attention.sinks), common.log_sums, attention.gated ? qkv.rows : nullptr,
+                qkv.width, result},
+               shape.rows, stream_);
+  }
+  if (padded) {
     gather_rows(
-        {result, layout_.padded_size, nullptr, out.values.get(), layout_.size, shape.rows * layout_.heads},
+        {result, layout.padded_size, nullptr, out.values.get(), layout.size, shape.rows * layout.heads},
         stream_);
   }
 }

@@ -14,20 +14,23 @@ class Attender {
 
   // For joint norms, before attend(). The sum of what all `shards` return is two mean squares for each row.
   float* measure(const Step& step, const RowSource& qkv, int shards);
+  // If the attention is gated, `qkv` is a finished sum.
   void attend(const Step& step, const Attention& attention, const RowSource& qkv, DeviceRows& out);
 
  private:
-  KvView kv_of(const Step& step, int layer) const;
+  const HeadLayout& layout_of(const Attention& attention) const {
+    return attention.global_heads ? capacity_.global_layout : capacity_.layout;
+  }
+  KvView kv_of(const Step& step, const Attention& attention) const;
   void append(const Step& step, const Attention& attention, const RowSource& qkv);
 
-  HeadLayout layout_;
-  uint32_t key_elements_;
-  uint32_t page_stride_;
+  const Capacity& capacity_;
   cudaStream_t stream_;
   DeviceArray<Bf16> queries_;
   DeviceArray<Bf16> padded_out_;  // only if heads are padded
   DeviceArray<Bf16> partials_;
   DeviceArray<float> log_sums_;
+  DeviceArray<float> row_log_sums_;
   DeviceArray<float> mean_squares_;
 };
 

@@ -26,16 +26,25 @@ struct Capacity {
 
   size_t page_bytes() const { return size_t{page_elements} * sizeof(Bf16); }
   // The elements of so many rows of padded query heads.
-  size_t head_elements(int count) const { return size_t{1} * count * layout.heads * layout.padded_size; }
+  size_t head_elements(int count) const {
+    return size_t{1} * count * layout.heads * std::max(layout.padded_size, global_layout.padded_size);
+  }
+  bool pads_heads() const {
+    return layout.size != layout.padded_size || global_layout.size != global_layout.padded_size;
+  }
+  // Of a row and an expert that it chose.
+  size_t pairs() const { return size_t{1} * rows * experts.chosen; }
 
   HeadLayout layout;
+  HeadLayout global_layout{};
+  ExpertShape experts;
+  RecurrentShape recurrent;
   int hidden;
   int sites;
   int rows;
   int slices;
   int sample_rows;
   int partials;
-  uint32_t key_elements;  // of one layer in one page
   uint32_t page_elements;
   int base_logits;  // in a row
   int most_logits;

@@ -41,7 +41,7 @@ class PagedPack {
 };
 
 __device__ __forceinline__ bool may_change(const StepView& step, int pack, int site, int flags) {
-  return (step.site_flags[site] & flags) != 0 && pack != kNone;
+  return site != kNoSite && (step.site_flags[site] & flags) != 0 && pack != kNone;
 }
 
 template <int N>
@@ -108,6 +108,10 @@ __device__ __forceinline__ NormParameters read_norm(const StepView& step, const 
   }
   return result;
 }
+
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }
+
+__device__ __forceinline__ float value_of(Bf16 value) { return __uint_as_float(uint32_t{value.bits} << 16); }
 
 template <int N>
 __device__ __forceinline__ void apply_activation(Activation function, Columns<N>& values) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/cuda/attender.h"
+#include "kernels/cuda/expert_mixer.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/group.h"
 #include "kernels/cuda/host_arena.h"
@@ -59,6 +60,7 @@ class CudaBackend final : public Backend {
     // One more, since transfers are rounded up.
     results_ = allocate_zeros<SampleResult>(samples + 1, stream());
     for (Flight& flight : flights_) flight.results = allocate_pinned((samples + 1) * sizeof(SampleResult));
+    if (capacity_.experts.count > 0) experts_.emplace(capacity_, stream());
     if (const char* path = std::getenv("TROUPE_CUDA_TRACE")) trace_.emplace(path, device_);
   }
 
@@ -228,6 +230,7 @@ class CudaBackend final : public Backend {
   }
 
   void attend(const Attention& attention, Activations& qkv, Activations& out) override {
+    if (attention.gated) projections_.finish(*step_);
     const RowSource source = projections_.read(*step_, on_device(qkv));
     if (attention.joint_norms) {
       float* means = attender_.measure(*step_, source, shard_.count);
@@ -236,8 +239,35 @@ class CudaBackend final : public Backend {
     attender_.attend(*step_, attention, source, on_device(out));
   }
 
+  void recur(const Recurrence& recurrence, Activations& projected, Activations& rates, Activations& convolved,
+             Activations& out) override {
+    projections_.finish(*step_);
+    const Bf16* first_rate = on_device(rates).values.get();
+    run_recurrence(
+        {step_->view, step_->arrays.slices.slices, capacity_.recurrent, recurrence.layer,
+         floats_of(recurrence.convolution), floats_of(recurrence.decay), floats_of(recurrence.step_bias),
+         view_of(recurrence.norm), on_device(projected).values.get(), first_rate + recurrence.first_a,
+         first_rate + recurrence.first_b, on_device(rates).width, on_device(convolved).values.get(),
+         on_device(out).values.get()},
+        step_->shape().rows, step_->shape().slices, stream());
+  }
+
   void activate(Activation function, Activations& in, Activations& out) override {
     projections_.activate(*step_, function, on_device(in), on_device(out));
+  }
+
+  void mix_experts(const Experts& experts, Activations& scores, Activations& in, Activations& out) override {
+    projections_.finish(*step_);
+    experts_.value().mix(*step_, experts, on_device(scores), on_device(in), on_device(out));
+  }
+
+  void gate_layer_input(const LayerInput& input, Activations& gates, Activations& projected,
+                        Activations& embedded, Activations& out) override {
+    gate_layer_input_rows({step_->view, projections_.read(*step_, on_device(gates)), input.activation,
+                           view_of(input.norm), on_device(projected).values.get() + input.first_column,
+                           on_device(embedded).values.get() + input.first_column, on_device(embedded).width,
+                           on_device(out).values.get()},
+                          step_->shape().rows, stream());
   }
 
   void sample(const Head& head, Activations& hidden) override {
@@ -324,7 +354,7 @@ class CudaBackend final : public Backend {
 
   void normalise(const Norm& norm, Activations& in, Bf16* residual, Activations& out) {
     norm_rows({step_->view, projections_.read(*step_, on_device(in)), residual, view_of(norm),
-               on_device(out).values.get()},
+               on_device(out).values.get(), norm.residual_scale},
               step_->shape().rows, stream());
   }
 
@@ -343,6 +373,7 @@ class CudaBackend final : public Backend {
 
   Projections projections_;
   Attender attender_;
+  std::optional<ExpertMixer> experts_;
 
   DeviceArray<Bf16> sampled_rows_;
   DeviceArray<float> logits_;

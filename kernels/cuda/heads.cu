@@ -1,5 +1,5 @@
 // What comes before and after attention. A thread has 8 elements of a padded head, so a head is 8, 16 or
-// 32 lanes of one warp.
+// 32 lanes of one warp, or two warps.
 
 #include "kernels/cuda/changes.cuh"
 
@@ -7,7 +7,6 @@ namespace troupe::kernels::cuda {
 namespace {
 
 constexpr int kHeadThreads = 256;
-constexpr int kMaxHeadSize = 256;
 
 struct HeadPlace {
   int head;
@@ -57,6 +56,20 @@ __device__ void rotate(const AppendArgs& args, const TokenInfo& token, int eleme
   }
 }
 
+// The whole block calls this.
+__device__ float sum_over_head(float value, int padded_size) {
+  __shared__ float of_warp[kHeadThreads / kWarpLanes];
+  value = warp_reduce(value, min(padded_size / kVector, kWarpLanes), Add{});
+  if (padded_size <= kWarpLanes * kVector) return value;
+  if (lane_index() == 0) of_warp[warp_index()] = value;
+  block_barrier();
+  return value + of_warp[warp_index() ^ 1];
+}
+
+constexpr int appended_heads(const AppendArgs& args) {
+  return args.layout.heads + (args.kv_source == KvSource::earlier_layer ? 0 : 2 * args.layout.kv_heads);
+}
+
 __global__ __launch_bounds__(kHeadThreads) void measure_kernel(const __grid_constant__ MeasureArgs args) {
   const int row = static_cast<int>(blockIdx.x);
   const bool keys = blockIdx.y == 1;
@@ -81,18 +94,20 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   const int kv_head = place.head - layout.heads;
   const bool is_query = kv_head < 0;
   const bool is_query_or_key = kv_head < layout.kv_heads;
-  const bool exists = kv_head < 2 * layout.kv_heads;
+  const bool exists = place.head < appended_heads(args);
   const bool is_padding = place.element >= layout.size;
 
   Columns<kVector> values{};
   if (exists && !is_padding) {
-    const int column = place.head * layout.size + place.element;
+    const bool from_key = !is_query_or_key && args.kv_source == KvSource::key_projection;
+    const int column =
+        args.first_column + (place.head - (from_key ? layout.kv_heads : 0)) * layout.size + place.element;
     values = finish(args.step, args.qkv, row, column, fetch<kVector>(args.qkv, row, column));
   }
   if (args.query_norm.weight != nullptr || args.key_norm.weight != nullptr) {
-    const float squares = warp_reduce(sum_of_squares(values, 0), layout.padded_size / kVector, Add{});
-    const NormView& norm = is_query ? args.query_norm : args.key_norm;
-    if (is_query_or_key && !is_padding && norm.weight != nullptr) {
+    const float squares = sum_over_head(sum_of_squares(values, 0), layout.padded_size);
+    const NormView& norm = is_query ? args.query_norm : is_query_or_key ? args.key_norm : args.value_norm;
+    if (exists && !is_padding && norm.weight != nullptr) {
       float mean_square = squares / layout.size;
       int column = place.element;
       if (args.mean_squares != nullptr) {
@@ -148,6 +163,25 @@ __global__ void merge_kernel(const __grid_constant__ MergeArgs args) {
   sum *= 1 / total;
   store_bf16(args.out + head_in(args.slices.first_token[blockIdx.x]) * layout.padded_size + place.element,
              sum);
+  if (args.row_log_sums != nullptr && place.element == 0)
+    args.row_log_sums[head_in(args.slices.first_token[blockIdx.x])] = largest + log2f(total);
+}
+
+__global__ void damp_kernel(const __grid_constant__ DampArgs args) {
+  const HeadLayout& layout = args.layout;
+  const HeadPlace place = head_place(layout);
+  if (place.head >= layout.heads || place.element >= layout.size) return;
+  const size_t head = size_t{blockIdx.x} * layout.heads + place.head;
+  Bf16* elements = args.heads + head * layout.padded_size + place.element;
+  auto values = load_bf16<kVector>(elements);
+  if (args.sinks != nullptr) values *= sigmoid(args.log_sums[head] * 0.69314718F - args.sinks[place.head]);
+  if (args.gates != nullptr) {
+    const auto gates = load_bf16<kVector>(args.gates + size_t{blockIdx.x} * args.gate_stride +
+                                          place.head * layout.size + place.element);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) values.at[i] *= sigmoid(gates.at[i]);
+  }
+  store_bf16(elements, values);
 }
 
 }  // namespace
@@ -157,7 +191,11 @@ void measure_heads(const MeasureArgs& args, int rows, cudaStream_t stream) {
 }
 
 void append_heads(const AppendArgs& args, int rows, cudaStream_t stream) {
-  launch_over_heads(append_kernel, rows, args.layout.heads + 2 * args.layout.kv_heads, stream, args);
+  launch_over_heads(append_kernel, rows, appended_heads(args), stream, args);
+}
+
+void damp_heads(const DampArgs& args, int rows, cudaStream_t stream) {
+  launch_over_heads(damp_kernel, rows, args.layout.heads, stream, args);
 }
 
 void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream) {

@@ -77,6 +77,7 @@ struct NormArgs {
   Bf16* residual;  // may be null
   NormView norm;
   Bf16* out;
+  float residual_scale;
 };
 void norm_rows(const NormArgs& args, int rows, cudaStream_t stream);
 
@@ -96,6 +97,19 @@ struct FinishArgs {
   Bf16* out;
 };
 void finish_rows(const FinishArgs& args, int rows, cudaStream_t stream);
+
+// As Backend::gate_layer_input. `projected` and `embedded` begin at the layer's columns.
+struct LayerInputArgs {
+  StepView step;
+  RowSource gates;
+  Activation function;
+  NormView norm;
+  const Bf16* projected;
+  const Bf16* embedded;
+  int stride;
+  Bf16* out;
+};
+void gate_layer_input_rows(const LayerInputArgs& args, int rows, cudaStream_t stream);
 
 // lora.cu
 
@@ -153,6 +167,9 @@ struct AppendArgs {
   HeadLayout layout;
   NormView query_norm;
   NormView key_norm;
+  NormView value_norm;
+  KvSource kv_source;
+  int first_column;           // of the queries
   const float* mean_squares;  // of measure_heads, if the norms span all heads; otherwise null
   HeadColumns columns;
   int rope_size;  // 0: no rotation
@@ -174,13 +191,25 @@ struct MergeArgs {
   const Bf16* partials;
   const float* log_sums;
   Bf16* out;
+  float* row_log_sums;  // may be null
 };
 void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream);
 
+// Applies sinks and gates to attention's padded result.
+struct DampArgs {
+  HeadLayout layout;
+  const float* sinks;  // may be null
+  const float* log_sums;
+  const Bf16* gates;  // may be null
+  int gate_stride;
+  Bf16* heads;
+};
+void damp_heads(const DampArgs& args, int rows, cudaStream_t stream);
+
 // paged_attention.cu
 
-// Causal attention on padded heads. With `log_sums`, slices have one token, and each chunk of keys writes
-// its result to row first_partial + chunk of `out`, and the base-2 logarithm of its softmax's sum beside it.
+// Causal attention on padded heads. If `split`, slices have one token, and each chunk of keys writes its
+// result to row first_partial + chunk of `out`. `log_sums` gets the base-2 logarithm of each softmax's sum.
 //
 // The queries come scaled, so that a query times a key is the base-2 logarithm of the key's weight.
 // FlashInfer masks with -50,000 in place of -infinity, and an unscaled product could fall below that.
@@ -197,11 +226,89 @@ struct PagedAttentionArgs {
   float soft_cap;  // in the scores' units
   int window;
   Bf16* out;
-  float* log_sums;
+  float* log_sums;  // may be null, unless `split`
+  bool split;
 };
 // Once for each device, outside any capture.
 void prepare_paged_attention(int padded_size);
 void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream);
+
+// experts.cu. A pair is a row and one of its choices, and has the index row * chosen + choice.
+
+struct Routing {
+  ExpertShape shape;
+  int rows;
+  Choice* choices;  // by pair
+  int* pairs;       // [expert][rows]: the pairs that chose it, in order
+  int* counts;      // of those
+};
+
+struct RouteArgs {
+  StepView step;
+  Routing routing;
+  const Bf16* scores;
+  int stride;
+  bool softmax_over_all;
+  const float* scales;  // may be null
+};
+void route_rows(const RouteArgs& args, cudaStream_t stream);
+
+struct ExpertProductArgs {
+  StepView step;
+  Routing routing;
+  const Bf16* weights;
+  const float* bias;  // may be null
+  Parts parts;
+  int inputs;
+  int outputs;  // of one expert
+  const Bf16* in;
+  int pairs_per_input;  // `chosen` if `in` has the step's rows, and 1 if it has a row for each pair
+  Bf16* out;
+};
+void multiply_experts(const ExpertProductArgs& args, cudaStream_t stream);
+// Adds the adapters' low-rank updates to that product.
+void update_experts(const ExpertProductArgs& args, cudaStream_t stream);
+
+struct ExpertActivationArgs {
+  Routing routing;
+  Activation function;
+  float limit;
+  float sharpness;
+  const Bf16* in;
+  Bf16* out;
+};
+void activate_experts(const ExpertActivationArgs& args, cudaStream_t stream);
+
+struct CombineArgs {
+  Routing routing;
+  const Bf16* results;
+  const Bf16* shared_gates;  // may be null
+  int gate_stride;
+  int width;
+  Bf16* out;
+};
+void combine_experts(const CombineArgs& args, cudaStream_t stream);
+
+// recurrence.cu
+
+// As Backend::recur.
+struct RecurrenceArgs {
+  StepView step;
+  const SequenceSlice* slices;
+  RecurrentShape shape;
+  int layer;
+  const float* convolution;
+  const float* decay;
+  const float* step_bias;
+  NormView norm;
+  const Bf16* projected;
+  const Bf16* a;
+  const Bf16* b;
+  int rate_stride;
+  Bf16* convolved;
+  Bf16* out;
+};
+void run_recurrence(const RecurrenceArgs& args, int rows, int slices, cudaStream_t stream);
 
 // sample.cu
 

@@ -60,10 +60,13 @@ __global__ __launch_bounds__(Traits::NUM_THREADS,
 
 template <class Variant, uint32_t kHeadSize, uint32_t kQueries, uint32_t kKeyFragments>
 Kernel make_kernel() {
-  using Traits = fi::KernelTraits<fi::MaskMode::kCausal, kQueries, fi::get_num_mma_q(kQueries), kKeyFragments,
-                                  kHeadSize / 16, kHeadSize / 16, fi::get_num_warps_q(kQueries),
-                                  fi::get_num_warps_kv(kQueries), fi::PosEncodingMode::kNone, nv_bfloat16,
-                                  nv_bfloat16, nv_bfloat16, float, int32_t, Variant>;
+  // At 512, two warps share the queries and two the keys.
+  constexpr bool kHalved = kQueries == 32;
+  using Traits = fi::KernelTraits<fi::MaskMode::kCausal, kQueries, kHalved ? 1 : fi::get_num_mma_q(kQueries),
+                                  kKeyFragments, kHeadSize / 16, kHeadSize / 16,
+                                  kHalved ? 2 : fi::get_num_warps_q(kQueries),
+                                  kHalved ? 2 : fi::get_num_warps_kv(kQueries), fi::PosEncodingMode::kNone,
+                                  nv_bfloat16, nv_bfloat16, nv_bfloat16, float, int32_t, Variant>;
   constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   static_assert(!Traits::IsInvalid() && kSharedBytes <= 99 * 1024);
   return {attention_kernel<Traits>, dim3(kWarpLanes, Traits::NUM_WARPS_Q, Traits::NUM_WARPS_KV),
@@ -83,6 +86,10 @@ Kernel kernel_of_variant(int padded_size, bool prefill) {
 }
 
 Kernel choose_kernel(int padded_size, bool prefill, bool capped) {
+  if (padded_size == 512) {  // no family caps the scores of such heads
+    return prefill ? make_kernel<Scores<false>, 512, prefill_tile_queries(512), 1>()
+                   : make_kernel<Scores<false>, 512, kDecodeTileQueries, 1>();
+  }
   return capped ? kernel_of_variant<Scores<true>>(padded_size, prefill)
                 : kernel_of_variant<Scores<false>>(padded_size, prefill);
 }
@@ -130,7 +137,7 @@ void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream) {
   params.padded_batch_size = args.blocks;
   params.kv_chunk_size_ptr = args.slices.chunk_tokens;
 
-  params.partition_kv = args.log_sums != nullptr;
+  params.partition_kv = args.split;
   params.o = as_native(args.out);
   params.o_indptr = params.partition_kv ? args.slices.first_partial : args.slices.first_token;
   params.lse = args.log_sums;

@@ -34,8 +34,7 @@ __device__ int find_replaced_row(const PagedPack& adapter, const SiteChange& cha
 __device__ Columns<kVector> embedding_update(const PagedPack& adapter, const SiteChange& change, int id,
                                              int column) {
   const auto down = [&](uint32_t r) {
-    const Bf16 value = *adapter.element<Bf16>(change.down, down_index(r, id, change.inputs));
-    return __uint_as_float(uint32_t{value.bits} << 16);
+    return value_of(*adapter.element<Bf16>(change.down, down_index(r, id, change.inputs)));
   };
   Columns<kVector> sum{};
   for (uint32_t r = 0; r < change.rank; r += 2) {
@@ -109,6 +108,7 @@ __global__ __launch_bounds__(kNormThreads) void norm_kernel(const __grid_constan
     values[i] = finish(args.step, args.in, row, column, fetched);
     if (args.residual != nullptr) {
       values[i] += unpack_bf16(residual);
+      values[i] *= args.residual_scale;
       store_bf16(args.residual + first + column, values[i]);
     }
 #pragma unroll
@@ -155,7 +155,34 @@ __global__ void finish_kernel(const __grid_constant__ FinishArgs args) {
              finish(args.step, args.in, row, column, fetch<kVector>(args.in, row, column)));
 }
 
+// A warp has a row.
+__global__ void layer_input_kernel(const __grid_constant__ LayerInputArgs args) {
+  const int row = static_cast<int>(blockIdx.x);
+  const int width = args.gates.width;
+  const size_t first = static_cast<size_t>(row) * args.stride;
+  float squares = 0;
+  for (int column = lane_index() * kVector; column < width; column += kWarpLanes * kVector)
+    squares += sum_of_squares(load_bf16<kVector>(args.projected + first + column), 0);
+  const float scale = rsqrtf(warp_reduce(squares, kWarpLanes, Add{}) / width + args.norm.epsilon);
+
+  for (int column = lane_index() * kVector; column < width; column += kWarpLanes * kVector) {
+    auto values = load_bf16<kVector>(args.projected + first + column);
+    values *= scale;
+    values *= read_norm(args.step, args.norm, args.step.tokens[row].pack, column).weight;
+    values += load_bf16<kVector>(args.embedded + first + column);
+    values *= 0.70710678F;
+    auto gates = finish(args.step, args.gates, row, column, fetch<kVector>(args.gates, row, column));
+    apply_activation(args.function, gates);
+    values *= gates;
+    store_bf16(args.out + static_cast<size_t>(row) * width + column, values);
+  }
+}
+
 }  // namespace
+
+void gate_layer_input_rows(const LayerInputArgs& args, int rows, cudaStream_t stream) {
+  launch(layer_input_kernel, dim3(rows), kWarpLanes, stream, args);
+}
 
 void embed_rows(const EmbedArgs& args, int rows, cudaStream_t stream) {
   launch_over_vectors(embed_kernel, rows, args.out_width, stream, args);

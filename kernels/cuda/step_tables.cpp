@@ -118,6 +118,7 @@ void list_tokens(const StepPlan& plan, StepTables& tables) {
       token.position = slice.first_position + i;
       token.kv_page = plan.page_of(slice, token.position / kPageTokens);
       token.long_rope = slice.long_rope;
+      token.slice = static_cast<int>(&slice - plan.slices.data());
       tables.has_pending_tokens |= token.token < 0;
     }
   }
@@ -218,11 +219,11 @@ void add_work(StepTables& tables, int slice, int tile, int chunk, bool valid = t
 
 // Only slices of one token are split. A windowed layer then just finds its later chunks empty, so that
 // one list serves layers of any window.
-void list_decodes(const StepPlan& plan, const HeadLayout& layout, int multiprocessors, bool padded,
-                  StepTables& tables) {
+// Returns the most chunks that a step of this shape has.
+int split_keys(const StepPlan& plan, int kv_heads, int multiprocessors, StepTables& tables) {
   StepShape& shape = tables.shape;
   // Two blocks fill a multiprocessor.
-  const int extra_chunks = std::clamp(2 * multiprocessors / layout.kv_heads, 4, kMaxExtraChunks);
+  const int extra_chunks = std::clamp(2 * multiprocessors / kv_heads, 4, kMaxExtraChunks);
   int64_t keys = 0;
   int longest = 0;
   for (const SequenceSlice& slice : plan.slices) {
@@ -233,17 +234,38 @@ void list_decodes(const StepPlan& plan, const HeadLayout& layout, int multiproce
   tables.chunk_tokens = round_up(static_cast<int>(keys / extra_chunks) + 1, kKeyChunkUnit);
   shape.split_keys = longest > tables.chunk_tokens;
 
-  const int tiles = ceil_div(layout.heads / layout.kv_heads, kDecodeTileQueries);
   tables.first_partial.push_back(0);
   for (int index = 0; index < shape.slices; ++index) {
     const bool decodes = index < count_of(plan.slices) && plan.slices[index].token_count == 1;
     const int chunks = decodes ? ceil_div(kv_length(plan.slices[index]), tables.chunk_tokens) : 0;
-    for (int i = 0; i < tiles * chunks; ++i) add_work(tables, index, i % tiles, i / tiles);
     tables.first_partial.push_back(tables.first_partial.back() + chunks);
   }
-  shape.decode_blocks =
-      padded ? tiles * (shape.slices + (shape.split_keys ? extra_chunks : 0)) : count_of(tables.work_slice);
-  while (count_of(tables.work_slice) < shape.decode_blocks) add_work(tables, 0, 0, 0, false);
+  return shape.slices + (shape.split_keys ? extra_chunks : 0);
+}
+
+// Both return how many blocks they added.
+int list_decodes(const HeadLayout& layout, int least_chunks, StepTables& tables) {
+  const int first = count_of(tables.work_slice);
+  const int tiles = ceil_div(layout.heads / layout.kv_heads, kDecodeTileQueries);
+  for (int index = 0; index < tables.shape.slices; ++index) {
+    const int chunks = tables.first_partial[index + 1] - tables.first_partial[index];
+    for (int i = 0; i < tiles * chunks; ++i) add_work(tables, index, i % tiles, i / tiles);
+  }
+  while (count_of(tables.work_slice) - first < tiles * least_chunks) add_work(tables, 0, 0, 0, false);
+  return count_of(tables.work_slice) - first;
+}
+
+int list_prefills(const StepPlan& plan, const HeadLayout& layout, StepTables& tables) {
+  const int first = count_of(tables.work_slice);
+  for (int index = 0; index < count_of(plan.slices); ++index) {
+    const int tokens = plan.slices[index].token_count;
+    if (tokens == 1) continue;
+    const int tiles =
+        ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size));
+    // Later tiles see more keys, so they start first.
+    for (int tile = tiles - 1; tile >= 0; --tile) add_work(tables, index, tile, 0);
+  }
+  return count_of(tables.work_slice) - first;
 }
 
 void list_pages(const StepPlan& plan, int group, StepTables& tables) {
@@ -262,24 +284,21 @@ void list_pages(const StepPlan& plan, int group, StepTables& tables) {
   tables.first_page.resize((group + 1) * (shape.slices + 1), count_of(plan.pages));
 }
 
-void list_attention(const StepPlan& plan, const HeadLayout& layout, int multiprocessors, StepTables& tables) {
+void list_attention(const StepPlan& plan, const Capacity& capacity, int multiprocessors, StepTables& tables) {
   StepShape& shape = tables.shape;
   const bool only_decodes = plan.slices.size() == plan.tokens.size();
   shape.slices = only_decodes ? shape.rows : count_of(plan.slices);
   for (const SequenceSlice& slice : plan.slices) tables.first_token.push_back(slice.first_token);
   tables.first_token.resize(shape.slices);
   for (int group = 0; group < plan.cache_groups(); ++group) list_pages(plan, group, tables);
-  list_decodes(plan, layout, multiprocessors, only_decodes, tables);
 
-  for (int index = 0; index < count_of(plan.slices); ++index) {
-    const int tokens = plan.slices[index].token_count;
-    if (tokens == 1) continue;
-    const int tiles =
-        ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size));
-    // Later tiles see more keys, so they start first.
-    for (int tile = tiles - 1; tile >= 0; --tile) add_work(tables, index, tile, 0);
-    shape.prefill_blocks += tiles;
-  }
+  const int most_chunks = split_keys(plan, capacity.layout.kv_heads, multiprocessors, tables);
+  const int least_chunks = only_decodes ? most_chunks : 0;  // a recorded grid must suit later steps too
+  shape.decode_blocks = list_decodes(capacity.layout, least_chunks, tables);
+  shape.prefill_blocks = list_prefills(plan, capacity.layout, tables);
+  if (capacity.global_layout.kv_heads == 0) return;
+  shape.global_decode_blocks = list_decodes(capacity.global_layout, least_chunks, tables);
+  shape.global_prefill_blocks = list_prefills(plan, capacity.global_layout, tables);
 }
 
 }  // namespace
@@ -294,7 +313,7 @@ StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multi
   }
   shape.masked = plan.awaits_masks();
   list_tokens(plan, *this);
-  list_attention(plan, capacity.layout, multiprocessors, *this);
+  list_attention(plan, capacity, multiprocessors, *this);
   list_adapters(plan, capacity, *this);
   shape.logit_stride = has_added_tokens(plan, capacity) ? capacity.most_logits : capacity.base_logits;
 }

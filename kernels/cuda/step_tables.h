@@ -17,6 +17,8 @@ struct StepShape {
   int slices = 0;
   int decode_blocks = 0;
   int prefill_blocks = 0;
+  int global_decode_blocks = 0;
+  int global_prefill_blocks = 0;
   bool split_keys = false;
   bool adapters = false;
   bool head_rows = false;
@@ -58,7 +60,7 @@ struct StepTables {
   size_t most_update_bytes;
   int highest_rank = 0;
 
-  // As in SliceArrays and AttentionWork. The decodes' blocks come first.
+  // As in SliceArrays and AttentionWork. The decodes' blocks come first, and those for global heads last.
   std::vector<int> first_token;
   // These two repeat for each cache group. To attention, a sequence begins with its first listed page.
   std::vector<SequenceSlice> slices;

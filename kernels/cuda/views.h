@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/layers.h"
+#include "kernels/model_shape.h"
 #include "kernels/packing.h"
 #include "kernels/step.h"
 
@@ -24,11 +25,15 @@ inline constexpr int kMostGatedRank = 256;  // that expand_and_activate can hold
 constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
 constexpr int round_up(int count, int size) { return ceil_div(count, size) * size; }
 
-// FlashInfer is built for three head sizes. Others are padded with zeros, in the pool too.
-constexpr int padded_head_size(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
+// FlashInfer is built for four head sizes. Others are padded with zeros, in the pool too.
+constexpr int padded_head_size(int size) {
+  return size <= 64 ? 64 : size <= 128 ? 128 : size <= 256 ? 256 : 512;
+}
 // How many (token, query head) pairs a block of attention takes.
 inline constexpr int kDecodeTileQueries = 16;
-constexpr int prefill_tile_queries(int padded_size) { return padded_size < 256 ? 128 : 64; }
+constexpr int prefill_tile_queries(int padded_size) {
+  return padded_size < 256 ? 128 : padded_size == 256 ? 64 : 32;
+}
 
 // The defaults are those of a row that only pads the batch.
 struct TokenInfo {
@@ -36,6 +41,7 @@ struct TokenInfo {
   int position = 0;
   PageId kv_page = kNone;
   int pack = kNone;  // where its adapter's pages begin in StepView::pages
+  int slice = 0;
   bool in_lora_tile = false;
   bool long_rope = false;
 };
@@ -151,6 +157,12 @@ struct HeadLayout {
   int kv_heads;
   int size;
   int padded_size;
+};
+
+// One of the experts that a row chose.
+struct alignas(8) Choice {
+  int expert;  // kNone in a row that pads the batch
+  float weight;
 };
 
 // For each block of attention: a slice, a tile of its queries and a chunk of its keys.

@@ -149,6 +149,8 @@ class Blender {
     vocab_ = changes.vocab;
     invocation_ = changes.config.invocation;
     for (const auto& [site, change] : changes.sites) {
+      if (change.experts)
+        refuse("part {} of the blend updates {}, but experts can't be blended", number, change.path);
       const bool table = model_.modules[site].kind != ModuleKind::norm && !change.own_weight;
       for (const KeyedTensor tensor :
            {change.magnitude, change.bias, change.token_rows, table ? nullptr : change.weight}) {

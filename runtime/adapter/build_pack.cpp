@@ -60,6 +60,20 @@ void write_up(const ModuleChange& change, const Module& module, size_t outputs, 
   });
 }
 
+// Writes each expert's [rows, columns] to its own tiles, at index(row, column).
+void write_stack(const MatrixStack& stack, int rows, int columns, size_t tiles_each,
+                 std::span<std::byte> zeros, const auto& index) {
+  std::vector<kernels::Bf16> values(size_t{1} * rows * columns);
+  for (size_t expert = 0; expert * tiles_each * kernels::kTileBytes < zeros.size(); ++expert) {
+    stack.read({0, 0, columns, static_cast<int>(expert)}, values);
+    const std::span<std::byte> tiles = zeros.subspan(expert * tiles_each * kernels::kTileBytes);
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < columns; ++column)
+        put_value(tiles, index(row, column), values[size_t{1} * row * columns + column]);
+    }
+  }
+}
+
 class PackBuilder {
  public:
   PackBuilder(const Architecture& architecture, const Weights& weights, int vocab)
@@ -75,6 +89,7 @@ class PackBuilder {
     draft_.site(site).outputs = size.outputs;
     ReplacedRows replaced(change, module, weights_);
     if (change.down) add_low_rank(site, change);
+    if (change.experts) add_experts(site, change);
     const Floats gain = change.magnitude ? gains_of(module, change, replaced) : Floats();
     if (!gain.empty()) draft_.site(site).gain = add_vector(module, gain);
     add_shift(site, change, gain);
@@ -101,7 +116,7 @@ class PackBuilder {
     Floats weight = change.weight ? change.weight->second.floats() : base_weight;
     const Floats bias = change.bias ? change.bias->second.floats() : base_bias;
     if (weight == base_weight && bias == base_bias) return;
-    for (float& value : weight) value += model_.norm_offset;
+    for (float& value : weight) value += module.norm_offset;
     draft_.site(site).outputs = module.rows;
     draft_.site(site).gain = add_vector(module, weight);
     if (module.has_bias) draft_.site(site).shift = add_vector(module, bias);
@@ -118,6 +133,31 @@ class PackBuilder {
     entry.up =
         draft_.add_tiles(kernels::matrix_tiles(entry.rank, entry.outputs),
                          [&](std::span<std::byte> zeros) { write_up(change, module, entry.outputs, zeros); });
+  }
+
+  void add_experts(int site, const ModuleChange& change) {
+    const Module& module = model_.modules[site];
+    const ExpertUpdates& updates = *change.experts;
+    kernels::SiteChange& entry = draft_.site(site);
+    entry.rank = kernels::tiles_down(change.rank) * kernels::kTileRanks;
+    entry.scale = static_cast<float>(change.scale);
+    const size_t down_tiles = kernels::matrix_tiles(entry.rank, entry.inputs);
+    const size_t up_tiles = kernels::matrix_tiles(entry.rank, entry.outputs);
+    entry.down_step = updates.down.shared() ? 0 : down_tiles;
+    entry.up_step = updates.up.shared() ? 0 : up_tiles;
+    const auto write_downs = [&, down_tiles](std::span<std::byte> zeros) {
+      write_stack(updates.down, change.rank, module.columns, down_tiles, zeros,
+                  [&](size_t r, size_t input) { return kernels::down_index(r, input, entry.inputs); });
+    };
+    const auto write_ups = [&, up_tiles](std::span<std::byte> zeros) {
+      write_stack(updates.up, module.rows, change.rank, up_tiles, zeros,
+                  [&](size_t output, size_t r) { return kernels::up_index(output, r, entry.rank); });
+    };
+    entry.down =
+        updates.shares_down
+            ? draft_.site(site - 1).down
+            : draft_.add_tiles(down_tiles + (module.experts - 1) * size_t{entry.down_step}, write_downs);
+    entry.up = draft_.add_tiles(up_tiles + (module.experts - 1) * size_t{entry.up_step}, write_ups);
   }
 
   // Of DoRA.

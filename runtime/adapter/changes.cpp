@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "runtime/adapter/module_rules.h"
+#include "runtime/adapter/split_tensors.h"
 #include "runtime/adapter/tensor_checks.h"
 #include "runtime/adapter/tensor_key.h"
 #include "runtime/common/error.h"
@@ -12,6 +13,8 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view kTrainedElsewhere = "check that the adapter was trained on this model";
+// Tinker's name for the head, which its "all-linear" includes.
+constexpr const char* kUnembedding = "unembed_tokens";
 
 KeyedTensor either(KeyedTensor first, KeyedTensor second) { return first ? first : second; }
 
@@ -35,7 +38,8 @@ class ChangeResolver {
         model_(architecture),
         result_{.config = parse_lora_config(content.config())},
         config_(result_.config),
-        rules_(config_) {}
+        rules_(config_),
+        split_(architecture, config_, rules_) {}
 
   AdapterChanges resolve() && {
     sort_tensors();
@@ -43,6 +47,7 @@ class ChangeResolver {
       read_low_rank(site);
       read_replacements(site);
     }
+    split_.resolve(result_.sites);
     if (model_.tied_head) tie_head();
     check_config_is_met();
     result_.vocab = find_vocab();
@@ -55,20 +60,24 @@ class ChangeResolver {
   void sort_tensors() {
     std::unordered_map<std::string, int> sites;
     for (int site = 0; site < std::ssize(model_.modules); ++site) {
-      sites[bare_module_path(model_.modules[site].path)] = site;
+      const Module& module = model_.modules[site];
+      sites[bare_module_path(module.path)] = site;
+      if (!module.old_path.empty()) sites[bare_module_path(module.old_path)] = site;
     }
-    int unused_vision = 0;
+    sites[kUnembedding] = model_.head;
+    int unused = 0;
     for (const auto& tensor : content_.tensors()) {
       const std::string& key = tensor.first;
       const auto [path, role] = parse_tensor_key(key);
       if (role == TensorRole::training_state) continue;
       if (role == TensorRole::unknown) refuse("tensor {} is no part of a LoRA adapter; remove it", key);
       const std::string bare = bare_module_path(path);
-      if (std::ranges::any_of(model_.image_modules,
-                              [&](std::string_view start) { return bare.starts_with(start); })) {
-        ++unused_vision;
+      if (model_.is_unused(bare + ".")) {
+        ++unused;
         continue;
       }
+      if (split_.take({path, role}, &tensor)) continue;
+      has_unembedding_ |= bare == kUnembedding;
       const auto site = sites.find(bare);
       if (site == sites.end()) {
         refuse("tensor {} is for {}, which this {} model of {} layers lacks; {}", key, path, model_.family,
@@ -81,8 +90,10 @@ class ChangeResolver {
       if (!added) refuse("tensors {} and {} name the same thing; remove one", slot->second->first, key);
       result_.sites[site->second].path = path;
     }
-    if (found_.empty()) refuse("the adapter has no tensors for this model; save it again after training");
-    if (unused_vision) warn(fmt::format("its {} tensors for images have no effect on text", unused_vision));
+    if (found_.empty() && split_.empty())
+      refuse("the adapter has no tensors for this model; save it again after training");
+    if (unused)
+      warn(fmt::format("its {} tensors for images or other unused parts have no effect on text", unused));
   }
 
   void read_low_rank(int site) {
@@ -98,16 +109,19 @@ class ChangeResolver {
       refuse("tensor {} has no {} beside it; the file is incomplete, so save the adapter again", any->first,
              change.down ? "lora_B" : "lora_A");
     }
-    if (!is_target(site) && !config_.targets.empty() && !(site == model_.head && shares_update())) {
+    const bool as_parameter = is_target_parameter(site);
+    if (!is_target(site) && !as_parameter && config_.names_targets() &&
+        !(site == model_.head && (shares_update() || has_unembedding_))) {
       refuse(
           "tensor {} is for a module that target_modules, exclude_modules and layers_to_transform leave out, "
           "so PEFT would ignore it; correct {}",
           any->first, kAdapterConfigFile);
     }
-    change.rank = rules_.rank(change.path);
+    const std::string rule_path = as_parameter ? change.path + ".weight" : change.path;
+    change.rank = rules_.rank(rule_path);
     if (change.rank > kMaxAdapterRank)
       refuse("{} has rank {}; the limit is {}", change.path, change.rank, kMaxAdapterRank);
-    change.scale = rules_.scale(change.path);
+    change.scale = rules_.scale(rule_path);
     match_flag("lora_bias", config_.lora_bias && !is_embedding(model_.modules[site]), change.up_bias, change);
     if (config_.dora || !change.magnitude) {
       match_flag("use_dora", config_.dora.value_or(false), change.magnitude, change);
@@ -205,7 +219,13 @@ class ChangeResolver {
     for (int site = 0; site < std::ssize(model_.modules); ++site) {
       const Module& module = model_.modules[site];
       const ModuleChange& change = result_.sites.contains(site) ? result_.sites[site] : kNone;
-      if (!change.down && is_target(site)) {
+      if (!change.down && !change.experts && is_target_parameter(site)) {
+        refuse("target_parameters includes {}, but the file has no tensors for it; {}", parameter_key(site),
+               kTrainedElsewhere);
+      }
+      // PEFT starts what the file lacks at zero, and trainers differ on whether such names reach these.
+      const bool may_lack = module.experts > 0 || (module.narrow && config_.targets.regex);
+      if (!change.down && !may_lack && is_target(site)) {
         if (module.kind == ModuleKind::linear) {
           refuse(
               "target_modules includes {}, but the file has no tensors for it; {}, or name it in "
@@ -227,6 +247,15 @@ class ChangeResolver {
       if (change.token_rows && change.token_ids.empty()) {
         refuse("tensor {} needs trainable_token_indices; correct {}", change.token_rows->first,
                kAdapterConfigFile);
+      }
+    }
+    for (const std::string& name : config_.parameters) {
+      bool named = false;
+      for (int site = 0; site < std::ssize(model_.modules) && !named; ++site)
+        named = path_ends_with(parameter_key(site), name);
+      if (!named) {
+        refuse("target_parameters names {}, which is no weight of this model's experts or linear layers; {}",
+               printable(name), kTrainedElsewhere);
       }
     }
     for (const TrainableTokens& tokens : config_.trainable_tokens) {
@@ -273,6 +302,15 @@ class ChangeResolver {
     const std::string path = path_of(site);
     return rules_.is_target(module, path) || (path != module.path && rules_.is_target(module, module.path));
   }
+  // As target_parameters would name the module's weights; empty if it can't.
+  std::string parameter_key(int site) const {
+    const Module& module = model_.modules[site];
+    if (module.kind != ModuleKind::linear) return {};
+    if (module.experts == 0) return module.transposed ? "" : path_of(site) + ".weight";
+    const ExpertSites& experts = *model_.layers[module.layer].experts;
+    return experts.path + (site == experts.down ? ".down_proj" : ".gate_up_proj");
+  }
+  bool is_target_parameter(int site) const { return rules_.is_target_parameter(parameter_key(site)); }
   const TrainableTokens* listed_tokens(int site) const {
     const std::string path = path_of(site);
     for (const TrainableTokens& tokens : config_.trainable_tokens) {
@@ -290,6 +328,8 @@ class ChangeResolver {
   AdapterChanges result_;
   const LoraConfig& config_;
   ModuleRules rules_;
+  SplitTensors split_;
+  bool has_unembedding_ = false;
   std::map<int, std::map<TensorRole, KeyedTensor>> found_;
 };
 

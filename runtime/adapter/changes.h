@@ -3,12 +3,15 @@
 // An adapter as a list of changes to one model's modules. Checking, packing and blending all start here.
 
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/adapter/content.h"
 #include "runtime/adapter/lora_config.h"
 #include "runtime/model/architecture.h"
+#include "runtime/model/matrix_stack.h"
 
 namespace troupe {
 
@@ -17,6 +20,12 @@ inline constexpr int kMaxAdapterRank = 16384;
 
 // A tensor of the content with its key, or null.
 using KeyedTensor = const NamedTensors::value_type*;
+
+struct ExpertUpdates {
+  MatrixStack down;          // [rank, inputs]
+  MatrixStack up;            // [outputs, rank]
+  bool shares_down = false;  // with the site before, as up does with the gate where they are fused
+};
 
 struct ModuleChange {
   std::string path;  // in the model that was trained
@@ -27,6 +36,8 @@ struct ModuleChange {
   bool transposed = false;     // both are the other way round: a head that shares the embedding's
   KeyedTensor up_bias = nullptr;
   KeyedTensor magnitude = nullptr;
+  std::optional<ExpertUpdates> experts;  // in the place of `down` and `up`
+  std::shared_ptr<const void> joined;    // holds `down` and `up`, if they were made of several tensors
 
   KeyedTensor weight = nullptr;  // replaces a norm's weight, or a whole table
   bool own_weight = false;       // it is from modules_to_save, and not the table underneath

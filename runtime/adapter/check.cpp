@@ -31,6 +31,11 @@ size_t most_tiles(const ModuleChange& change, const Module& module, int vocab) {
   const auto [inputs, outputs, rows] = module_size(module, vocab);
   const size_t vector = tiles_holding(outputs * sizeof(float));
   if (module.kind == ModuleKind::norm) return module.has_bias ? 2 * vector : vector;
+  if (const auto& experts = change.experts) {
+    const auto copies = [&](const MatrixStack& stack) { return stack.shared() ? 1 : module.experts; };
+    return (experts->shares_down ? 0 : copies(experts->down) * kernels::matrix_tiles(change.rank, inputs)) +
+           copies(experts->up) * kernels::matrix_tiles(change.rank, outputs);
+  }
   const size_t replaced = change.weight ? rows : change.token_ids.size();
   return kernels::matrix_tiles(change.rank, inputs) + kernels::matrix_tiles(change.rank, outputs) +
          (change.magnitude ? vector : 0) + (may_shift(change, module) ? vector : 0) +
@@ -39,6 +44,7 @@ size_t most_tiles(const ModuleChange& change, const Module& module, int vocab) {
 
 void add_kinds(const ModuleChange& change, const Module& module, std::vector<std::string>& kinds) {
   if (change.down) add_once(kinds, change.magnitude ? "DoRA" : "LoRA");
+  if (change.experts) add_once(kinds, "LoRA on experts");
   if (change.up_bias) add_once(kinds, "LoRA bias");
   if (change.bias) add_once(kinds, "own biases");
   if (change.token_rows) add_once(kinds, "trained tokens");
@@ -68,12 +74,14 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
     const Module& module = architecture.modules[site];
     add_kinds(change, module, summary.kinds);
     add_once(summary.modules, last_part(module.path, '.'));
-    if (change.down) add_once(summary.ranks, change.rank);
+    if (change.rank > 0) add_once(summary.ranks, change.rank);
     tiles += most_tiles(change, module, changes.vocab);
+    if (change.joined)
+      summary.load_bytes += change.down->second.bytes.size() + change.up->second.bytes.size();
     if (change.weight || change.token_rows || may_shift(change, module)) summary.exact = false;
   }
   summary.pack_bytes = tiles * kernels::kTileBytes;
-  summary.load_bytes =
+  summary.load_bytes +=
       summary.content_bytes + pack_header_bytes(changes.config.invocation.size()) + summary.pack_bytes;
   // Text files are parsed, copied out of the header and decoded.
   for (const auto& [name, bytes] : content.text_files()) summary.load_bytes += 3 * bytes.size();

@@ -28,7 +28,6 @@ constexpr std::pair<std::string_view, std::string_view> kUnservedFields[] = {
     {"arrow_config", "Arrow routes among several adapters; add each of them on its own"},
     {"kasa_config", "KaSA changes the base's weights; merge it and serve the result as a model"},
     {"layer_replication", "it changes the number of layers; merge it and serve the result as a model"},
-    {"target_parameters", "only modules can be adapted; train with target_modules"},
     {"use_bdlora", "block-diagonal LoRA is not served; train a plain LoRA"},
     {"use_qalora", "QA-LoRA needs a GPTQ base; merge it and serve the result as a model"},
 };
@@ -148,6 +147,8 @@ void read_config_field(const ConfigValue& value, LoraConfig& config) {
   else if (field == "ensure_weight_tying") config.ensure_weight_tying = value.flag();
   else if (field == "target_modules") config.targets = value.modules();
   else if (field == "exclude_modules") config.excluded = value.modules();
+  else if (field == "target_parameters") config.parameters = value.names();
+  else if (field == "troupe_expert_blocks") config.expert_blocks = value.flag();
   else if (field == "layers_to_transform") config.layers = value.indices(kMaxConfigNames);
   else if (field == "layers_pattern") config.layers_pattern = value.names();
   else if (field == "modules_to_save") config.modules_to_save = value.names();

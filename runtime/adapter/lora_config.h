@@ -39,13 +39,17 @@ struct LoraConfig {
 
   ModuleChoice targets;
   ModuleChoice excluded;
-  std::vector<int> layers;  // empty: all
+  std::vector<std::string> parameters;  // target_parameters
+  bool expert_blocks = false;           // each expert's columns of a fused lora_B lie together
+  std::vector<int> layers;              // empty: all
   std::vector<std::string> layers_pattern;
   std::vector<std::string> modules_to_save;
   std::vector<TrainableTokens> trainable_tokens;
   std::vector<kernels::TokenId> invocation;
 
   std::string base_model;
+
+  bool names_targets() const { return !targets.empty() || !parameters.empty(); }
 };
 
 // Refuses another PEFT method, a value of the wrong type, and any active field that Troupe can't honour.

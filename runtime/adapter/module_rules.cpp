@@ -29,6 +29,10 @@ bool ModuleRules::is_target(const Module& module, std::string_view path) {
   return is_named(path, targets.names) && in_chosen_layer(module, path);
 }
 
+bool ModuleRules::is_target_parameter(std::string_view key) const {
+  return is_named(key, config_.parameters);
+}
+
 bool ModuleRules::in_chosen_layer(const Module& module, std::string_view path) {
   if (config_.layers.empty()) return true;
   if (!std::ranges::count(config_.layers, module.layer)) return false;

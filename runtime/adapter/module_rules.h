@@ -18,6 +18,8 @@ class ModuleRules {
   explicit ModuleRules(const LoraConfig& config) : config_(config) {}
 
   bool is_target(const Module& module, std::string_view path);
+  // Whether target_parameters names it.
+  bool is_target_parameter(std::string_view key) const;
   // Whether modules_to_save names it, or a module that holds it.
   bool is_saved(std::string_view path) const;
   int rank(std::string_view path);

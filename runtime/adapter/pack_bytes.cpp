@@ -55,6 +55,18 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
   const auto holds_matrix = [&](kernels::TileIndex first, size_t rank, size_t width) {
     return holds(first, kernels::matrix_tiles(rank, width) * kTileBytes);
   };
+  if (module.experts > 0 && entry.rank != 0) {
+    const auto holds_all = [&](kernels::TileIndex first, size_t step, size_t width) {
+      const size_t tiles = kernels::matrix_tiles(entry.rank, width);
+      return step == 0 || (step == tiles && holds(first, module.experts * tiles * kTileBytes));
+    };
+    if (entry.rank > kernels::kMaxExpertRank || !holds_all(entry.down, entry.down_step, size.inputs) ||
+        !holds_all(entry.up, entry.up_step, size.outputs)) {
+      return false;
+    }
+  }
+  if (module.experts == 0 ? entry.down_step != 0 || entry.up_step != 0 : entry.gain != 0 || entry.shift != 0)
+    return false;
   if (entry.rank != 0 &&
       !(module.kind != ModuleKind::norm && entry.rank % kernels::kTileRanks == 0 &&
         entry.rank <= kMaxAdapterRank && std::cmp_equal(entry.inputs, size.inputs) &&

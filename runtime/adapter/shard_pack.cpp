@@ -41,8 +41,21 @@ class PackCutter {
       to.scale = from.scale;
       to.inputs = inputs.count;
       for (const Range& range : outputs) to.outputs += range.count;
-      to.down = cut_columns(from.down, from.rank, from.inputs, inputs);
-      to.up = cut_outputs(from.up, from.rank, outputs);
+      to.down_step = from.down_step == 0 ? 0 : kernels::matrix_tiles(to.rank, to.inputs);
+      to.up_step = from.up_step == 0 ? 0 : kernels::matrix_tiles(to.rank, to.outputs);
+      const auto cut_each = [&](TileIndex first, uint32_t step, const auto& cut_one) {
+        const TileIndex start = draft_.next_tile();
+        for (int expert = 0; expert < (step == 0 ? 1 : module.experts); ++expert)
+          cut_one(first + expert * step);
+        return start;
+      };
+      TileIndex& down =
+          cut_downs_[{from.down, from.down_step, from.rank, from.inputs, inputs.first, inputs.count}];
+      if (down == 0)
+        down = cut_each(from.down, from.down_step,
+                        [&](TileIndex one) { cut_columns(one, from.rank, from.inputs, inputs); });
+      to.down = down;
+      to.up = cut_each(from.up, from.up_step, [&](TileIndex one) { cut_outputs(one, from.rank, outputs); });
     }
     if (from.gain != 0) to.gain = cut_floats(from.gain, outputs);
     if (from.shift != 0 && slice.adds_bias) to.shift = cut_floats(from.shift, outputs);
@@ -76,13 +89,11 @@ class PackCutter {
     return first;
   }
 
-  TileIndex cut_outputs(TileIndex up, size_t rank, const std::vector<Range>& outputs) {
-    const TileIndex first = draft_.next_tile();
+  void cut_outputs(TileIndex up, size_t rank, const std::vector<Range>& outputs) {
     for (const Range& range : outputs) {
       draft_.add_view(bytes(up, kernels::matrix_tiles(rank, range.first) * kTileBytes,
                             kernels::matrix_tiles(rank, range.count) * kTileBytes));
     }
-    return first;
   }
 
   TileIndex cut_floats(TileIndex array, const std::vector<Range>& outputs) {
@@ -98,6 +109,8 @@ class PackCutter {
   PackDraft draft_;
   // Tables go on sharing their rows if they are cut alike, which GPT-2's positions and tokens are not.
   std::map<std::tuple<TileIndex, uint32_t, int, int, bool>, TileIndex> cut_rows_;
+  // So do the gate and up of experts with their `down`.
+  std::map<std::tuple<TileIndex, uint32_t, uint32_t, uint32_t, int, int>, TileIndex> cut_downs_;
 };
 
 }  // namespace

@@ -21,21 +21,6 @@ void check_finite(const std::string& key, const TensorView& tensor) {
   }
 }
 
-void check_tensor(KeyedTensor tensor, const std::vector<int64_t>& shape) {
-  if (!tensor) return;
-  const auto& [key, view] = *tensor;
-  if (view.elements() == 0) {
-    refuse("tensor {} is empty; gather a sharded model's weights (DeepSpeed, FSDP) before saving", key);
-  }
-  if (view.shape != shape) {
-    refuse(
-        "tensor {} has shape {}, where this model and {} call for {}; check r and rank_pattern, and that the "
-        "adapter was trained on this model",
-        key, describe_shape(view.shape), kAdapterConfigFile, describe_shape(shape));
-  }
-  check_finite(key, view);
-}
-
 void check_module(const ModuleChange& change, const Module& module, int vocab) {
   const auto [inputs, outputs, rows] = module_size(module, vocab);
   if (!change.transposed) {  // or they are checked as the embedding's
@@ -88,9 +73,24 @@ void check_alora(const AdapterChanges& changes, const Architecture& architecture
 
 }  // namespace
 
+void check_tensor(KeyedTensor tensor, const std::vector<int64_t>& shape) {
+  if (!tensor) return;
+  const auto& [key, view] = *tensor;
+  if (view.elements() == 0) {
+    refuse("tensor {} is empty; gather a sharded model's weights (DeepSpeed, FSDP) before saving", key);
+  }
+  if (view.shape != shape) {
+    refuse(
+        "tensor {} has shape {}, where this model and {} call for {}; check r and rank_pattern, and that the "
+        "adapter was trained on this model",
+        key, describe_shape(view.shape), kAdapterConfigFile, describe_shape(shape));
+  }
+  check_finite(key, view);
+}
+
 void check_tensors(const AdapterChanges& changes, const Architecture& architecture) {
-  // Both tables, even if unchanged: a grown vocabulary needs rows in each.
-  for (const int site : {architecture.embedding, architecture.head}) {
+  // Also the unchanged modules: a grown vocabulary needs rows in each table.
+  for (int site = 0; site < std::ssize(architecture.modules); ++site) {
     if (!changes.sites.contains(site)) check_module({}, architecture.modules[site], changes.vocab);
   }
   for (const auto& [site, change] : changes.sites)

@@ -14,4 +14,7 @@ void check_tensors(const AdapterChanges& changes, const Architecture& architectu
 KeyedTensor same_tensor(KeyedTensor first, KeyedTensor second, std::string_view advice);
 void require_transposed(KeyedTensor first, KeyedTensor second, std::string_view advice);
 
+// Refuses another shape, NaN and infinity. `tensor` may be null.
+void check_tensor(KeyedTensor tensor, const std::vector<int64_t>& shape);
+
 }  // namespace troupe

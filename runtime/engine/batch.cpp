@@ -19,9 +19,9 @@ bool Batch::try_admit(Sequence& sequence) {
   const bool placed = adapter != nullptr && adapter->in_pool();
   if (placed) pool_.pin(adapter->content);
   const int groups = sequence.layout.groups();
-  const int cached = cached_pages(sequence);
+  const auto [cached, with_kv] = cached_pages(sequence);
   const int tokens = std::min(sequence.known(), sequence.end - 1);
-  int64_t new_pages = 0;
+  int64_t new_pages = states_.hold_snapshot(sequence, cached);
   for (int group = 0; group < groups; ++group) {
     PageTable& table =
         sequence.tables.emplace_back(PageTable{sequence.layout.first_page(group, cached * kPageTokens)});
@@ -30,9 +30,8 @@ bool Batch::try_admit(Sequence& sequence) {
     new_pages += lacking(sequence, group, tokens);
   }
   const int adapter_pages = adapter != nullptr && !placed ? adapter->pages : 0;
-  // Room for each running request to grow, or the newcomer would soon be preempted.
-  const int headroom = static_cast<int>(running_.size()) * groups;
-  if (new_pages + adapter_pages + headroom > pool_.available()) {
+  // Without the headroom the newcomer would soon be preempted.
+  if (new_pages + adapter_pages + headroom(sequence) > pool_.available()) {
     release_tables(sequence);
     if (placed) pool_.unpin(adapter->content);
     return false;
@@ -47,6 +46,7 @@ bool Batch::try_admit(Sequence& sequence) {
   }
   sequence.launched = cached * kPageTokens;
   sequence.published_pages = cached;
+  states_.begin(sequence, with_kv);
   sequence.state = Sequence::State::running;
   queue_.update(sequence);
   running_.insert(std::ranges::upper_bound(running_, sequence.arrival, {}, &Sequence::arrival), &sequence);
@@ -60,7 +60,7 @@ bool Batch::try_grow(Sequence& sequence) {
       sequence.tables[group].pages.push_back(pool_.take_page());
     }
   }
-  return true;
+  return states_.try_prepare(sequence, headroom(sequence));
 }
 
 void Batch::advance(Sequence& sequence, int computed) {
@@ -96,13 +96,14 @@ void Batch::release(Sequence& sequence) {
 
 void Batch::release_tables(Sequence& sequence) {
   for (const PageTable& table : std::exchange(sequence.tables, {})) pool_.release(table.pages);
+  states_.release(sequence);
 }
 
 // The longest start of the sequence from which each group has all the pages that the next token attends to.
-int Batch::cached_pages(Sequence& sequence) const {
+Batch::CachedPages Batch::cached_pages(Sequence& sequence) const {
   const CacheLayout& layout = sequence.layout;
   std::vector<int> there_from(layout.groups());
-  int longest = 0;
+  CachedPages longest;
   // The token before the next one to deliver must be computed, for its logits.
   for (int page = 0; prefix_cache_ && page < (sequence.next_to_deliver - 1) / kPageTokens; ++page) {
     bool usable = true;
@@ -113,7 +114,8 @@ int Batch::cached_pages(Sequence& sequence) const {
       }
       usable &= there_from[group] <= layout.first_page(group, (page + 1) * kPageTokens);
     }
-    if (usable) longest = page + 1;
+    if (usable) longest.with_kv = page + 1;
+    if (usable && states_.has_snapshot(sequence, page + 1)) longest.usable = page + 1;
   }
   return longest;
 }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/engine/state_keeper.h"
 #include "runtime/engine/wait_queue.h"
 
 namespace troupe {
@@ -11,7 +12,11 @@ namespace troupe {
 class Batch {
  public:
   Batch(Pool& pool, AdapterTable& adapters, WaitQueue& queue, bool prefix_cache)
-      : pool_(pool), adapters_(adapters), queue_(queue), prefix_cache_(prefix_cache) {}
+      : pool_(pool),
+        adapters_(adapters),
+        queue_(queue),
+        prefix_cache_(prefix_cache),
+        states_(pool, prefix_cache) {}
 
   // Oldest first.
   const std::vector<Sequence*>& running() const { return running_; }
@@ -24,6 +29,9 @@ class Batch {
   // Offers the pages that the first `computed` tokens fill to the prefix cache, and lets go of those that
   // have left their windows.
   void advance(Sequence& sequence, int computed);
+  void take_back_state(Sequence& sequence, const StatePages& left, int position) {
+    states_.take_back(sequence, left, position);
+  }
   // Back to the queue; its KV will be found in the prefix cache or computed again. No step may refer to it.
   void preempt(Sequence& sequence);
   // Out of the batch, with its pages still held.
@@ -31,13 +39,23 @@ class Batch {
   void release(Sequence& sequence);
 
  private:
-  int cached_pages(Sequence& sequence) const;
+  struct CachedPages {
+    int usable = 0;
+    int with_kv = 0;  // whether or not there is a snapshot of the recurrent state
+  };
+
+  CachedPages cached_pages(Sequence& sequence) const;
+  // Room for each running request to grow.
+  int headroom(const Sequence& sequence) const {
+    return static_cast<int>(running_.size()) * sequence.layout.groups();
+  }
   void release_tables(Sequence& sequence);
 
   Pool& pool_;
   AdapterTable& adapters_;
   WaitQueue& queue_;
   bool prefix_cache_;
+  StateKeeper states_;
   std::vector<Sequence*> running_;
 };
 

@@ -14,6 +14,7 @@ constexpr int pages_for(int tokens) { return (tokens + kernels::kPageTokens - 1)
 struct CacheLayout {
   std::vector<int> windows = {0};  // of each group; 0: its layers see everything
   int step_tokens = 0;
+  int state_pages = 0;  // of the recurrent layers, if there are any
 
   int groups() const { return static_cast<int>(windows.size()); }
 
@@ -28,9 +29,9 @@ struct CacheLayout {
                                : pages_for(windows[group] + 2 * step_tokens) + 1;
   }
 
-  // At its peak, in all groups.
+  // At its peak, in all groups, with the state that a step reads and the one that it writes.
   int64_t pages_of(int tokens) const {
-    int64_t pages = 0;
+    int64_t pages = 2 * int64_t{state_pages};
     for (int group = 0; group < groups(); ++group) pages += std::min(pages_for(tokens), most_pages(group));
     return pages;
   }

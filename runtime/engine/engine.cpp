@@ -142,7 +142,8 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
                                              .vocab = model.shape.vocab,
                                              .long_rope_after = model.long_rope_after,
                                              .prefix_cache = options.prefix_cache,
-                                             .cache_windows = model.cache_windows});
+                                             .cache_windows = model.cache_windows,
+                                             .state_pages = plan.cache.state_pages});
   state_->earlier_copies = device.backend().finished_copies();
   state_->pipeline_depth = options.pipeline_depth > 0        ? std::min(options.pipeline_depth, 2)
                            : device.backend().asynchronous() ? 2

@@ -33,8 +33,8 @@ size_t typical_adapter_bytes(const Architecture& model, const Sharding& sharding
   for (size_t site = 0; site < model.modules.size(); ++site) {
     if (model.modules[site].kind != ModuleKind::linear) continue;
     const ModuleSlice& slice = sharding.sites[site];
-    bytes +=
-        kernels::matrix_tiles(kTypicalRank, slice.row_count() + slice.columns.count) * kernels::kTileBytes;
+    bytes += kernels::matrix_tiles(kTypicalRank, slice.row_count() + slice.columns.count) *
+             kernels::kTileBytes * std::max(model.modules[site].experts, 1);
   }
   return bytes;
 }
@@ -56,7 +56,9 @@ MemoryPlan try_plan(const Architecture& model, const EngineOptions& options, ker
       backend_options(model, options), Decoder::activation_widths(model, sharding));
   MemoryPlan plan{Decoder::weight_bytes(model, sharding), footprint.workspace_bytes, footprint.graph_bytes,
                   footprint.page_bytes};
-  plan.cache = {model.cache_windows, step_limits(options).tokens};
+  plan.cache = {
+      model.cache_windows, step_limits(options).tokens,
+      static_cast<int>((sharding.shape.recurrent.state_bytes() + plan.page_bytes - 1) / plan.page_bytes)};
   plan.adapter_bytes =
       (typical_adapter_bytes(model, sharding) + plan.page_bytes - 1) / plan.page_bytes * plan.page_bytes;
 
@@ -128,6 +130,10 @@ MemoryPlan plan_memory(const Architecture& architecture, const EngineOptions& op
     refuse("a `pool` of {} can't hold one page of {}{}", describe_bytes(options.pool_bytes),
            describe_bytes(plan.page_bytes),
            plan.cache.groups() > 1 ? fmt::format(" for each of {} cache groups", plan.cache.groups()) : "");
+  }
+  if (options.pool_bytes > 0 && options.pool_bytes < plan.page_bytes * plan.cache.pages_of(1)) {
+    refuse("a `pool` of {} can't hold one request, which needs two recurrent states of {}",
+           describe_bytes(options.pool_bytes), describe_bytes(plan.state_bytes()));
   }
   const std::vector<std::string> settings = settings_that_fit(architecture, options, memory);
   refuse(

@@ -18,6 +18,7 @@ struct MemoryPlan {
   CacheLayout cache;
 
   size_t pool_bytes() const { return pages * page_bytes; }
+  size_t state_bytes() const { return cache.state_pages * page_bytes; }  // of each running request
   size_t total_bytes() const { return weight_bytes + workspace_bytes + graph_bytes + pool_bytes(); }
   // What the pool holds if it holds nothing else, of sequences that are shorter than every window.
   int64_t tokens() const { return int64_t{pages} / cache.groups() * kernels::kPageTokens; }

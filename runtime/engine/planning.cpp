@@ -33,6 +33,21 @@ kernels::SequenceSlice slice_in(kernels::StepPlan& plan, const Work& work, int f
           .skipped_pages = first};
 }
 
+void add_state(kernels::StepPlan& plan, Work& work) {
+  Sequence& sequence = *work.sequence;
+  const auto list = [&](const std::vector<PageId>& pages) {
+    plan.pages.insert(plan.pages.end(), pages.begin(), pages.end());
+    return static_cast<int>(plan.pages.size() - pages.size());
+  };
+  kernels::SequenceSlice& slice = plan.slices.back();
+  slice.first_source_page = slice.first_state_page = list(sequence.state_pages.pages);
+  if (sequence.spare_state.empty() ||
+      !(sequence.must_move_state() || sequence.wants_snapshot(work.first_position)))
+    return;
+  slice.first_state_page = list(sequence.spare_state);
+  work.left_state = std::exchange(sequence.state_pages, {std::exchange(sequence.spare_state, {})});
+}
+
 void add_slice(kernels::StepPlan& plan, const Work& work) {
   const Sequence& sequence = *work.sequence;
   const int end = work.first_position + work.tokens;
@@ -93,6 +108,13 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget) {
   // A slice has one adapter, so it ends where aLoRA begins.
   if (sequence.launched < sequence.adapter_start)
     most = std::min(most, sequence.adapter_start - sequence.launched);
+  if (sequence.layout.state_pages > 0) {
+    // A state can be kept only between two slices. A guided request may need the one before its last token.
+    const int last_token = sequence.request.guide ? sequence.length() - 1 : 0;
+    for (const int stop : {sequence.branch_point, sequence.turn_point, last_token}) {
+      if (sequence.launched < stop) most = std::min(most, stop - sequence.launched);
+    }
+  }
   if (sequence.mask_is_late) most = 0;
   for (; work.tokens < most; ++work.tokens) {
     const int next = sequence.launched + work.tokens + 1;
@@ -117,6 +139,7 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
     }
     if (current != nullptr) plan.segments.back().token_count += part.tokens;
     add_slice(plan, part);
+    add_state(plan, part);
     add_samples(plan, part, base_vocab, mask_words);
     part.sequence->launched += part.tokens;
     ++part.sequence->steps_in_flight;
@@ -143,6 +166,7 @@ std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
       --sequence.launched;
       --part.tokens;
       --part.samples;
+      std::swap(sequence.state_pages, part.left_state);
       continue;
     }
     try {

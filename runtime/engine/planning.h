@@ -14,7 +14,8 @@ struct Work {
 
   int first_sample = 0;  // in the plan
   int samples = 0;
-  int masked_vocab = 0;  // of its last sample, if that has a mask
+  int masked_vocab = 0;   // of its last sample, if that has a mask
+  StatePages left_state;  // that the step reads, if it writes another
 };
 
 // The most that the sequence can do next within `budget`, which it then lessens. `tokens` may be 0.

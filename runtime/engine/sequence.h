@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct PageTable {
   std::vector<PageId> pages;
 
   int end() const { return skipped + static_cast<int>(pages.size()); }
+};
+
+struct StatePages {
+  std::vector<PageId> pages;
+  bool shared = false;  // they are a snapshot in the prefix cache, and so are never written
 };
 
 // A request inside the engine. The token at position p is computed to choose or score the one at p + 1.
@@ -38,6 +44,13 @@ struct Sequence {
   bool scores(int position) const { return position >= next_to_deliver && position < request.prompt_length; }
   // The adapter that applies to the token at `position`, or null.
   const AdapterEntry* adapter_at(int position) const { return position >= adapter_start ? adapter : nullptr; }
+
+  // A step that may be taken back for a late mask must leave the state before it as it is.
+  bool must_move_state() const { return state_pages.shared || (request.guide && launched + 1 == length()); }
+  bool wants_snapshot(int position) const {
+    return position > 0 && position % kernels::kPageTokens == 0 &&
+           (position == branch_point || position >= turn_point);
+  }
 
   // Call once the adapter is at hand.
   void find_adapter_start();
@@ -67,6 +80,13 @@ struct Sequence {
   std::optional<int> pending_row;  // among the last step's samples
   std::optional<Error> dead_end;   // why that step's mask allows no token
   bool mask_is_late = false;       // it sits out the steps until its guide is ready
+
+  // With recurrent layers. StateKeeper explains them.
+  StatePages state_pages;
+  std::vector<PageId> spare_state;
+  int branch_point = 0;
+  int turn_point = std::numeric_limits<int>::max();
+  std::optional<PrefixKey> latest_snapshot;
 
  private:
   std::vector<PrefixKey> prefix_keys_;

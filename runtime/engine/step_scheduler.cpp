@@ -319,6 +319,7 @@ void StepScheduler::commit(std::span<const kernels::SampleResult> results) {
   may_schedule_ = true;
   for (const Work& part : work) {
     Sequence& sequence = *part.sequence;
+    batch_.take_back_state(sequence, part.left_state, part.tokens > 0 ? part.first_position : 0);
     if (sequence.state == Sequence::State::running)
       deliver(part, results.subspan(part.first_sample, part.samples));
     if (--sequence.steps_in_flight > 0 || sequence.state != Sequence::State::ended) continue;

@@ -21,6 +21,7 @@ struct SchedulerOptions {
   int long_rope_after = 0;
   bool prefix_cache = true;
   std::vector<int> cache_windows = {0};
+  int state_pages = 0;
 };
 
 // Decides what each step does. It touches no device: its owner runs the plans and the copies, and reports
@@ -87,7 +88,7 @@ class StepScheduler {
   void destroy(Sequence& sequence);
 
   SchedulerOptions options_;
-  const CacheLayout layout_{options_.cache_windows, options_.limits.tokens};
+  const CacheLayout layout_{options_.cache_windows, options_.limits.tokens, options_.state_pages};
   EngineEvents events_;
   EngineStats counts_;
   Pool pool_;

@@ -69,6 +69,12 @@ void Pool::publish_prefix(PageId page, const PrefixKey& key, const std::string& 
   kv_[page].adapter_tag = tag_of(adapter);
 }
 
+void Pool::drop_prefix(const PrefixKey& key) {
+  const auto found = prefixes_.find(key);
+  if (found != prefixes_.end() && kv_[found->second].holders == 0 && !kv_[found->second].reused)
+    evict_prefix(found->second);
+}
+
 void Pool::release(std::span<const PageId> pages) {
   // The last page is evicted first, since it is of no use without those before it.
   for (auto id = pages.rbegin(); id != pages.rend(); ++id) {

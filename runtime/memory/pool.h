@@ -49,6 +49,8 @@ class Pool {
   std::optional<PageId> hold_prefix(const PrefixKey& key);
   // Offers a held, full page to later requests. `adapter` is the one that its KV depends on, or empty.
   void publish_prefix(PageId page, const PrefixKey& key, const std::string& adapter);
+  // Frees that key's page, unless it is held or has served a second request.
+  void drop_prefix(const PrefixKey& key);
   // Lets go of a request's pages, given in the order of their tokens.
   void release(std::span<const PageId> pages);
 

@@ -26,6 +26,17 @@ struct Module {
   kernels::Packing packing = kernels::Packing::none;  // on the device
   // If not empty, the kernels' output i is the module's output row_order[i].
   std::vector<int> row_order;
+  int experts = 0;      // if not 0, it stands for so many matrices of this size
+  bool narrow = false;  // a router or the like: never quantised, and no part of every trainer's "all-linear"
+  float norm_offset = 0;  // added to a norm's stored weight: 1 for Gemma
+  std::string old_path;   // in transformers 4, where that differs
+};
+
+// A tensor of the base that no adapter changes.
+struct Parameter {
+  std::string key;
+  std::vector<int64_t> shape;
+  float typical = 1;  // for random weights
 };
 
 struct RopeTable {
@@ -36,22 +47,92 @@ struct RopeTable {
   int growth_period = 1;
 };
 
-// Sites of one layer. The projections in a list are fused into one matrix.
-struct LayerSites {
-  std::optional<int> attention_norm;
+// These hold sites, and indices into Architecture::parameters where they say so. The projections in a list
+// are fused into one matrix.
+
+struct AttentionSites {
   std::vector<int> qkv;
   std::optional<int> query_norm;
   std::optional<int> key_norm;
-  int attention_out = 0;
-  std::optional<int> post_attention_norm;
-  std::optional<int> mlp_norm;
-  std::vector<int> mlp_in;  // gate and up, or one ungated projection
-  int mlp_out = 0;
-  std::optional<int> post_mlp_norm;
+  int out = 0;
+  std::optional<int> sinks;  // a parameter
   int window = 0;
   std::optional<RopeTable> rope;
+  bool global_heads = false;
+  kernels::KvSource kv_source = kernels::KvSource::projections;
+  int kv_layer = 0;  // whose KV it reads
   int cache_group = 0;
   int place_in_page = 0;
+};
+
+struct RecurrenceSites {
+  std::vector<int> in;     // queries, keys, values and gates
+  std::vector<int> rates;  // b and a
+  int norm = 0;
+  int out = 0;
+  // Parameters.
+  int convolution = 0;
+  int log_decay = 0;
+  int step_bias = 0;
+};
+
+struct MlpSites {
+  std::vector<int> in;  // gate and up, or one ungated projection
+  int out = 0;
+};
+
+// Gemma 4's experts read the residual through norms of their own, and both results are normed before their
+// sum.
+struct BesideMlp {
+  int mlp_norm = 0;
+  int in_norm = 0;
+  int out_norm = 0;
+  // Parameters.
+  int router_scale = 0;
+  int expert_scales = 0;
+};
+
+struct ExpertSites {
+  std::vector<int> router;  // then the shared expert's gate, if the layer's MLP is one
+  int gate = 0;
+  int up = 0;
+  int down = 0;
+  std::optional<BesideMlp> beside_mlp;
+  std::string path;  // of the module that holds them
+  // The keys of the fused tensors in transformers 4, where those differ.
+  std::string old_gate_and_up;
+  std::string old_down;
+  bool interleaved = false;  // fused tensors alternate between the gate's outputs and up's
+};
+
+// Gemma 4's second embedding has a part for each layer.
+struct LayerInputSites {
+  int gate = 0;
+  int out = 0;
+  int norm = 0;
+};
+
+struct LayerEmbeddingSites {
+  int table = 0;
+  int projection = 0;
+  int norm = 0;
+};
+
+// The mixer is attention or a recurrence. The feed-forward is an MLP, experts or both.
+struct LayerSites {
+  std::optional<int> mixer_norm;
+  std::optional<AttentionSites> attention;
+  std::optional<RecurrenceSites> recurrence;
+  std::optional<int> post_mixer_norm;
+  std::optional<int> mlp_norm;
+  std::optional<MlpSites> mlp;
+  std::optional<ExpertSites> experts;
+  std::optional<int> post_mlp_norm;
+  std::optional<LayerInputSites> input;
+  std::optional<int> scalar;  // a parameter that multiplies the residual
+
+  // Each list of projections that makes a matrix.
+  std::vector<std::vector<int>> matrices() const;
 };
 
 struct Architecture {
@@ -66,8 +147,10 @@ struct Architecture {
   bool stored_packed = false;                         // the files are quantised already
 
   std::vector<Module> modules;
+  std::vector<Parameter> parameters;
   int embedding = 0;
   std::optional<int> positions;
+  std::optional<LayerEmbeddingSites> layer_embedding;
   std::vector<LayerSites> layers;
   int final_norm = 0;
   int head = 0;
@@ -75,7 +158,6 @@ struct Architecture {
 
   kernels::NormKind norm_kind = kernels::NormKind::rms;
   float norm_epsilon = 0;
-  float norm_offset = 0;  // added to a norm's stored weight: 1 for Gemma
   kernels::Activation activation = kernels::Activation::silu;
   float embedding_scale = 1;
   float attention_scale = 1;
@@ -83,8 +165,16 @@ struct Architecture {
   float logit_soft_cap = 0;
   float logit_scale = 1;
   bool joint_head_norms = false;
-  std::vector<std::string_view> image_modules;  // how the paths begin that only images pass through
+  bool gated_attention = false;
+  bool normed_values = false;
+  // As in kernels::Experts.
+  bool softmax_over_all = false;
+  float expert_limit = 0;
+  float expert_sharpness = 1;
+  // How the paths begin, within the body, that no text passes through: images, sounds, drafting.
+  std::vector<std::string> unused_modules;
 
+  bool is_unused(std::string_view path) const;
   std::optional<int> find_site(std::string_view path) const;
 };
 

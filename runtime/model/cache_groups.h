@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-// Gives each layer, by its window, a cache group and a place in that group's pages.
+// Gives each attention layer, by its window and its heads, a cache group and a place in that group's pages.
 void assign_cache_groups(Architecture& model);
 
 }  // namespace troupe

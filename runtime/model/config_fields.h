@@ -18,6 +18,7 @@ class ConfigFields {
   bool has(const std::string& key) const;
   int count(const std::string& key) const;  // above zero
   int count(const std::string& key, int fallback) const { return has(key) ? count(key) : fallback; }
+  int count_or_zero(const std::string& key) const { return !has(key) || at(key) == 0 ? 0 : count(key); }
   double number(const std::string& key) const;  // not negative
   double number(const std::string& key, double fallback) const { return has(key) ? number(key) : fallback; }
   bool flag(const std::string& key, bool fallback = false) const;

@@ -1,236 +1,236 @@
 #include "runtime/model/decoder.h"
 
 #include <algorithm>
-#include <map>
+#include <cmath>
+
+#include "runtime/model/operand_loader.h"
 
 namespace troupe {
+namespace {
 
-// Brings modules onto the device as the kernels' operands.
-class Decoder::Loader {
- public:
-  Loader(const Architecture& model, const Sharding& sharding, const Weights& weights,
-         kernels::Backend& backend)
-      : model_(model), slices_(sharding.sites), weights_(weights), backend_(backend) {}
+int outputs_of(const Sharding& sharding, const std::vector<int>& sites) {
+  int sum = 0;
+  for (const int site : sites) sum += sharding.sites[site].row_count();
+  return sum;
+}
 
-  Layer layer(int index) {
-    const LayerSites& sites = model_.layers[index];
-    return {.attention_norm = norm_if_any(sites.attention_norm).value_or(kernels::Norm{}),
-            .qkv = linear(sites.qkv),
-            .attention = {.layer = sites.place_in_page,
-                          .query_norm = norm_if_any(sites.query_norm),
-                          .key_norm = norm_if_any(sites.key_norm),
-                          .rope = rope(sites.rope),
-                          .scale = model_.attention_scale,
-                          .soft_cap = model_.attention_soft_cap,
-                          .window = sites.window,
-                          .cache_group = sites.cache_group,
-                          .joint_norms = joint_norms(sites)},
-            .attention_out = linear({sites.attention_out}),
-            .post_attention_norm = norm_if_any(sites.post_attention_norm),
-            .mlp_norm = norm_if_any(sites.mlp_norm).value_or(kernels::Norm{}),
-            .mlp_in = linear(sites.mlp_in),
-            .mlp_out = linear({sites.mlp_out}),
-            .post_mlp_norm = norm_if_any(sites.post_mlp_norm)};
+}  // namespace
+
+void Decoder::forward() {
+  backend_.embed(embedding_, *residual_);
+  sum_over_shards(*residual_);
+  if (positions_) backend_.add_positions(*positions_, *residual_);
+  if (layer_embedding_) {
+    backend_.embed(layer_embedding_->table, *layer_embedding_->embedded);
+    sum_over_shards(*layer_embedding_->embedded);
+    backend_.linear(layer_embedding_->projection, *residual_, *layer_embedding_->projected);
   }
+  backend_.norm(first_norm_, *residual_, *normed_);
 
-  kernels::Norm norm(int site) {
-    const Module& module = model_.modules[site];
-    std::vector<float> weight = weights_.read_norm(module);
-    for (float& value : weight) value += model_.norm_offset;
-    return {model_.norm_kind, vector(weight), module.has_bias ? vector(weights_.read_bias(module)) : nullptr,
-            model_.norm_epsilon, site};
-  }
+  for (const Layer& layer : layers_) {
+    mix(layer);
+    if (layer.post_mixer_norm) backend_.norm(*layer.post_mixer_norm, *branch_, *branch_);
+    backend_.add_norm(layer.mlp_norm, *branch_, *residual_, *normed_);
 
-  // Fuses the modules, which share their input, into one matrix.
-  kernels::Linear linear(const std::vector<int>& sites) {
-    kernels::Linear linear;
-    std::vector<SourceRow> rows;
-    std::vector<float> bias;
-    for (const int site : sites) {
-      const Module& module = model_.modules[site];
-      const ModuleSlice& slice = slices_[site];
-      linear.parts.push_back({site, static_cast<int>(rows.size()), slice.row_count()});
-      const std::vector<float> stored_bias =
-          module.has_bias && slice.adds_bias ? weights_.read_bias(module) : std::vector<float>();
-      for (const Range& range : slice.rows) {
-        for (int row = range.first; row < range.first + range.count; ++row) {
-          rows.push_back({&module, module.row_order.empty() ? row : module.row_order[row]});
-          if (!stored_bias.empty()) bias.push_back(stored_bias[rows.back().row]);
-        }
-      }
+    feed_forward(layer);
+    if (layer.post_mlp_norm) backend_.norm(*layer.post_mlp_norm, *branch_, *branch_);
+    if (layer.own_input) {
+      backend_.add_norm({}, *branch_, *residual_, *normed_);
+      gate_own_input(*layer.own_input);
     }
-    if (!bias.empty()) linear.bias = vector(bias);
-    linear.weight = matrix(rows, slices_[sites.front()], fused_packing(model_, sites));
-    return linear;
+    backend_.add_norm(layer.next_norm, *branch_, *residual_, *normed_);
   }
+  backend_.sample(head_, *normed_);
+}
 
-  kernels::Embedding table(int site, float scale) {
-    return {linear({site}).weight, site, scale, slices_[site].columns.first};
+void Decoder::sum_over_shards(kernels::Activations& rows) {
+  if (sharded_) backend_.all_reduce(rows);
+}
+
+void Decoder::mix(const Layer& layer) {
+  const Sublayer& mixer = layer.mixer;
+  backend_.linear(mixer.in, *normed_, *mixer.wide);
+  if (layer.attention) {
+    backend_.attend(*layer.attention, *mixer.wide, *mixer.narrow);
+  } else {
+    const auto& [recurrence, rates, convolved] = *layer.recurrent;
+    backend_.linear(rates.linear, *normed_, *rates.scores);
+    backend_.recur(recurrence, *mixer.wide, *rates.scores, *convolved, *mixer.narrow);
   }
+  backend_.linear(mixer.out, *mixer.narrow, *branch_);
+  sum_over_shards(*branch_);
+}
 
- private:
-  struct SourceRow {
-    const Module* module;
-    int row;
-  };
-
-  // Calls read(module, block, at, count) for each run of rows that are neighbours in their module.
-  static void for_each_run(std::span<const SourceRow> rows, Range columns, const auto& read) {
-    for (size_t at = 0, end = 1; at < rows.size(); at = end++) {
-      while (end < rows.size() && rows[end].module == rows[at].module &&
-             rows[end].row == rows[end - 1].row + 1)
-        ++end;
-      read(*rows[at].module, Block{rows[at].row, columns.first, columns.count}, at, end - at);
-    }
+void Decoder::feed_forward(const Layer& layer) {
+  if (layer.mlp) {
+    backend_.linear(layer.mlp->in, *normed_, *layer.mlp->wide);
+    backend_.activate(activation_, *layer.mlp->wide, *layer.mlp->narrow);
+    backend_.linear(layer.mlp->out, *layer.mlp->narrow, *branch_);
   }
-
-  std::shared_ptr<const kernels::Matrix> matrix(std::span<const SourceRow> rows, const ModuleSlice& slice,
-                                                kernels::Packing packing) {
-    const int outputs = static_cast<int>(rows.size());
-    const int inputs = slice.columns.count;
-    if (packing == kernels::Packing::none) {
-      return backend_.load_matrix(outputs, inputs, [&](int first_row, std::span<kernels::Bf16> out) {
-        for_each_run(rows.subspan(first_row, out.size() / inputs), slice.columns,
-                     [&](const Module& module, Block block, size_t at, size_t count) {
-                       weights_.read_block(module, block, out.subspan(at * inputs, count * inputs));
-                     });
-        if (slice.zero) std::ranges::fill(out, kernels::Bf16{});
-      });
-    }
-    const size_t row_codes = kernels::code_bytes(packing, inputs);
-    const size_t row_scales = inputs / kernels::kPackedBlock;
-    return backend_.load_packed(
-        outputs, inputs, [&](int first_row, std::span<uint8_t> codes, std::span<float> scales) {
-          for_each_run(rows.subspan(first_row, codes.size() / row_codes), slice.columns,
-                       [&](const Module& module, Block block, size_t at, size_t count) {
-                         weights_.read_packed(module, block, codes.subspan(at * row_codes, count * row_codes),
-                                              scales.subspan(at * row_scales, count * row_scales));
-                       });
-          if (slice.zero) std::ranges::fill(scales, 0.0F);
-        });
+  if (layer.routed && !layer.routed->beside_mlp) {
+    const Scorer& router = layer.routed->router;
+    backend_.linear(router.linear, *normed_, *router.scores);
+    backend_.mix_experts(layer.routed->experts, *router.scores, *normed_, *branch_);
   }
+  sum_over_shards(*branch_);
+  if (layer.routed && layer.routed->beside_mlp) add_experts_beside(*layer.routed);
+}
 
-  std::shared_ptr<const kernels::Vector> vector(const std::vector<float>& values) {
-    return backend_.load_vector(values);
-  }
+void Decoder::add_experts_beside(const RoutedExperts& routed) {
+  const BesideNorms& norms = *routed.beside_mlp;
+  backend_.norm(norms.mlp, *branch_, *branch_);
+  backend_.norm(norms.router, *residual_, *normed_);
+  backend_.linear(routed.router.linear, *normed_, *routed.router.scores);
+  backend_.norm(norms.in, *residual_, *normed_);
+  backend_.mix_experts(routed.experts, *routed.router.scores, *normed_, *beside_);
+  sum_over_shards(*beside_);
+  backend_.norm(norms.out, *beside_, *beside_);
+  backend_.add_norm({}, *beside_, *branch_, *branch_);
+}
 
-  std::optional<kernels::Norm> norm_if_any(std::optional<int> site) {
-    if (!site) return std::nullopt;
-    return norm(*site);
-  }
-
-  std::optional<kernels::HeadColumns> joint_norms(const LayerSites& sites) const {
-    if (!model_.joint_head_norms) return std::nullopt;
-    return kernels::HeadColumns{slices_[sites.qkv.at(0)].rows.front().first,
-                                slices_[sites.qkv.at(1)].rows.front().first};
-  }
-
-  // Layers with equal frequencies share one vector, so that a back end can share what it derives from it.
-  std::optional<kernels::Rope> rope(const std::optional<RopeTable>& table) {
-    if (!table) return std::nullopt;
-    const auto shared = [&](const std::vector<float>& frequencies) {
-      std::shared_ptr<const kernels::Vector>& loaded = frequencies_[frequencies];
-      if (!loaded) loaded = vector(frequencies);
-      return loaded;
-    };
-    return kernels::Rope{2 * static_cast<int>(table->frequencies.size()),
-                         shared(table->frequencies),
-                         shared(table->long_frequencies),
-                         table->scale,
-                         table->query_growth,
-                         table->growth_period};
-  }
-
-  const Architecture& model_;
-  const std::vector<ModuleSlice>& slices_;
-  const Weights& weights_;
-  kernels::Backend& backend_;
-  std::map<std::vector<float>, std::shared_ptr<const kernels::Vector>> frequencies_;
-};
+void Decoder::gate_own_input(const OwnInput& own) {
+  const Sublayer& sublayer = own.sublayer;
+  backend_.linear(sublayer.in, *normed_, *sublayer.wide);
+  backend_.gate_layer_input(own.input, *sublayer.wide, *layer_embedding_->projected,
+                            *layer_embedding_->embedded, *sublayer.narrow);
+  backend_.linear(sublayer.out, *sublayer.narrow, *branch_);
+  backend_.norm(own.post_norm, *branch_, *branch_);
+}
 
 Decoder::Decoder(const Architecture& architecture, const Sharding& sharding, const Weights& weights,
                  kernels::Backend& backend)
     : backend_(backend), sharded_(sharding.shard.count > 1), activation_(architecture.activation) {
   const kernels::ModelShape& shape = sharding.shape;
-  Loader load(architecture, sharding, weights, backend);
+  for (const BufferKey& key : buffers_for(architecture, sharding))
+    buffers_[key] = backend.make_activations(key.second);
+  residual_ = buffer(Use::residual, shape.hidden);
+  normed_ = buffer(Use::normed, shape.hidden);
+  branch_ = buffer(Use::branch, shape.hidden);
+  if (buffers_.contains({Use::beside, shape.hidden})) beside_ = buffer(Use::beside, shape.hidden);
+
+  OperandLoader load(architecture, sharding, weights, backend);
   embedding_ = load.table(architecture.embedding, architecture.embedding_scale);
   if (architecture.positions) positions_ = load.table(*architecture.positions, 1);
-  for (int index = 0; index < shape.layers; ++index) layers_.push_back(load.layer(index));
-  final_norm_ = load.norm(architecture.final_norm);
+  if (const auto& sites = architecture.layer_embedding) {
+    const int width = shape.layers * shape.layer_input;
+    layer_embedding_ = {load.table(sites->table, std::sqrt(static_cast<float>(shape.layer_input))),
+                        load.linear({sites->projection}), load.norm(sites->norm),
+                        buffer(Use::layers_embedded, width), buffer(Use::layers_projected, width)};
+    // The projection is divided by the root of its inputs, which after the norm remains only here.
+    layer_embedding_->norm.epsilon *= static_cast<float>(shape.hidden);
+  }
+  first_norm_ = load.norm_if_any(architecture.layers.front().mixer_norm).value_or(kernels::Norm{});
+  for (int index = 0; index < shape.layers; ++index)
+    layers_.push_back(load_layer(architecture, sharding, index, load));
   head_.linear = architecture.tied_head
                      ? kernels::Linear{embedding_.table, nullptr, {{architecture.head, 0, shape.vocab}}}
                      : load.linear({architecture.head});
   head_.soft_cap = architecture.logit_soft_cap;
   head_.scale = architecture.logit_scale;
   head_.first_input = sharding.sites[architecture.head].columns.first;
+}
 
-  const std::array buffers = {&residual_, &normed_, &qkv_, &attended_, &widened_, &activated_, &branch_};
-  const std::vector<int> widths = activation_widths(architecture, sharding);
-  for (size_t i = 0; i < buffers.size(); ++i) *buffers[i] = backend.make_activations(widths[i]);
+Decoder::Layer Decoder::load_layer(const Architecture& model, const Sharding& sharding, int index,
+                                   OperandLoader& load) const {
+  const auto sublayer = [&](const std::vector<int>& in, int out) {
+    return Sublayer{load.linear(in), load.linear({out}), buffer(Use::wide, outputs_of(sharding, in)),
+                    buffer(Use::narrow, sharding.sites[out].columns.count)};
+  };
+  const auto scorer = [&](const std::vector<int>& sites) {
+    return Scorer{load.linear(sites), buffer(Use::scores, outputs_of(sharding, sites))};
+  };
+  const LayerSites& sites = model.layers[index];
+  Layer layer;
+  if (sites.attention) {
+    layer.mixer = sublayer(sites.attention->qkv, sites.attention->out);
+    layer.attention = load.attention(*sites.attention);
+  } else {
+    const auto earlier = std::ranges::count_if(layers_, [](const Layer& each) { return !each.attention; });
+    layer.mixer = sublayer(sites.recurrence->in, sites.recurrence->out);
+    layer.recurrent = {load.recurrence(*sites.recurrence, static_cast<int>(earlier)),
+                       scorer(sites.recurrence->rates),
+                       buffer(Use::convolved, sharding.shape.recurrent.channels())};
+  }
+  layer.post_mixer_norm = load.norm_if_any(sites.post_mixer_norm);
+  layer.mlp_norm = load.norm_if_any(sites.mlp_norm).value_or(kernels::Norm{});
+  if (sites.mlp) layer.mlp = sublayer(sites.mlp->in, sites.mlp->out);
+  if (sites.experts) layer.routed = {scorer(sites.experts->router), load.experts(*sites.experts)};
+  if (sites.experts && sites.experts->beside_mlp) {
+    const BesideMlp& beside = *sites.experts->beside_mlp;
+    std::vector<float> router_scale = load.parameter(beside.router_scale);
+    for (float& value : router_scale) value /= std::sqrt(static_cast<float>(model.shape.hidden));
+    layer.routed->beside_mlp = {load.norm(beside.mlp_norm), load.fixed_norm(router_scale),
+                                load.norm(beside.in_norm), load.norm(beside.out_norm)};
+  }
+  layer.post_mlp_norm = load.norm_if_any(sites.post_mlp_norm);
+  if (sites.input) {
+    layer.own_input = {sublayer({sites.input->gate}, sites.input->out),
+                       {model.activation, layer_embedding_->norm, index * model.shape.layer_input},
+                       load.norm(sites.input->norm)};
+  }
+  const bool last = index + 1 == model.shape.layers;
+  layer.next_norm = load.norm_if_any(last ? model.final_norm : model.layers[index + 1].mixer_norm)
+                        .value_or(kernels::Norm{});
+  if (sites.scalar) layer.next_norm.residual_scale = load.parameter(*sites.scalar).front();
+  return layer;
+}
+
+std::set<Decoder::BufferKey> Decoder::buffers_for(const Architecture& model, const Sharding& sharding) {
+  const kernels::ModelShape& shape = sharding.shape;
+  std::set<BufferKey> keys = {
+      {Use::residual, shape.hidden}, {Use::normed, shape.hidden}, {Use::branch, shape.hidden}};
+  const auto add_sublayer = [&](const std::vector<int>& in, int out) {
+    keys.insert({{Use::wide, outputs_of(sharding, in)}, {Use::narrow, sharding.sites[out].columns.count}});
+  };
+  for (const LayerSites& layer : model.layers) {
+    if (layer.attention) add_sublayer(layer.attention->qkv, layer.attention->out);
+    if (layer.recurrence) {
+      add_sublayer(layer.recurrence->in, layer.recurrence->out);
+      keys.insert({{Use::scores, outputs_of(sharding, layer.recurrence->rates)},
+                   {Use::convolved, shape.recurrent.channels()}});
+    }
+    if (layer.mlp) add_sublayer(layer.mlp->in, layer.mlp->out);
+    if (layer.experts) keys.emplace(Use::scores, outputs_of(sharding, layer.experts->router));
+    if (layer.experts && layer.experts->beside_mlp) keys.emplace(Use::beside, shape.hidden);
+    if (layer.input) add_sublayer({layer.input->gate}, layer.input->out);
+  }
+  if (const int width = shape.layers * shape.layer_input; width > 0)
+    keys.insert({{Use::layers_embedded, width}, {Use::layers_projected, width}});
+  return keys;
 }
 
 std::vector<int> Decoder::activation_widths(const Architecture& architecture, const Sharding& sharding) {
-  const auto outputs = [&](const std::vector<int>& sites) {
-    int sum = 0;
-    for (const int site : sites) sum += sharding.sites[site].row_count();
-    return sum;
-  };
-  const kernels::ModelShape& shape = sharding.shape;
-  const LayerSites& layer = architecture.layers.front();
-  return {shape.hidden,          shape.hidden,       outputs(layer.qkv), shape.heads * shape.head_size,
-          outputs(layer.mlp_in), shape.intermediate, shape.hidden};
+  std::vector<int> widths;
+  for (const auto& [use, width] : buffers_for(architecture, sharding)) widths.push_back(width);
+  return widths;
 }
 
 size_t Decoder::weight_bytes(const Architecture& architecture, const Sharding& sharding) {
   size_t bytes = 0;
+  const auto rows_of = [&](int site) {
+    return size_t{1} * sharding.sites[site].row_count() * std::max(architecture.modules[site].experts, 1);
+  };
   const auto add_matrix = [&](const std::vector<int>& sites) {
-    for (const int site : sites) {
-      const ModuleSlice& slice = sharding.sites[site];
+    for (const int site : sites)
       bytes += kernels::packed_bytes(fused_packing(architecture, sites),
-                                     static_cast<size_t>(slice.row_count()) * slice.columns.count);
-    }
+                                     rows_of(site) * sharding.sites[site].columns.count);
   };
   add_matrix({architecture.embedding});
   if (architecture.positions) add_matrix({*architecture.positions});
-  if (!architecture.tied_head) add_matrix({architecture.head});
-  for (const LayerSites& layer : architecture.layers) {
-    for (const std::vector<int>& sites : {layer.qkv, {layer.attention_out}, layer.mlp_in, {layer.mlp_out}})
-      add_matrix(sites);
+  if (const auto& sites = architecture.layer_embedding) {
+    add_matrix({sites->table});
+    add_matrix({sites->projection});
   }
-  for (size_t site = 0; site < architecture.modules.size(); ++site) {
+  if (!architecture.tied_head) add_matrix({architecture.head});
+  for (const LayerSites& layer : architecture.layers) std::ranges::for_each(layer.matrices(), add_matrix);
+  for (int site = 0; site < architecture.shape.sites; ++site) {
     const Module& module = architecture.modules[site];
     const int vectors = (module.kind == ModuleKind::norm ? 1 : 0) +
                         (module.has_bias && sharding.sites[site].adds_bias ? 1 : 0);
-    bytes += sizeof(float) * vectors * sharding.sites[site].row_count();
+    bytes += sizeof(float) * vectors * rows_of(site);
   }
-  return bytes;
-}
-
-void Decoder::forward() {
-  backend_.embed(embedding_, *residual_);
-  if (sharded_) backend_.all_reduce(*residual_);
-  if (positions_) backend_.add_positions(*positions_, *residual_);
-  backend_.norm(layers_.front().attention_norm, *residual_, *normed_);
-
-  for (size_t index = 0; index < layers_.size(); ++index) {
-    const Layer& layer = layers_[index];
-    backend_.linear(layer.qkv, *normed_, *qkv_);
-    backend_.attend(layer.attention, *qkv_, *attended_);
-    backend_.linear(layer.attention_out, *attended_, *branch_);
-    if (sharded_) backend_.all_reduce(*branch_);
-    if (layer.post_attention_norm) backend_.norm(*layer.post_attention_norm, *branch_, *branch_);
-    backend_.add_norm(layer.mlp_norm, *branch_, *residual_, *normed_);
-
-    backend_.linear(layer.mlp_in, *normed_, *widened_);
-    backend_.activate(activation_, *widened_, *activated_);
-    backend_.linear(layer.mlp_out, *activated_, *branch_);
-    if (sharded_) backend_.all_reduce(*branch_);
-    if (layer.post_mlp_norm) backend_.norm(*layer.post_mlp_norm, *branch_, *branch_);
-    const kernels::Norm& next_norm =
-        index + 1 < layers_.size() ? layers_[index + 1].attention_norm : final_norm_;
-    backend_.add_norm(next_norm, *branch_, *residual_, *normed_);
-  }
-  backend_.sample(head_, *normed_);
+  const kernels::RecurrentShape& recurrent = sharding.shape.recurrent;
+  return bytes + sizeof(float) * recurrent.layers * kernels::kConvolutionTaps * recurrent.channels();
 }
 
 }  // namespace troupe

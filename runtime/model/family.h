@@ -36,6 +36,27 @@ struct LayerNames {
   std::string_view post_mlp_norm;
 };
 
+// A layer's experts. Their fused tensors are `gate_up_proj` and `down_proj`.
+struct ExpertRule {
+  std::string_view router;  // empty: the family has none
+  std::string_view experts = "mlp.experts";
+  std::string_view shared;  // an MLP that every token passes through, with a gate named after it
+  // In transformers 4.
+  std::string_view old_router;
+  std::string_view old_gate_and_up;
+  std::string_view old_down;
+  bool dense_layers = false;  // mlp_only_layers, decoder_sparse_step and norm_topk_prob apply
+  bool clamped = false;       // gpt-oss's: biased, transposed and interleaved, with swiglu_limit
+  bool beside_mlp = false;    // Gemma 4's, if enable_moe_block is set
+};
+
+// Gated DeltaNet, on the layers that layer_types or full_attention_interval say.
+enum class RecurrenceRule {
+  none,
+  apart,    // in_proj_qkv, _z, _b and _a
+  grouped,  // in_proj_qkvz and _ba, in which each key head's rows lie together
+};
+
 // Whether projections have a bias: as a field of the config says, or else `fallback`.
 struct BiasRule {
   std::string_view field;
@@ -55,10 +76,13 @@ struct Family {
   ModelNames model;
   LayerNames layer;
 
-  // The model_type of the multimodal model whose `text_config` this family can be, and that model's other
-  // parts.
+  ExpertRule experts;
+  RecurrenceRule recurrence = RecurrenceRule::none;
+
+  // The model_type of the multimodal model whose `text_config` this family can be.
   std::string_view wrapper;
-  std::vector<std::string_view> image_modules;
+  // As in Architecture.
+  std::vector<std::string> unused_modules;
 
   // The family's own names for fields of the config, each with Llama's.
   std::vector<std::pair<std::string_view, std::string_view>> renamed;
@@ -80,13 +104,18 @@ struct Family {
   bool grouped_qkv = false;               // each KV head's queries, key and value lie together
   bool partial_rope = false;              // partial_rotary_factor applies
   bool local_rope = false;                // window layers have a RoPE of their own
-  bool gemma_scaling = false;       // norms multiply by 1 + weight, embeddings by the root of their width
-  bool query_scalar = false;        // query_pre_attn_scalar and final_logit_softcapping apply
-  bool attention_soft_cap = false;  // attn_logit_softcapping applies
-  bool joint_head_norms = false;    // the query norm spans all heads, and so does the key norm
-  bool rope_gaps = false;           // no_rope_layers applies
-  bool query_growth = false;        // llama_4_scaling_beta applies
-  bool multipliers = false;         // Granite's, of embeddings, scores, branches and logits
+  bool offset_norms = false;              // they multiply by 1 + weight
+  bool scaled_embeddings = false;         // by the root of their width
+  bool query_scalar = false;              // query_pre_attn_scalar and final_logit_softcapping apply
+  bool attention_soft_cap = false;        // attn_logit_softcapping applies
+  bool joint_head_norms = false;          // the query norm spans all heads, and so does the key norm
+  bool rope_gaps = false;                 // no_rope_layers applies
+  bool query_growth = false;              // llama_4_scaling_beta applies
+  bool multipliers = false;               // Granite's, of embeddings, scores, branches and logits
+  bool sinks = false;
+  bool gated_attention = false;  // q_proj holds each head's gate after its query
+  // Gemma 4's: global heads, shared KV, normed values, unscaled scores, an input and a scalar for each layer.
+  bool varied_layers = false;
 
   std::string_view meaning_of(std::string_view value) const;
 };

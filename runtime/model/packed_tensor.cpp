@@ -82,8 +82,10 @@ void PackedTensor::claim_fp8(TensorFiles& files) {
   scale_columns_ = covered_by_one(grid[1], columns_);
 
   // Only the weights are packed. Activations keep their precision, so they need no scale.
-  const std::string input_scale = key_.substr(0, key_.rfind('.')) + ".input_scale";
-  if (files.has(input_scale)) files.claim(input_scale);
+  for (const char* name : {".input_scale", ".activation_scale"}) {
+    const std::string key = key_.substr(0, key_.rfind('.')) + name;
+    if (files.has(key)) files.claim(key);
+  }
 }
 
 void PackedTensor::read(const Block& block, std::span<uint8_t> codes, std::span<float> scales) const {

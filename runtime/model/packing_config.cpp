@@ -78,12 +78,16 @@ void choose_packing(const ConfigFields& file, Packing at_load, Architecture& mod
 }
 
 void pack_projections(Architecture& model, Packing packing, const std::vector<std::string>& left_out) {
+  if (packing != Packing::none && model.shape.experts.count > 0)
+    refuse("Troupe serves experts only in bf16, so this {} model can't be in {}", model.family,
+           name_of(packing));
   model.packing = packing;
   for (Module& module : model.modules) {
     const auto names_it = [path = "." + module.path + "."](const std::string& name) {
       return path.find("." + name + ".") != std::string::npos;
     };
-    if (module.kind != ModuleKind::linear || std::ranges::any_of(left_out, names_it)) continue;
+    if (module.kind != ModuleKind::linear || module.narrow || std::ranges::any_of(left_out, names_it))
+      continue;
     if (packing != Packing::none && module.columns % kernels::kPackedBlock != 0) {
       refuse("the model's {} has {} inputs, but {} needs a multiple of {}", module.path, module.columns,
              name_of(packing), kernels::kPackedBlock);

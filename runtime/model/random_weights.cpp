@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "kernels/random.h"
 #include "runtime/model/quantise.h"
@@ -13,9 +14,7 @@ namespace {
 class RandomWeights : public Weights {
  public:
   RandomWeights(const Architecture& model, uint64_t seed)
-      : seed_(seed),
-        norm_weight_(1 - model.norm_offset),
-        tied_to_(model.tied_head ? model.modules[model.embedding].path : "") {
+      : seed_(seed), tied_to_(model.tied_head ? model.modules[model.embedding].path : "") {
     for (const Module& module : model.modules) {
       if (module.kind == ModuleKind::norm || values_.contains(module.columns)) continue;
       std::vector<kernels::Bf16>& values = values_[module.columns];
@@ -28,10 +27,15 @@ class RandomWeights : public Weights {
   }
 
   std::vector<float> read_norm(const Module& module) const override {
-    return std::vector<float>(module.rows, norm_weight_);
+    return std::vector<float>(module.rows, 1 - module.norm_offset);
   }
   std::vector<float> read_bias(const Module& module) const override {
-    return std::vector<float>(module.rows);
+    return std::vector<float>(module.rows * std::max(module.experts, 1));
+  }
+  std::vector<float> read_parameter(const Parameter& parameter) const override {
+    return std::vector<float>(
+        std::reduce(parameter.shape.begin(), parameter.shape.end(), int64_t{1}, std::multiplies()),
+        parameter.typical);
   }
 
  private:
@@ -43,7 +47,8 @@ class RandomWeights : public Weights {
     const kernels::Bf16* values = values_.at(module.columns).data() + block.first_column;
     const uint64_t key = key_of(module);
     for (size_t row = 0; row < out.size() / block.columns; ++row) {
-      std::copy_n(values + place(key, block.first_row + row), block.columns, &out[row * block.columns]);
+      std::copy_n(values + place(key, block.expert * module.rows + block.first_row + row), block.columns,
+                  &out[row * block.columns]);
     }
   }
 
@@ -87,7 +92,6 @@ class RandomWeights : public Weights {
   static size_t place(uint64_t key, size_t row) { return (key + row * 0x9E3779B1) % kPlaces; }
 
   uint64_t seed_;
-  float norm_weight_;
   std::string tied_to_;
   std::map<int, std::vector<kernels::Bf16>> values_;  // by row length
   std::vector<uint8_t> codes_;

@@ -101,9 +101,13 @@ void apply_longrope(const ConfigFields& parameters, double factor, RopeTable& ta
 RopeSetting read_rope(const ConfigFields& config, const Family& family, int head_size, bool window_layer) {
   const ConfigFields parameters = rope_parameters(config, family, window_layer);
   const double part = parameters.number("partial_rotary_factor", 1);
-  if (part != 1 && !family.partial_rope)
+  const std::string spelling = parameters.text("rope_type");
+  const std::string_view type = family.meaning_of(spelling);
+  // It pairs the elements as a whole rotation does, and stops the slower ones.
+  const bool proportional = type == "proportional";
+  if (part != 1 && !family.partial_rope && !proportional)
     parameters.refuse_field("partial_rotary_factor", "this family has none");
-  const int size = part <= 1 ? static_cast<int>(head_size * part) : 0;
+  const int size = part > 1 ? 0 : proportional ? head_size : static_cast<int>(head_size * part);
   if (size == 0 || size % 2 != 0) {
     parameters.refuse_field("partial_rotary_factor", "it must leave an even number of a head's elements");
   }
@@ -116,9 +120,11 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
   const int original_context = parameters.count(kOriginalContext);
   const double factor =
       parameters.has("factor") ? above_zero(parameters, "factor") : 1.0 * rope.context / original_context;
-  const std::string spelling = parameters.text("rope_type");
-  const std::string_view type = family.meaning_of(spelling);
-  if (type == "linear") {
+  if (proportional) {
+    std::vector<float>& frequencies = rope.table.frequencies;
+    std::fill(frequencies.begin() + static_cast<int>(head_size * part / 2), frequencies.end(), 0.0F);
+    interpolate(frequencies, parameters.has("factor") ? factor : 1, [](size_t) { return 1.0; });
+  } else if (type == "linear") {
     interpolate(rope.table.frequencies, above_zero(parameters, "factor"), [](size_t) { return 1.0; });
   } else if (type == "llama3") {
     apply_llama3(parameters, rope.table);
@@ -129,7 +135,8 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
     apply_longrope(parameters, factor, rope.table);
     rope.long_after = original_context;
   } else if (type != "default" && type != "dynamic") {  // "dynamic" acts only past the context that we serve
-    parameters.refuse_field("rope_type", "Troupe knows default, linear, dynamic, llama3, yarn and longrope");
+    parameters.refuse_field("rope_type",
+                            "Troupe knows default, linear, dynamic, llama3, yarn, longrope and proportional");
   }
   if (family.query_growth) {
     rope.table.query_growth = static_cast<float>(parameters.number("llama_4_scaling_beta"));

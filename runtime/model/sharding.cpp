@@ -17,11 +17,16 @@ std::string obstacle(const Architecture& model, int shards) {
   if (std::ranges::count(kShardCounts, shards) == 0) return "a group has 2, 4 or 8 shards";
   if (shape.heads % shards != 0)
     return fmt::format("it doesn't divide the model's {} attention heads", shape.heads);
-  if (shape.kv_heads % shards != 0 && shards % shape.kv_heads != 0) {
-    return fmt::format("it is neither a divisor nor a multiple of the model's {} KV heads", shape.kv_heads);
+  for (const int kv_heads : {shape.kv_heads, shape.global.kv_heads}) {
+    if (kv_heads % shards != 0 && shards % kv_heads != 0)
+      return fmt::format("it is neither a divisor nor a multiple of the model's {} KV heads", kv_heads);
   }
+  if (shape.recurrent.key_heads % shards != 0)
+    return fmt::format("it doesn't divide the model's {} recurrent key heads", shape.recurrent.key_heads);
+  const auto cuts_block = [&](int width) { return width / shards % kernels::kPackedBlock != 0; };
   if (model.packing != kernels::Packing::none &&
-      shape.heads / shards * shape.head_size % kernels::kPackedBlock != 0) {
+      (cuts_block(shape.heads * shape.head_size) || cuts_block(shape.heads * shape.global.size) ||
+       cuts_block(shape.recurrent.value_width()))) {
     return fmt::format("a shard's heads would end inside a block of {} weights", name_of(model.packing));
   }
   return {};
@@ -48,15 +53,20 @@ struct FusedPart {
   Range own;
 };
 
-// The parts are either a module each, or all in one.
-void split_outputs(Sharding& sharding, const std::vector<int>& sites, const std::vector<FusedPart>& parts) {
-  for (const int site : sites) sharding.sites[site].rows.clear();
-  int first = 0;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const bool fused = sites.size() == 1;
-    sharding.sites[sites[fused ? 0 : i]].rows.push_back({first + parts[i].own.first, parts[i].own.count});
-    if (fused) first += parts[i].outputs;
+// The parts fill one module after another, as far as there are modules.
+void split_outputs(Sharding& sharding, const Architecture& model, const std::vector<int>& sites,
+                   const std::vector<FusedPart>& parts) {
+  auto part = parts.begin();
+  for (const int site : sites) {
+    std::vector<Range>& rows = sharding.sites[site].rows = {};
+    for (int first = 0; first < model.modules[site].rows; first += part++->outputs)
+      rows.push_back({first + part->own.first, part->own.count});
   }
+}
+
+// With fewer heads than shards, several shards hold each.
+FusedPart heads_of(int heads, int size, kernels::Shard shard) {
+  return {heads * size, {shard.index * heads / shard.count * size, std::max(heads / shard.count, 1) * size}};
 }
 
 void split_inputs(Sharding& sharding, int site, const Share& share) {
@@ -64,6 +74,42 @@ void split_inputs(Sharding& sharding, int site, const Share& share) {
   slice.columns = share.range;
   slice.zero = share.zero;
   slice.adds_bias = sharding.shard.index == 0;
+}
+
+// Returns the shard's width.
+int split_mlp(Sharding& sharding, const Architecture& model, const std::vector<int>& in, int out) {
+  const int width = model.modules[out].columns;
+  const Share share =
+      share_of(width, model.packing == kernels::Packing::none ? kernels::kTileWidth : kernels::kPackedBlock,
+               sharding.shard);
+  split_outputs(sharding, model, in, std::vector(2, FusedPart{width, share.range}));
+  split_inputs(sharding, out, share);
+  return share.range.count;
+}
+
+void split_layer(Sharding& sharding, const Architecture& model, const LayerSites& layer) {
+  const kernels::Shard shard = sharding.shard;
+  if (layer.attention) {
+    const kernels::ModelShape whole =
+        layer.attention->global_heads ? model.shape.with_global_heads() : model.shape;
+    const FusedPart queries = heads_of(whole.heads, whole.head_size, shard);
+    std::vector parts(model.gated_attention ? 2 : 1, queries);
+    parts.insert(parts.end(), 2, heads_of(whole.kv_heads, whole.head_size, shard));
+    split_outputs(sharding, model, layer.attention->qkv, parts);
+    split_inputs(sharding, layer.attention->out, {queries.own});
+  } else {
+    const kernels::RecurrentShape& whole = model.shape.recurrent;
+    const FusedPart keys = heads_of(whole.key_heads, whole.key_size, shard);
+    const FusedPart values = heads_of(whole.value_heads, whole.value_size, shard);
+    split_outputs(sharding, model, layer.recurrence->in, {keys, keys, values, values});
+    split_inputs(sharding, layer.recurrence->out, {values.own});
+  }
+  kernels::ModelShape& shape = sharding.shape;
+  if (layer.mlp)
+    shape.intermediate =
+        std::max(shape.intermediate, split_mlp(sharding, model, layer.mlp->in, layer.mlp->out));
+  if (const auto& experts = layer.experts)
+    shape.experts.width = split_mlp(sharding, model, {experts->gate, experts->up}, experts->down);
 }
 
 }  // namespace
@@ -84,32 +130,26 @@ Sharding shard_model(const Architecture& model, kernels::Shard shard) {
   }
   const kernels::ModelShape& whole = model.shape;
   Sharding sharding{shard, whole};
-  for (const Module& module : model.modules)
-    sharding.sites.push_back({{{0, module.rows}}, {0, module.columns}});
-
-  const Share mlp =
-      share_of(whole.intermediate,
-               model.packing == kernels::Packing::none ? kernels::kTileWidth : kernels::kPackedBlock, shard);
-  sharding.shape.heads = whole.heads / shard.count;
-  sharding.shape.kv_heads = std::max(whole.kv_heads / shard.count, 1);
-  sharding.shape.intermediate = mlp.range.count;
-  const int size = whole.head_size;
-  const FusedPart queries{whole.heads * size,
-                          {shard.index * sharding.shape.heads * size, sharding.shape.heads * size}};
-  const FusedPart keys{whole.kv_heads * size,
-                       {shard.index * whole.kv_heads / shard.count * size, sharding.shape.kv_heads * size}};
-
-  for (const LayerSites& layer : model.layers) {
-    split_outputs(sharding, layer.qkv, {queries, keys, keys});
-    split_inputs(sharding, layer.attention_out, {queries.own});
-    const size_t mlp_parts =
-        layer.mlp_in.size() * model.modules[layer.mlp_in.front()].rows / whole.intermediate;
-    split_outputs(sharding, layer.mlp_in, std::vector(mlp_parts, FusedPart{whole.intermediate, mlp.range}));
-    split_inputs(sharding, layer.mlp_out, mlp);
+  for (const Module& module : model.modules) {
+    const int rows = module.narrow
+                         ? static_cast<int>(kernels::tiles_across(module.rows)) * kernels::kTileWidth
+                         : module.rows;
+    sharding.sites.push_back({{{0, rows}}, {0, module.columns}});
   }
-  const Share hidden = share_of(whole.hidden, kernels::kTileWidth, shard);
-  split_inputs(sharding, model.embedding, hidden);
-  split_inputs(sharding, model.head, hidden);
+
+  kernels::ModelShape& shape = sharding.shape;
+  for (int* heads : {&shape.heads, &shape.kv_heads, &shape.global.kv_heads, &shape.recurrent.key_heads,
+                     &shape.recurrent.value_heads})
+    *heads = (*heads + shard.count - 1) / shard.count;
+  shape.intermediate = 0;
+  for (const LayerSites& layer : model.layers) split_layer(sharding, model, layer);
+
+  const auto split_table = [&](int site) {
+    split_inputs(sharding, site, share_of(model.modules[site].columns, kernels::kTileWidth, shard));
+  };
+  split_table(model.embedding);
+  split_table(model.head);
+  if (model.layer_embedding) split_table(model.layer_embedding->table);
   return sharding;
 }
 

@@ -4,7 +4,8 @@
 //
 // Projections into the heads and the MLP are split by outputs, and those out of them by inputs, whose partial
 // sums the group adds. The embedding and the head are split by hidden columns, so a vocabulary, the base's or
-// an adapter's, is never divided. Norms are whole on every shard, and so is a KV head that several need.
+// an adapter's, is never divided. Each expert is split as an MLP is. Norms, routers and
+// other narrow layers are whole on every shard, and so is a KV head that several need.
 
 #include <vector>
 
@@ -18,7 +19,7 @@ struct Range {
 };
 
 struct ModuleSlice {
-  std::vector<Range> rows;  // in the kernels' order, after Module::row_order
+  std::vector<Range> rows;  // in the kernels' order, after Module::row_order; those past its end are zeros
   Range columns;
   bool adds_bias = true;  // false if the sum would get it again
   bool zero = false;      // too few columns to go round: this shard's are another's, and it holds zeros

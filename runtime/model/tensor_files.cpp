@@ -3,7 +3,7 @@
 #include <set>
 
 #include "runtime/common/error.h"
-#include "runtime/model/config_fields.h"
+#include "runtime/common/json.h"
 
 namespace troupe {
 namespace {
@@ -19,28 +19,30 @@ std::set<std::string> weight_files(const fs::path& folder) {
          "safetensors only",
          folder.string());
   }
-  const ConfigFields index =
-      ConfigFields(read_json_object(index_path), index_path.string()).object("weight_map");
+  // With experts stored one by one, it has more keys than a config may.
+  const SortedJson index = parse_sorted_json(read_file(index_path, kMaxIndexBytes), index_path.string());
+  if (!index.contains("weight_map") || !index["weight_map"].is_object())
+    refuse("{}: weight_map is missing", index_path.string());
   std::set<std::string> files;
-  for (const auto& [tensor, file] : index.json().items()) {
+  for (const auto& [tensor, file] : index["weight_map"].items()) {
     if (!file.is_string() || fs::path(file.get<std::string>()).has_parent_path())
-      index.refuse_field(tensor, "it must name a file beside the index");
+      refuse("{}: weight_map: {:.100} must name a file beside the index", index_path.string(), tensor);
     files.insert(file.get<std::string>());
   }
   return files;
 }
 
-// Buffers that older files hold and transformers recomputes, and a multimodal model's image half.
-bool plays_no_part(std::string_view key) {
+// Buffers that older files hold and transformers recomputes.
+bool is_recomputed(std::string_view key) {
   return key.ends_with(".rotary_emb.inv_freq") || key.ends_with(".attn.bias") ||
-         key.ends_with(".attn.masked_bias") || key.find("vision_tower.") != std::string_view::npos ||
-         key.find("multi_modal_projector.") != std::string_view::npos;
+         key.ends_with(".attn.masked_bias");
 }
 
 }  // namespace
 
-TensorFiles::TensorFiles(const fs::path& folder, std::string body)
-    : folder_(folder.string()), body_(std::move(body)) {
+TensorFiles::TensorFiles(const fs::path& folder, std::string body,
+                         std::function<bool(std::string_view)> is_unused)
+    : folder_(folder.string()), body_(std::move(body)), is_unused_(std::move(is_unused)) {
   for (const std::string& name : weight_files(folder)) open(folder / name);
 }
 
@@ -93,7 +95,7 @@ void TensorFiles::open(const fs::path& path) {
   const auto keep = [&](auto& tensors, auto& kept) {
     for (auto& [key, tensor] : tensors) {
       if (has(key)) refuse("{} holds tensor {} twice", folder_, key);
-      if (!plays_no_part(key)) kept[bare(key)] = std::move(tensor);
+      if (!is_recomputed(key) && !is_unused_(bare(key))) kept[bare(key)] = std::move(tensor);
     }
   };
   keep(content.tensors, floats_);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <functional>
 #include <list>
 #include <optional>
 
@@ -14,7 +15,8 @@ namespace troupe {
 // unnoticed. A key may be given with or without `body`, the prefix of all but the head's.
 class TensorFiles {
  public:
-  TensorFiles(const std::filesystem::path& folder, std::string body);
+  TensorFiles(const std::filesystem::path& folder, std::string body,
+              std::function<bool(std::string_view)> is_unused);
 
   const std::string& folder() const { return folder_; }
   bool has(const std::string& key) const {
@@ -36,6 +38,7 @@ class TensorFiles {
 
   std::string folder_;
   std::string body_;
+  std::function<bool(std::string_view)> is_unused_;  // of a key without its wrappers
   std::list<MappedFile> files_;
   std::map<std::string, TensorView> floats_;
   std::map<std::string, OtherTensor> others_;

@@ -6,15 +6,9 @@
 #include <vector>
 
 #include "runtime/model/architecture.h"
+#include "runtime/model/matrix_stack.h"
 
 namespace troupe {
-
-// Some of a module's [rows, columns]. How many rows follows from the buffer that they are read into.
-struct Block {
-  int first_row = 0;
-  int first_column = 0;
-  int columns = 0;
-};
 
 // A base model's weights, by module, in the module's own row order. Safe to read from several threads.
 // A tied head reads as the embedding.
@@ -31,10 +25,11 @@ class Weights {
   // Of a packed module, in whole blocks of kPackedBlock columns.
   void read_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
                    std::span<float> scales) const;
-  // A norm's weight as stored, without Architecture::norm_offset.
+  // A norm's weight as stored, without Module::norm_offset.
   virtual std::vector<float> read_norm(const Module& module) const = 0;
-  // Of a module with has_bias.
+  // Of a module with has_bias; one expert's follows another's.
   virtual std::vector<float> read_bias(const Module& module) const = 0;
+  virtual std::vector<float> read_parameter(const Parameter& parameter) const = 0;
 
  private:
   // Which of the two readers below serves the module.

@@ -66,9 +66,9 @@ class Selection {
 
   void take_shards() {
     const std::string index = "model.safetensors.index.json";
-    if (!take_if_present(index, kMaxConfigBytes)) require("model.safetensors");
+    if (!take_if_present(index, kMaxIndexBytes)) require("model.safetensors");
     const SortedJson map =
-        parse_sorted_json(read_file(remote_->local / index, kMaxConfigBytes), index).at("weight_map");
+        parse_sorted_json(read_file(remote_->local / index, kMaxIndexBytes), index).at("weight_map");
     for (const std::string& shard : std::set<std::string>(map.begin(), map.end())) {
       if (!is_plain_path(shard))
         refuse("{} of {} names the file {}, outside its folder", index, address_, shard);

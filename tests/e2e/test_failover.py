@@ -16,8 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-from harness import ADAPTERS, PATIENCE, adapters, check_answer, head, wait_for, worker
-from streams import check_unbroken, interrupt_streams, ready, stream
+from harness import ADAPTERS, MODELS, PATIENCE, adapters, check_answer, complete, head, wait_for, worker
+from streams import PROMPT, check_unbroken, interrupt_streams, ready, stream
 
 NAMES = ["r1", "r5", "r16", "r200"]
 
@@ -36,6 +36,27 @@ def test_a_stream_goes_on_when_its_worker_is_killed_or_frozen(start_cluster, fau
     assert "resumes after" in cluster.log
     wait_for(lambda: ready(cluster, "a"), "the node's return")
     wait_for(lambda: all(each["pool"]["kv_bytes"] == 0 for each in cluster.workers()), "empty pools")
+
+
+def test_recurrent_layers_and_experts_go_on_at_another_worker(start_cluster):
+    model = "qwen3_next"
+    cluster = start_cluster(
+        model=MODELS / model,
+        nodes=[head(), worker("a"), worker("b")],
+        adapters=adapters("fused", model=model),
+    )
+    victim = cluster.nodes()["a"]["pid"]
+    list(stream(cluster.url, "fused", 1, n=32))
+    tokens = stream(cluster.url, "fused", 600, n=32, seed=1)
+    received = [next(tokens) for _ in range(128)]
+    os.kill(victim, signal.SIGKILL)
+    received += tokens
+    assert "resumes after" in cluster.log
+    for choice in range(0, 32, 3):
+        _, ids, scores = zip(*(each for each in received if each[0] == choice), strict=True)
+        again = complete(cluster.url, "fused", [*PROMPT, *ids], max_tokens=0, echo=True, logprobs=0)
+        assert len(ids) == 600
+        assert again["logprobs"]["token_logprobs"][len(PROMPT) :] == pytest.approx(scores, abs=0.01)
 
 
 def test_workers_cancel_a_dead_fronts_requests(start_cluster):

@@ -30,6 +30,23 @@ def planned(cluster, *flags):
     return json.loads(cluster.run("plan", "--json", *flags).stdout)["devices"]
 
 
+def test_qwen3_next_80b_has_room_for_its_experts_and_states(make_cluster, tmp_path):
+    config = {
+        "model_type": "qwen3_next",
+        "hidden_size": 2048,
+        "num_hidden_layers": 48,
+        "num_attention_heads": 16,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 151936}))
+    cluster = make_cluster(model=tmp_path, nodes=None, tensor_parallel=4)
+    shards = planned(cluster, "--gpu-memory", "80GiB")
+    assert sum(shard["weight_bytes"] for shard in shards) == pytest.approx(2 * 79.7e9, rel=0.01)
+    # 36 layers, each with 32 matrices and three inputs of its convolution, in fp32.
+    state = 36 * (32 * 128 * 128 + 3 * 8192) * 4
+    assert sum(shard["state_bytes"] for shard in shards) == pytest.approx(state, rel=0.02)
+    assert "recurrent state" in cluster.run("plan", "--gpu-memory", "80GiB").stdout
+
+
 def test_70b_on_80_gib_cards(big):
     refusal = big.run("plan", "--gpu-memory", "80GiB", status=1).stderr
     assert "doesn't fit" in refusal and "`quantization: nf4`" in refusal and "`tensor_parallel: 2`" in refusal

@@ -11,13 +11,11 @@ namespace {
 int pick(int lowest, int highest) { return *rc::gen::resize(100, rc::gen::inRange(lowest, highest + 1)); }
 bool one_in(int count) { return pick(1, count) == count; }
 
-ToyDevice random_device(int pages, const std::vector<int>& windows = {0}) {
+ToyDevice random_device(int pages, const std::vector<int>& windows = {0}, int state_pages = 0) {
   const int slices = pick(1, 6);
-  return {pages,
-          {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 5)},
-          pick(1, 2),
-          one_in(4) ? pick(8, 50) : 0,
-          windows};
+  return {pages,      {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 5)},
+          pick(1, 2), one_in(4) ? pick(8, 50) : 0,
+          windows,    state_pages};
 }
 
 std::string random_adapter() { return std::string(1, static_cast<char>('a' + pick(0, 4))); }
@@ -25,6 +23,24 @@ std::string random_adapter() { return std::string(1, static_cast<char>('a' + pic
 void add_adapters(ToyDevice& device, int largest) {
   for (const char* name : {"a", "b", "c", "d", "e"}) device.adapters[name] = {pick(1, largest), one_in(3)};
 }
+
+// Allows everything, but is ready only at every few askings.
+class SlowGuide final : public Guide {
+ public:
+  explicit SlowGuide(int period) : period_(period) {}
+
+  void advance(std::span<const TokenId>) override { ready_ = false; }
+  bool wait(std::chrono::steady_clock::time_point) override { return ready_ |= ++askings_ % period_ < 2; }
+  bool fill(std::span<kernels::MaskWord> mask) override {
+    std::ranges::fill(mask, ~0U);
+    return true;
+  }
+
+ private:
+  int period_;
+  int askings_ = 0;
+  bool ready_ = false;
+};
 
 // Prompts are nearly alike, so that prefixes are shared wherever they may be.
 EngineRequest random_request(RequestId id) {
@@ -34,6 +50,7 @@ EngineRequest random_request(RequestId id) {
   if (one_in(3)) request.stop_tokens = {pick(0, kToyVocab - 1)};
   if (one_in(3)) request.sampling.frequency_penalty = 1;
   request.score_prompt = one_in(4);
+  if (one_in(4)) request.guide = std::make_shared<SlowGuide>(pick(2, 5));
   request.tenant = std::to_string(pick(1, 3));
   request.tenant_weight = request.tenant == "3" ? 2 : 1;
   request.priority = pick(-1, 1);
@@ -52,8 +69,9 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
   CHECK(rc::check([] {
     std::vector<int> windows = {one_in(4) ? pick(1, 40) : 0};
     while (windows.size() < 3 && one_in(2)) windows.push_back(pick(1, 40));
-    const int pages = pick(8, 24) * std::ssize(windows);
-    ToyDevice device = random_device(pages, windows);
+    const int state_pages = one_in(2) ? pick(1, 3) : 0;
+    const int pages = pick(8, 24) * std::ssize(windows) + state_pages * pick(2, 8);
+    ToyDevice device = random_device(pages, windows, state_pages);
     StepScheduler& scheduler = device.scheduler();
     add_adapters(device, 5);
     std::map<RequestId, EngineRequest> requests;

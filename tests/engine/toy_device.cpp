@@ -50,14 +50,15 @@ TokenLogprob toy_choice(uint64_t kv, uint64_t history, TokenId forced) {
 }  // namespace
 
 ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after,
-                     const std::vector<int>& windows)
+                     const std::vector<int>& windows, int state_pages)
     : options_{.limits = limits,
                .pages = pages,
                .page_bytes = kToyPageBytes,
-               .max_context = CacheLayout{windows, limits.tokens}.longest_in(pages, 1 << 20),
+               .max_context = CacheLayout{windows, limits.tokens, state_pages}.longest_in(pages, 1 << 20),
                .vocab = kToyVocab,
                .long_rope_after = long_rope_after,
-               .cache_windows = windows},
+               .cache_windows = windows,
+               .state_pages = state_pages},
       scheduler_(options_),
       depth_(depth),
       pages_(pages) {}
@@ -79,14 +80,20 @@ void ToyDevice::step() {
       require(distinct.insert(segment.directory).second, "an adapter has one segment");
     for (const auto& segment : plan->segments)
       require(adapter_in(*plan, segment.first_token) != kHalfCopied, "its copy is done");
+    if (plan->awaits_masks()) {
+      if (!plans_.empty()) run_oldest();
+      scheduler_.make_masks();
+    }
     plans_.push_back(std::move(*plan));
   }
-  if (plans_.size() > keep) {
-    last_results_ = run(plans_.front());
-    plans_.pop_front();
-    scheduler_.commit(last_results_);
-  }
+  if (plans_.size() > keep) run_oldest();
   take_events();
+}
+
+void ToyDevice::run_oldest() {
+  last_results_ = run(plans_.front());
+  plans_.pop_front();
+  scheduler_.commit(last_results_);
 }
 
 void ToyDevice::provide(const std::string& content) {
@@ -178,6 +185,10 @@ ToyAnswer ToyDevice::expected(const EngineRequest& request) const {
         if (i + 1 == position) kv += own;
       }
     }
+    uint64_t state = 0;
+    for (int i = 0; i < position && options_.state_pages > 0; ++i)
+      state = toy_kv(state, tokens[i], i >= start ? toy_weights(request.adapter) : 0, long_rope);
+    kv += state;
     uint64_t history = 0;
     for (int i = request.prompt_length; i < position && request.sampling.frequency_penalty != 0; ++i)
       history += tokens[i];
@@ -213,6 +224,7 @@ std::vector<kernels::SampleResult> ToyDevice::run(const kernels::StepPlan& plan)
       }
     }
   }
+  if (options_.state_pages > 0) recur(plan, tokens, outputs);
   std::vector<kernels::SampleResult> results;
   for (const kernels::SampleRow& row : plan.samples) {
     uint64_t history = row.count_input ? tokens[row.token] : 0;
@@ -223,6 +235,20 @@ std::vector<kernels::SampleResult> ToyDevice::run(const kernels::StepPlan& plan)
     results.push_back({toy_choice(outputs[row.token], history, row.forced)});
   }
   return results;
+}
+
+void ToyDevice::recur(const kernels::StepPlan& plan, const std::vector<TokenId>& tokens,
+                      std::vector<uint64_t>& outputs) {
+  for (const kernels::SequenceSlice& slice : plan.slices) {
+    const auto page = [&](int first, int index) -> auto& { return pages_.at(plan.pages.at(first + index)); };
+    uint64_t state = slice.first_position == 0 ? 0 : page(slice.first_source_page, 0)[0];
+    for (int index = 0; index < options_.state_pages && slice.first_position > 0; ++index)
+      require(page(slice.first_source_page, index).back() == state + index, "a state's pages are whole");
+    for (int token = slice.first_token; token < slice.first_token + slice.token_count; ++token)
+      outputs[token] += state = toy_kv(state, tokens[token], adapter_in(plan, token), slice.long_rope);
+    for (int index = 0; index < options_.state_pages; ++index)
+      page(slice.first_state_page, index).fill(state + index);
+  }
 }
 
 uint64_t ToyDevice::adapter_in(const kernels::StepPlan& plan, int token) const {

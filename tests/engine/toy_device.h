@@ -31,9 +31,11 @@ struct ToyAnswer {
 class ToyDevice {
  public:
   ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after = 0,
-            const std::vector<int>& windows = {0});
+            const std::vector<int>& windows = {0}, int state_pages = 0);
 
-  CacheLayout layout() const { return {options_.cache_windows, options_.limits.tokens}; }
+  CacheLayout layout() const {
+    return {options_.cache_windows, options_.limits.tokens, options_.state_pages};
+  }
 
   StepScheduler& scheduler() { return scheduler_; }
   std::map<std::string, ToyAdapter> adapters;
@@ -63,6 +65,9 @@ class ToyDevice {
   };
 
   std::vector<kernels::SampleResult> run(const kernels::StepPlan& plan);
+  void run_oldest();
+  void recur(const kernels::StepPlan& plan, const std::vector<TokenId>& tokens,
+             std::vector<uint64_t>& outputs);
   uint64_t adapter_in(const kernels::StepPlan& plan, int token) const;
   void take_events();
 

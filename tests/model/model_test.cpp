@@ -46,9 +46,10 @@ TEST_CASE("transformers 4 and 5 spell the same RoPE") {
                   {"low_freq_factor", 1},
                   {"high_freq_factor", 4},
                   {"original_max_position_embeddings", 64}};
-  const RopeTable four = *described({{"rope_theta", 5e5}, {"rope_scaling", scaling}}).layers[0].rope;
+  const RopeTable four =
+      *described({{"rope_theta", 5e5}, {"rope_scaling", scaling}}).layers[0].attention->rope;
   scaling["rope_theta"] = 5e5;
-  const RopeTable five = *described({{"rope_parameters", scaling}}).layers[0].rope;
+  const RopeTable five = *described({{"rope_parameters", scaling}}).layers[0].attention->rope;
   CHECK(four.frequencies == five.frequencies);
   CHECK(four.frequencies.front() == 1);
   CHECK(four.frequencies.back() == Approx(std::pow(5e5, -62.0 / 64) / 8));
@@ -63,7 +64,25 @@ TEST_CASE("a config that can't be honoured is refused by its field") {
       {R"({"num_hidden_layers": 1000000})", "num_hidden_layers"},
       {R"({"num_attention_heads": 2, "num_key_value_heads": 3})", "num_key_value_heads"},
       {R"({"hidden_act": "relu2"})", "hidden_act is \"relu2\""},
-      {R"({"rope_scaling": {"type": "proportional"}})", "rope_type is \"proportional\""},
+      {R"({"rope_scaling": {"type": "axial"}})", "rope_type is \"axial\""},
+      {R"({"model_type": "granitemoe", "num_experts_per_tok": 9})", "num_experts_per_tok is 9"},
+      {R"({"model_type": "granitemoe", "num_local_experts": 2000})", "num_experts is 2000"},
+      {R"({"model_type": "qwen3_moe", "num_key_value_heads": 1, "mlp_only_layers": "0"})", "mlp_only_layers"},
+      {R"({"model_type": "qwen3_moe", "use_sliding_window": true})", "use_sliding_window"},
+      {R"({"model_type": "gpt_oss", "num_key_value_heads": 1, "swiglu_limit": 0})", "swiglu_limit is 0"},
+      {R"({"model_type": "qwen3_5_text", "num_key_value_heads": 1})", "some layer full_attention"},
+      {R"({"model_type": "qwen3_5_text", "linear_conv_kernel_dim": 3})", "linear_conv_kernel_dim is 3"},
+      {R"({"model_type": "qwen3_5_text", "num_key_value_heads": 1, "linear_key_head_dim": 256})",
+       "linear_key_head_dim is 256"},
+      {R"({"model_type": "gemma4_text", "use_bidirectional_attention": "all"})",
+       "use_bidirectional_attention"},
+      {R"({"model_type": "gemma4_text", "num_key_value_heads": 1})", "vocab_size_per_layer_input"},
+      {R"({"model_type": "gemma4_text", "num_key_value_heads": 1, "num_kv_shared_layers": 1})",
+       "num_kv_shared_layers is 1"},
+      {R"({"model_type": "gemma4_text", "num_key_value_heads": 1, "per_layer_config": {"0": {"head_dim": 64}}})",
+       "per_layer_config"},
+      {R"({"model_type": "gemma4_text", "num_key_value_heads": 1, "per_layer_config": {"01": {"sliding_window": 4}}})",
+       "sliding_window"},
       {R"({"rope_scaling": {"type": "linear", "factor": 0}})", "factor is 0"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"({"model_type": "granite", "logits_scaling": 0})", "logits_scaling is 0"},
@@ -90,8 +109,8 @@ TEST_CASE("Gemma 3 with an image half is read through its text model") {
   Json text = small_llama();
   text.update({{"num_key_value_heads", 1}, {"num_hidden_layers", 6}, {"sliding_window", 32}});
   const Architecture model = described({{"model_type", "gemma3"}, {"text_config", text}});
-  CHECK(model.layers[4].window == 32);
-  CHECK(model.layers[5].window == 0);
+  CHECK(model.layers[4].attention->window == 32);
+  CHECK(model.layers[5].attention->window == 0);
 
   Safetensors file;
   for (const auto& [key, tensor] : zero_tensors(model).tensors)
@@ -119,8 +138,8 @@ TEST_CASE("without lists of layers, every fourth has no RoPE in SmolLM3 and no w
     return described({{"model_type", type}, {"num_hidden_layers", 8}, {"num_key_value_heads", 1}}).layers;
   };
   const int layer = GENERATE(range(0, 8));
-  CHECK(layers_of("smollm3")[layer].rope.has_value() == (layer % 4 != 3));
-  CHECK(layers_of("olmo3")[layer].window == (layer % 4 != 3 ? 4096 : 0));
+  CHECK(layers_of("smollm3")[layer].attention->rope.has_value() == (layer % 4 != 3));
+  CHECK(layers_of("olmo3")[layer].attention->window == (layer % 4 != 3 ? 4096 : 0));
 }
 
 TEST_CASE("Gemma's pages hold as many layers as waste little") {
@@ -131,6 +150,36 @@ TEST_CASE("Gemma's pages hold as many layers as waste little") {
                                                                               {"gemma", 18, 18}}));
   const Json config = {{"model_type", type}, {"num_hidden_layers", layers}, {"num_key_value_heads", 1}};
   CHECK(described(config).shape.layers_in_page() == in_page);
+}
+
+TEST_CASE("a wrapper's default doesn't tie a text model that has its own head") {
+  Json text = small_llama();
+  text.update({{"model_type", "mistral"}, {"num_key_value_heads", 1}, {"tie_word_embeddings", false}});
+  CHECK_FALSE(described({{"model_type", "mistral3"}, {"text_config", text}, {"tie_word_embeddings", true}})
+                  .tied_head);
+}
+
+TEST_CASE("Gemma 4's pages hold only the layers with KV of their own, of either size of heads") {
+  // E2B's layers: four in five have a window, and the last 20 of 35 read an earlier one's KV.
+  const Architecture model = described({{"model_type", "gemma4_text"},
+                                        {"num_hidden_layers", 35},
+                                        {"num_key_value_heads", 1},
+                                        {"sliding_window_pattern", 5},
+                                        {"num_kv_shared_layers", 20},
+                                        {"vocab_size_per_layer_input", 10}});
+  CHECK(model.cache_windows == std::vector{0, 512, 512});
+  CHECK(model.shape.page_layers == 6);
+  CHECK(model.shape.global.page_layers == 3);
+  CHECK(model.layers[33].attention->kv_layer == 13);
+  CHECK(model.layers[34].attention->kv_layer == 14);
+  CHECK(model.is_unused("layers.15.self_attn.k_proj.weight"));
+  CHECK_FALSE(model.is_unused("layers.1.self_attn.k_proj.weight"));
+}
+
+TEST_CASE("quantised experts are refused") {
+  CHECK_THROWS_WITH(
+      described({{"model_type", "granitemoe"}, {"quantization_config", {{"quant_method", "fp8"}}}}),
+      Contains("experts only in bf16"));
 }
 
 TEST_CASE("a checkpoint that differs from its config is refused by tensor") {
@@ -161,6 +210,17 @@ TEST_CASE("a checkpoint that differs from its config is refused by tensor") {
     file.tensors["lm_head.weight"].bytes = ones;
     CHECK_THROWS_WITH(open(), Contains("tie_word_embeddings"));
   }
+}
+
+TEST_CASE("an index may list as many tensors as Qwen3-Next has") {
+  const Architecture model = described(Json::object());
+  const TempFolder folder;
+  SortedJson index;
+  for (int tensor = 0; tensor < 76000; ++tensor)
+    index["weight_map"][std::to_string(tensor)] = "all.safetensors";
+  folder.write("model.safetensors.index.json", index.dump());
+  folder.write("all.safetensors", write_safetensors(zero_tensors(model)));
+  CHECK_NOTHROW(open_checkpoint(folder.path(), model));
 }
 
 TEST_CASE("a missing or damaged weights file is named") {

@@ -73,7 +73,6 @@ void check_late_masks(Comparison& comparison, const EngineRequest& plain, const 
 }  // namespace
 
 void check_masks(ComparisonSetup setup) {
-  setup.adapters = {kBase, "grown", "shrunk"};
   Comparison comparison(setup);
   for (const auto& [adapter, expected] : comparison.answers()) {
     CAPTURE(adapter);

@@ -88,6 +88,56 @@ TEST_CASE("200 adapters go through a pool that holds 10") {
   CHECK(stats.adapter_misses >= 200);
 }
 
+TEST_CASE("recurrent layers and experts go on as before after a preemption") {
+  ComparisonSetup setup{.model = "qwen3_next", .adapters = {kBase}};
+  setup.options.pipeline_depth = GENERATE(1, 2);
+  setup.options.prefix_cache = GENERATE(true, false);
+  Comparison roomy(setup);
+  std::vector<EngineRequest> requests;
+  for (TokenId token = 10; token < 13; ++token)
+    requests.push_back(
+        {.tokens = {token}, .max_new_tokens = 120, .adapter = kBase, .allowed_tokens = {token}});
+  const std::vector<Reply> wanted = roomy.serve(requests);
+
+  // Three states, but not all of their KV.
+  const MemoryPlan& plan = roomy.engine().device().plan();
+  setup.options.pool_bytes = 3 * plan.state_bytes() + 12 * plan.page_bytes;
+  Comparison tight(setup);
+  const std::vector<Reply> replies = tight.serve(requests);
+  CHECK(tight.engine().stats().preemptions > 0);
+  for (size_t i = 0; i < replies.size(); ++i) {
+    REQUIRE(replies[i].tokens.size() == 120);
+    CHECK(replies[i].tokens.back().logprob ==
+          Approx(wanted[i].tokens.back().logprob).margin(roomy.answers().at(kBase).tolerance));
+  }
+}
+
+// Decoding splits so many keys into chunks, which scoring a prompt doesn't. A near tie in routing may fall
+// either way, so the median counts.
+TEST_CASE("a long answer is scored alike when it comes back as a prompt", "[long]") {
+  ComparisonSetup setup{.model = GENERATE("gpt_oss", "gemma4", "gemma4_text", "qwen3_5"),
+                        .adapters = {kBase}};
+  setup.options.max_context = 512;
+  setup.options.prefix_cache = false;
+  Comparison comparison(setup);
+  constexpr int kAnswer = 24;
+  EngineRequest request{.max_new_tokens = kAnswer, .adapter = kBase, .sampling = {.temperature = 2}};
+  for (int i = 0; i < 290; ++i) request.tokens.push_back(i * i % 383);
+  const std::vector<ScoredToken> decoded = comparison.serve({request})[0].tokens;
+  REQUIRE(decoded.size() == kAnswer);
+  for (const ScoredToken& token : decoded) request.tokens.push_back(token.token);
+  request.max_new_tokens = 0;
+  request.score_prompt = true;
+  const std::vector<ScoredToken> scored = comparison.serve({request})[0].tokens;
+
+  std::vector<float> errors(kAnswer);
+  for (int i = 0; i < kAnswer; ++i)
+    errors[i] = std::abs(decoded[i].logprob - scored.at(decoded[i].position - 1).logprob);
+  std::ranges::sort(errors);
+  CAPTURE(setup.model);
+  CHECK(errors[kAnswer / 2] < comparison.answers().at(kBase).noise);
+}
+
 TEST_CASE("aLoRA reuses the base's prefix up to its invocation") {
   Comparison comparison({.model = "llama", .adapters = {kBase, "alora", "r5"}});
   comparison.serve({{.tokens = comparison.answers().at(kBase).cases[0].prompt, .max_new_tokens = 1}});
@@ -125,7 +175,9 @@ TEST_CASE("requests sample from their own adapter's vocabulary, and no other") {
 }
 
 TEST_CASE("each request of a batch chooses among its own allowed tokens", "[masks]") {
-  ComparisonSetup setup{.model = "qwen3"};
+  // A recurrent state must not count twice a token whose mask came late.
+  ComparisonSetup setup = GENERATE(ComparisonSetup{.model = "qwen3", .adapters = {kBase, "grown", "shrunk"}},
+                                   ComparisonSetup{.model = "qwen3_5_text", .adapters = {kBase}});
   setup.options.pipeline_depth = GENERATE(1, 2);
   check_masks(setup);
 }

@@ -60,6 +60,7 @@ TEST_CASE("Shards equal PEFT for every family and kind of adapter", "[shards]") 
 TEST_CASE("Shards apply the same masks", "[shards]") {
   ThreadGroup group(2);
   ComparisonSetup setup = group.setup("qwen3");
+  setup.adapters = {kBase, "grown", "shrunk"};
   setup.options.pipeline_depth = 2;
   check_masks(setup);
 }

@@ -5,10 +5,10 @@ which rounds the weights and every activation. Troupe rounds no more than that. 
 off by TOLERANCE_IN_NOISES times the noise; nothing here looks at Troupe's own output.
 """
 
-import copy
 import random
 
 import torch
+from routing import ClearRouting, in_bf16
 from tiny_tokenizer import CORPUS
 
 TOLERANCE_IN_NOISES = 6
@@ -43,10 +43,7 @@ def logprobs(model, sequences):
 
 
 def measure_noise(model, prompts):
-    rounded = copy.deepcopy(model)
-    for tensor in rounded.parameters():  # not the buffers: RoPE's frequencies stay in fp32
-        tensor.data = tensor.data.bfloat16()
-    return (logprobs(rounded, prompts) - logprobs(model, prompts)).square().mean().sqrt().item()
+    return (logprobs(in_bf16(model), prompts) - logprobs(model, prompts)).square().mean().sqrt().item()
 
 
 def score_prompt(model, prompt):
@@ -54,7 +51,7 @@ def score_prompt(model, prompt):
     return logprobs(model, prompt[None])[0, :-1].gather(1, prompt[1:, None])[:, 0]
 
 
-def continue_clearly(model, prompts, margin):
+def continue_clearly(model, prompts, margin, routing):
     """Continues greedily one of the prompts whose every choice wins by `margin`, if there is one.
 
     Each token comes from a whole forward pass, so LongRoPE's switch applies to every position.
@@ -64,6 +61,7 @@ def continue_clearly(model, prompts, margin):
         history.append(logprobs(model, sequences)[:, -1])
         best = history[-1].topk(2)
         clear = (best.values[:, 0] - best.values[:, 1] > margin) & (best.indices[:, 0] != 0)  # 0 is EOS
+        clear &= routing(sequences)
         if not clear.any():
             return None
         sequences = torch.cat([sequences, best.indices[:, :1]], dim=1)[clear]
@@ -75,10 +73,10 @@ def rounded(values):
     return [round(value, 4) for value in values.tolist()]
 
 
-def make_case(model, tokenizer, length, mention, tolerance, rng):
+def make_case(model, tokenizer, length, draw, tolerance, routing):
     found = None
     while not found:
-        found = continue_clearly(model, draw_prompts(tokenizer, length, mention, rng), tolerance)
+        found = continue_clearly(model, draw(length), tolerance, routing)
     prompt, tokens = found[0][:length], found[0][length:]
     top = found[1].topk(ALTERNATIVES)
     return {
@@ -95,13 +93,23 @@ def make_case(model, tokenizer, length, mention, tolerance, rng):
 
 def make_answers(model, tokenizer, lengths, mention=""):
     rng = random.Random(torch.initial_seed())
-    noise = measure_noise(model, draw_prompts(tokenizer, lengths[0], mention, rng)[:4])
+    sample = draw_prompts(tokenizer, lengths[0], mention, rng)[:4]
+    routing = ClearRouting(model, sample)
+
+    def draw(length):
+        if routing.has_experts:
+            return routing.grow_prompts(tokenizer, CORPUS.split(), length, 3 * CANDIDATES, rng)
+        return draw_prompts(tokenizer, length, mention, rng)
+
+    if routing.has_experts:
+        sample = torch.cat([draw(lengths[0])[:1] for _ in sample])
+    noise = measure_noise(model, sample)
     tolerance = TOLERANCE_IN_NOISES * noise
     return {
         "vocab": vocab_of(model),
         "noise": round(noise, 4),
         "tolerance": round(tolerance, 4),
-        "cases": [make_case(model, tokenizer, length, mention, tolerance, rng) for length in lengths],
+        "cases": [make_case(model, tokenizer, length, draw, tolerance, routing) for length in lengths],
     }
 
 

@@ -1,7 +1,7 @@
 """Compares a running cluster with transformers and PEFT on the example model and its adapters.
 
     cluster up examples/nodes.yaml --detach
-    python tests/reference/compare_example.py [--url http://127.0.0.1:8000]
+    python tests/reference/compare_example.py [--url http://127.0.0.1:8000] [--model ID --adapters FOLDER]
 
 Needs torch, transformers and peft. The tolerance is derived as in answers.py. Exits 1 on a difference.
 """
@@ -59,12 +59,16 @@ def main():
     parser.add_argument("--url", default="http://127.0.0.1:8000")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--name", default="base", help="the base model's name in requests")
+    parser.add_argument("--adapters", type=Path, default=ADAPTERS, help="holds a folder for each name")
     options = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
-    names = [options.name, *sorted(config.parent.name for config in ADAPTERS.glob("*/adapter_config.json"))]
+    names = [
+        options.name,
+        *sorted(config.parent.name for config in options.adapters.glob("*/adapter_config.json")),
+    ]
     with ThreadPoolExecutor(len(names) * len(prompts)) as pool:  # all at once, so that they share steps
         replies = {
             name: [pool.submit(ask, options.url, name, prompt) for prompt in prompts] for name in names
@@ -75,7 +79,11 @@ def main():
 
     base, results = load(), []
     for name in names:
-        model = base if name == options.name else PeftModel.from_pretrained(load(), ADAPTERS / name).eval()
+        model = (
+            base
+            if name == options.name
+            else PeftModel.from_pretrained(load(), options.adapters / name).eval()
+        )
         for prompt, reply in zip(prompts, replies[name], strict=True):
             results.append(compare(name, model, base, prompt, reply.result()))
     return 0 if all(results) else 1

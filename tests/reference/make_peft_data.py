@@ -13,6 +13,7 @@ import warnings
 import zlib
 from pathlib import Path
 
+import split_layouts
 import torch
 import transformers
 from answers import LEAST_EFFECT_IN_TOLERANCES, distance, make_answers
@@ -55,12 +56,18 @@ def make_adapter(spec, model_spec, model_folder, folder):
         save_blend(spec, model_folder, folder)
     else:
         save_adapter(spec, model_folder, folder, fuses_qkv=bool(model_spec.conversion))
+    config = make_config(model_spec).get_text_config()
+    config.num_experts = getattr(config, "num_local_experts", None) or getattr(config, "num_experts", None)
+    if spec.layout:
+        split_layouts.edit(folder, lambda tensors: split_layouts.prepare(spec.layout, tensors, config))
     # The answers are those of the files as PEFT loads them, not of the model that was saved.
     model = load_adapter(spec, model_folder, folder)
     answers = make_answers(model, tokenizer_of(spec), model_spec.prompt_lengths, spec.mention)
     effect = distance(answers, load_model(model_folder))
     report(name, answers, effect)
     assert effect > LEAST_EFFECT_IN_TOLERANCES
+    if spec.layout:
+        split_layouts.rewrite(spec.layout, folder, config)
     if isinstance(spec, Blend):
         answers["blend"] = {key: value for key, value in vars(spec).items() if key != "name"}
     return answers

@@ -29,6 +29,7 @@ class Adapter:
     trained_rows: list | None = None  # the only rows of a saved table that change
     trains_base_table: bool = False
     save: dict = field(default_factory=dict)
+    layout: str | None = None  # one of split_layouts.py
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Blend:
     majority_sign: str = "total"
     vocab = None
     mention = ""
+    layout = None
 
 
 def lora(r=4, targets=("q_proj", "v_proj"), **settings):
@@ -64,6 +66,24 @@ RANKS = [
 PLAIN = Adapter("r8", lora(8, "all-linear"))
 DORA = Adapter("dora", lora(3, "all-linear", use_dora=True))
 PARTS = {"part_a": 0.8, "part_b": -0.5, "part_c": 0.6}
+
+FUSED = ["experts.gate_up_proj", "experts.down_proj"]
+SMALL = Adapter("all_linear", lora(3, "all-linear"))
+
+
+def on_experts(router, targets=("v_proj",), layouts=()):
+    """With all-linear, with PEFT's own layout on the experts and their router, and with other layouts."""
+    doubled = {"rank_pattern": {"gate_up_proj": 6}, "alpha_pattern": {"gate_up_proj": 12}}
+    return [
+        SMALL,
+        Adapter("fused", lora(10, targets, target_parameters=[*FUSED, f"{router}.weight"], use_rslora=True,
+                              rank_pattern={"experts.down_proj": 2, f"{router}.weight": 3})),
+        *(Adapter(layout, lora(3, targets, target_parameters=FUSED, **doubled), layout=layout)
+          for layout in layouts),
+    ]  # fmt: skip
+
+
+LAYOUTS = ["one_by_one", "shared", "stacked", "blocks"]
 
 ADAPTERS = {
     "llama": [
@@ -146,6 +166,36 @@ ADAPTERS = {
     "olmo3": [PLAIN, Adapter("norms", lora(modules_to_save=["q_norm", "k_norm", "post_attention_layernorm"]))],
     "ministral3": [PLAIN],
     "mistral3": [PLAIN],
+    "qwen3_moe": [
+        *on_experts("mlp.gate", ["gate_proj", "up_proj", "down_proj"], LAYOUTS[:1])[::2],
+        *on_experts("mlp.gate", layouts=LAYOUTS[1:])[1:],
+    ],
+    "granitemoe": [
+        *on_experts("router", layouts=LAYOUTS),
+        # Its gate_up is square, so only the shapes of its down could tell the two apart.
+        Adapter("gate_up_only", lora(4, [], target_parameters=FUSED[:1])),
+        Adapter("down_only", lora(4, [], target_parameters=FUSED[1:])),
+    ],
+    "gpt_oss": [*on_experts("router", layouts=LAYOUTS), Adapter("lists", lora(3, ["v_proj"], target_parameters=FUSED), layout="lists")],
+    "qwen3_5_text": [
+        PLAIN,
+        DORA,
+        Adapter("norms", lora(modules_to_save=["norm", "q_norm"])),
+        Adapter("parts", lora(3, ["in_proj_qkv", "in_proj_z", "out_proj", "q_proj", "k_proj", "v_proj", "o_proj",
+                                  "gate_proj", "up_proj", "down_proj", "lm_head"],
+                              rank_pattern={"in_proj_qkv": 9}, alpha_pattern={"in_proj_qkv": 18}),
+                save=NO_TABLES, layout="parts"),
+    ],
+    "qwen3_5": [SMALL],
+    "qwen3_5_moe_text": on_experts("mlp.gate", ["shared_expert_gate"], LAYOUTS[1:2]),
+    "qwen3_5_moe": on_experts("mlp.gate"),
+    "qwen3_next": on_experts("mlp.gate", layouts=LAYOUTS[2:3]),
+    "gemma4_text": [
+        PLAIN,
+        Adapter("tables", lora(4, ["embed_tokens", "embed_tokens_per_layer"], use_dora=True,
+                               modules_to_save=["per_layer_projection_norm"]), save=NO_TABLES),
+    ],
+    "gemma4": on_experts("router.proj", ["language_model.layers.1.self_attn.k_proj"], LAYOUTS[1:2]),
     "qwen": [PLAIN],
     "internlm2": [DORA, Adapter("lora_bias", lora(4, ["q_proj", "k_proj", "v_proj"], lora_bias=True))],
 }  # fmt: skip

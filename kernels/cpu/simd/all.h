@@ -10,6 +10,7 @@
 #include "kernels/cpu/simd/products.h"
 #include "kernels/cpu/simd/packed.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/recurrence.h"
 // clang-format on
 
 // `Unit` is a VectorUnit or a TileUnit. The table is a constant, so that no code for an instruction set runs
@@ -33,6 +34,11 @@ constexpr Simd simd_of(const char* name) {
           .rotate = rotate,
           .activate = activate,
           .soft_cap = soft_cap,
+          .apply_gates = apply_gates,
+          .activate_clamped = activate_clamped,
+          .add_scaled = add_scaled,
+          .convolve = convolve,
+          .delta_rule = delta_rule,
           .largest = largest,
           .exponentiate = exponentiate};
 }

@@ -65,6 +65,26 @@ inline void activate(Activation function, const float* in, const float* up, int 
   }
 }
 
+inline void apply_gates(const float* gates, int width, float* row) {
+  for (int i = 0; i < width; i += kLanes) store(hn::Mul(load(row + i), sigmoid(load(gates + i))), row + i);
+}
+
+inline void activate_clamped(const float* gate, const float* up, int width, float limit, float sharpness,
+                             float* out) {
+  // Unlike Min, it keeps NaN.
+  const auto at_most_limit = [&](Vec x) { return hn::IfThenElse(hn::Gt(x, all(limit)), all(limit), x); };
+  for (int i = 0; i < width; i += kLanes) {
+    const Vec x = at_most_limit(load(gate + i));
+    const Vec factor = hn::Sub(all(1), at_most_limit(hn::Neg(at_most_limit(load(up + i)))));
+    store(hn::Mul(factor, hn::Mul(x, sigmoid(hn::Mul(x, all(sharpness))))), out + i);
+  }
+}
+
+inline void add_scaled(const float* in, int width, float factor, float* sum) {
+  for (int i = 0; i < width; i += kLanes)
+    store(hn::MulAdd(load(in + i), all(factor), load(sum + i)), sum + i);
+}
+
 inline void soft_cap(float* row, int width, float cap) {
   for (int i = 0; i < width; i += kLanes) {
     store(hn::MulSub(sigmoid(hn::Mul(load(row + i), all(2 / cap))), all(2 * cap), all(cap)), row + i);

@@ -66,7 +66,7 @@ void attend_one_block(const PagedAttentionArgs& args, int block) {
   const int first_pair = args.work.tile[block] * tile_size;
 
   // Chunks count from the first key that the tile sees.
-  const bool split = args.log_sums != nullptr;
+  const bool split = args.split;
   if (split && slice.token_count != 1) emulator::fault("a split slice has several tokens");
   KeyRange chunk{std::max(0, slice.first_position + first_pair / group + 1 - seen), length};
   if (split) {

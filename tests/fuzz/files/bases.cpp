@@ -26,8 +26,10 @@ void expect_readable(const Pack& pack, int site, const Module& module, const Mod
   const auto matrix = [](size_t rank, size_t width) {
     return kernels::matrix_tiles(rank, width) * kernels::kTileBytes;
   };
-  expect(holds(change.down, matrix(change.rank, change.inputs)), "down lies in the pack");
-  expect(holds(change.up, matrix(change.rank, outputs)), "up lies in the pack");
+  const size_t later = std::max(module.experts - 1, 0) * size_t{kernels::kTileBytes};
+  expect(holds(change.down, later * change.down_step + matrix(change.rank, change.inputs)),
+         "down lies in the pack");
+  expect(holds(change.up, later * change.up_step + matrix(change.rank, outputs)), "up lies in the pack");
   for (const kernels::TileIndex vector : {change.gain, change.shift})
     expect(vector == 0 || holds(vector, outputs * sizeof(float)), "a vector lies in the pack");
   expect(holds(change.row_ids, change.row_count * sizeof(int32_t)), "row ids lie in the pack");
@@ -39,7 +41,8 @@ void expect_readable(const Pack& pack, int site, const Module& module, const Mod
 const std::vector<Base>& bases() {
   static const std::vector<Base> kBases = [] {
     std::vector<Base> all;
-    for (const std::string name : {"llama", "qwen3", "gpt2", "internlm2", "gemma3"}) {
+    for (const std::string name :
+         {"llama", "qwen3", "gpt2", "internlm2", "gemma3", "gpt_oss", "qwen3_5_text"}) {
       Base& base = all.emplace_back(Base{read_architecture(test::source_path("tests/data/models/" + name))});
       base.weights = open_checkpoint(test::source_path("tests/data/models/" + name), base.model);
       for (const auto& entry :

@@ -105,6 +105,9 @@ class ToyBackend final : public Backend, private DirectPages {
   void all_reduce(Activations&) override {}
   void attend(const Attention&, Activations&, Activations&) override {}
   void activate(Activation, Activations&, Activations&) override {}
+  void recur(const Recurrence&, Activations&, Activations&, Activations&, Activations&) override {}
+  void mix_experts(const Experts&, Activations&, Activations&, Activations&) override {}
+  void gate_layer_input(const LayerInput&, Activations&, Activations&, Activations&, Activations&) override {}
   void sample(const Head&, Activations&) override {}
 
  private:
