@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import platform
-import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from bench.cpu import pages
 from bench.cpu.cases import LARGE, PEERS, SIZES, SMALL, TOY, Size
 from bench.cpu.results import LEAST_ROUNDS
 from bench.cpu.rounds import Contest
-from bench.cpu.systems import Conditions
+from bench.cpu.systems import Conditions, processor_name
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,17 +43,6 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.docs and (arguments.only or TOY.name in arguments.shapes):
         parser.error("--docs needs the rounds of a real shape")
     return arguments
-
-
-def processor_name() -> str:
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    if "model name" not in fields or "flags" not in fields:
-        return platform.machine()
-    vectors = [
-        flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in fields["flags"].split()
-    ]
-    details = [f"family {fields['cpu family']}", f"model {fields['model']}", *vectors]
-    return f"{fields['model name']} ({', '.join(details)})"
 
 
 def run(size: Size, arguments: argparse.Namespace) -> bool:

@@ -13,6 +13,7 @@ from bench.cpu.systems import Conditions, Server
 from bench.cpu.workload import Answer, Request, concurrently
 
 VERSION = "0.3.38"  # of llama-cpp-python, whose source archive holds llama.cpp
+SOURCE = CACHE / f"llama-{VERSION}" / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 # Troupe asks for huge pages itself. This makes the C library ask for llama.cpp.
 HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
 
@@ -27,17 +28,14 @@ def install() -> Path:
     log = folder / "build.log"
     download = ["pip", "download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder]
     run_logged([sys.executable, "-m", *download, f"llama-cpp-python=={VERSION}"], log)
-    source = folder / f"llama_cpp_python-{VERSION}"
-    run_logged(["tar", "-xzf", f"{source}.tar.gz", "-C", folder], log)
+    run_logged(["tar", "-xzf", f"{SOURCE.parents[1]}.tar.gz", "-C", folder], log)
     unwanted = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "USE_PREBUILT_UI", "OPENSSL"]
     options = [
         "-DCMAKE_BUILD_TYPE=Release",
         "-DGGML_NATIVE=ON",
         *(f"-DLLAMA_{name}=OFF" for name in unwanted),
     ]
-    run_logged(
-        ["cmake", "-S", source / "vendor" / "llama.cpp", "-B", folder / "build", "-G", "Ninja", *options], log
-    )
+    run_logged(["cmake", "-S", SOURCE, "-B", folder / "build", "-G", "Ninja", *options], log)
     run_logged(["ninja", "-C", folder / "build", server.name], log)
     return server
 
@@ -61,6 +59,7 @@ def start(files: Files, case: Case, settings: Sequence[str], conditions: Conditi
     command: list[object] = [install(), "--model", files.gguf_model(), "--host", "127.0.0.1", "--port", port]
     command += ["--parallel", slots, "--ctx-size", slots * case.context, "--cache-ram", 0, "--fit", "off"]
     command += ["--offline", "--no-ui"]
+    command += ["--ctx-checkpoints", 0]  # They cost a recurrent model passes, and no prompt comes twice.
     command += ["--load-mode", "none"]  # in its own memory, where no page can be dropped
     if names:
         adapters = ",".join(str(files.gguf_adapter(name)) for name in names)

@@ -37,9 +37,9 @@ def trial_files(size: Size) -> Files:
     return Files(replace(size.shape, layers=size.trial_layers, vocab=vocab))
 
 
-def run_trial(name: str, size: Size, case: Case, conditions: Conditions) -> list[str]:
+def run_trial(name: str, files: Files, case: Case, conditions: Conditions) -> list[str]:
     """Varies one setting at a time, and keeps the fastest alternative."""
-    peer, files = PEERS[name], trial_files(size)
+    peer = PEERS[name]
     if name == LLAMA_CPP and case.adapter_names:
         # It runs one adapter at a time, so a few of them show the rate of all.
         case = replace(case, adapters=case.adapters[:4])
@@ -67,9 +67,15 @@ def run_trial(name: str, size: Size, case: Case, conditions: Conditions) -> list
 
 
 def best_settings(name: str, size: Size, case: Case, conditions: Conditions, anew: bool = False) -> list[str]:
+    return choose_settings(name, Files(size.shape), trial_files(size), case, conditions, anew)
+
+
+def choose_settings(
+    name: str, files: Files, tried_on: Files, case: Case, conditions: Conditions, anew: bool = False
+) -> list[str]:
     """A trial's outcome is kept for as long as the processor, the threads and the choices stay the same."""
-    path = Files(size.shape).folder / f"settings-{name}-{case.name}.json"
+    path = files.folder / f"settings-{name}-{case.name}.json"
     key = [conditions.processor, conditions.threads, PEERS[name].choices(case, conditions.threads)]
     if anew or not path.exists() or json.loads(path.read_text())["key"] != key:
-        path.write_text(json.dumps({"key": key, "settings": run_trial(name, size, case, conditions)}))
+        path.write_text(json.dumps({"key": key, "settings": run_trial(name, tried_on, case, conditions)}))
     return list(json.loads(path.read_text())["settings"])

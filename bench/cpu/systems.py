@@ -1,6 +1,8 @@
 """What all measured systems have in common."""
 
 import os
+import platform
+import re
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -44,6 +46,17 @@ class Server:
         for pid in self.pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
+
+
+def processor_name() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    if "model name" not in fields or "flags" not in fields:
+        return platform.machine()
+    vectors = [
+        flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in fields["flags"].split()
+    ]
+    details = [f"family {fields['cpu family']}", f"model {fields['model']}", *vectors]
+    return f"{fields['model name']} ({', '.join(details)})"
 
 
 def openai_client(port: int, timeout: float) -> Generate:

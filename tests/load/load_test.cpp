@@ -179,7 +179,8 @@ TEST_CASE("Bad options are refused") {
 
 TEST_CASE("Random adapters differ by seed, and can be served") {
   const test::TempFolder folder;
-  const Architecture architecture = read_architecture(test::source_path("tests/data/models/llama"));
+  const std::string model = GENERATE("llama", "qwen3_next", "gpt_oss", "gemma4");
+  const Architecture architecture = read_architecture(test::source_path("tests/data/models/" + model));
   const auto random_adapter = [&](uint64_t seed) {
     const std::filesystem::path path = folder.path() / std::to_string(seed);
     write_random_adapter(path, architecture, 2, {}, seed);

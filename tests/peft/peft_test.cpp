@@ -182,6 +182,21 @@ TEST_CASE("each request of a batch chooses among its own allowed tokens", "[mask
   check_masks(setup);
 }
 
+TEST_CASE("a recurrent model in FP8 stays near its answers in bf16", "[long]") {
+  Comparison comparison({.model = "qwen3_5",
+                         .architecture = read_architecture(model_folder("qwen3_5"), kernels::Packing::fp8)});
+  for (const auto& [adapter, expected] : comparison.answers()) {
+    const ExpectedCase& wanted = expected.cases.front();
+    const Reply reply = comparison.serve(
+        {{.tokens = wanted.prompt, .max_new_tokens = 0, .adapter = adapter, .score_prompt = true}})[0];
+    double error = 0;
+    for (size_t i = 0; i < wanted.prompt_logprobs.size(); ++i)
+      error += std::abs(reply.tokens.at(i).logprob - wanted.prompt_logprobs[i]);
+    // FP8 has four bits fewer than bf16.
+    CHECK(error / wanted.prompt_logprobs.size() < 16 * expected.noise);
+  }
+}
+
 TEST_CASE("NF4 dequantises to the very values of bitsandbytes") {
   const auto [name, prefix] = GENERATE(
       table<std::string, std::string>({{"llama_nf4", "checkpoint."}, {"llama_nf4_at_load", "at_load."}}));
