@@ -120,10 +120,12 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
 
 Imported Importer::import_files(std::map<std::string, SharedBytes> files) const {
   const ScratchFolder folder(options_.scratch);
-  for (auto& [name, bytes] : files) {
+  // Each gives up its room on the disk once it is written.
+  for (; !files.empty(); files.erase(files.begin())) {
+    const auto& [name, bytes] = *files.begin();
     const fs::path file = folder.path() / place_of_upload(name);
     create_directories(file.parent_path());
-    write_durably(file, std::exchange(bytes, {}).view);  // which frees its room on the disk
+    write_durably(file, bytes.view);
   }
   AdapterFolder written(folder.path());
   written.is_private = true;

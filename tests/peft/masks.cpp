@@ -72,7 +72,7 @@ void check_late_masks(Comparison& comparison, const EngineRequest& plain, const 
 
 }  // namespace
 
-void check_masks(ComparisonSetup setup) {
+void check_masks(const ComparisonSetup& setup) {
   Comparison comparison(setup);
   for (const auto& [adapter, expected] : comparison.answers()) {
     CAPTURE(adapter);
