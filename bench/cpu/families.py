@@ -145,9 +145,8 @@ def main() -> int:
                     )
         files.check(rounds[0])
         rates = [{turn: each.rate for turn, each in measured.items()} for measured in rounds]
-        print(
-            f"## {TITLES[name]}\n\n{conditions.processor}, {conditions.threads} threads, {len(rounds)} rounds.\n"
-        )
+        print(f"## {TITLES[name]}\n")
+        print(f"{conditions.processor}, {conditions.threads} threads, {len(rounds)} rounds.\n")
         print(table(rates), flush=True)
     return 0
 

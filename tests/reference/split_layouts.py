@@ -1,7 +1,8 @@
 """Rewrites an adapter that PEFT saved into the layouts of other trainers, with the same updates.
 
-PEFT can't load most of those, so the answers are recorded first. What a layout keeps apart, or stores once for
-all experts, `prepare` puts into PEFT's form: blocks of ranks that reach only their own outputs, or copies.
+PEFT can't load most of those, so the answers are recorded first. What a layout keeps apart, or stores once
+for all experts, `prepare` puts into PEFT's form: blocks of ranks that reach only their own outputs, or
+copies.
 """
 
 import json

@@ -163,7 +163,10 @@ ADAPTERS = {
     ],
     "granite": [PLAIN, Adapter("head_bias", lora(4, ["o_proj", "lm_head"], lora_bias=True), save=NO_TABLES)],
     "smollm3": [PLAIN],
-    "olmo3": [PLAIN, Adapter("norms", lora(modules_to_save=["q_norm", "k_norm", "post_attention_layernorm"]))],
+    "olmo3": [
+        PLAIN,
+        Adapter("norms", lora(modules_to_save=["q_norm", "k_norm", "post_attention_layernorm"])),
+    ],
     "ministral3": [PLAIN],
     "mistral3": [PLAIN],
     "qwen3_moe": [
@@ -176,13 +179,16 @@ ADAPTERS = {
         Adapter("gate_up_only", lora(4, [], target_parameters=FUSED[:1])),
         Adapter("down_only", lora(4, [], target_parameters=FUSED[1:])),
     ],
-    "gpt_oss": [*on_experts("router", layouts=LAYOUTS), Adapter("lists", lora(3, ["v_proj"], target_parameters=FUSED), layout="lists")],
+    "gpt_oss": [
+        *on_experts("router", layouts=LAYOUTS),
+        Adapter("lists", lora(3, ["v_proj"], target_parameters=FUSED), layout="lists"),
+    ],
     "qwen3_5_text": [
         PLAIN,
         DORA,
         Adapter("norms", lora(modules_to_save=["norm", "q_norm"])),
-        Adapter("parts", lora(3, ["in_proj_qkv", "in_proj_z", "out_proj", "q_proj", "k_proj", "v_proj", "o_proj",
-                                  "gate_proj", "up_proj", "down_proj", "lm_head"],
+        Adapter("parts", lora(3, ["in_proj_qkv", "in_proj_z", "out_proj", "q_proj", "k_proj", "v_proj",
+                                  "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"],
                               rank_pattern={"in_proj_qkv": 9}, alpha_pattern={"in_proj_qkv": 18}),
                 save=NO_TABLES, layout="parts"),
     ],

@@ -73,11 +73,12 @@ RECURRENT = {
     # With less, the norm of a head whose terms nearly cancel blows its rounding up, in PyTorch's bf16 too.
     "rms_norm_eps": 3e-4,
     "layer_types": ["linear_attention", "full_attention"], "rope_parameters": QUARTER_ROPE,
-    "linear_num_key_heads": 4, "linear_num_value_heads": 8, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+    "linear_num_key_heads": 4, "linear_num_value_heads": 8, "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
 }  # fmt: skip
 QWEN_IMAGE_HALF = {
-    "depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2, "out_hidden_size": 64,
-    "num_position_embeddings": 4,
+    "depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2,
+    "out_hidden_size": 64, "num_position_embeddings": 4,
 }  # fmt: skip
 GEMMA4 = GEMMA | {"sliding_window": 12, "vocab_size_per_layer_input": SIZE, "final_logit_softcapping": 8.0}
 GEMMA4_ROPE = {
@@ -140,8 +141,9 @@ MODELS = [
     ),
     Model(
         "granite", "granite",
-        shape(2, 32, hidden_size=128, tie_word_embeddings=True, embedding_multiplier=1.5, residual_multiplier=0.4,
-              attention_multiplier=0.25, logits_scaling=1.5, rms_norm_eps=0.05, attention_bias=True),
+        shape(2, 32, hidden_size=128, tie_word_embeddings=True, embedding_multiplier=1.5,
+              residual_multiplier=0.4, attention_multiplier=0.25, logits_scaling=1.5, rms_norm_eps=0.05,
+              attention_bias=True),
         contrasts=[{"embedding_multiplier": 1}, {"residual_multiplier": 1}, {"attention_multiplier": 0.177},
                    {"logits_scaling": 1}, {"rms_norm_eps": 0.008}],
     ),
@@ -216,8 +218,9 @@ MODELS = [
     # As 26B-A4B: experts beside the MLP, and global heads of 512 whose values come from their keys.
     Model(
         "gemma4", "gemma4",
-        {"text_config": TOKENS | shape(2, 32, hidden_size=32, layer_types=LOCAL_THEN_GLOBAL, attention_k_eq_v=True,
-                                       num_global_key_value_heads=1, hidden_size_per_layer_input=0,
+        {"text_config": TOKENS | shape(2, 32, hidden_size=32, layer_types=LOCAL_THEN_GLOBAL,
+                                       attention_k_eq_v=True, num_global_key_value_heads=1,
+                                       hidden_size_per_layer_input=0,
                                        enable_moe_block=True, num_experts=6, top_k_experts=2,
                                        moe_intermediate_size=64, pad_token_id=0, **GEMMA4),
          "vision_config": IMAGE_HALF | {"num_key_value_heads": 1, "position_embedding_size": 4}},
