@@ -30,13 +30,20 @@ void Names::watch() {
   if (watched_ - before <= shortest_pause_) return;
   ++pauses_;
   dials_to_fail_ = 2;  // one may have begun before the pause
+  silence_counts_ = false;
 }
 
 void Names::head_lost(const LostPeer& lost) {
   watch();
   ++losses_;
   subscribed_ = false;
-  dials_to_fail_ = lost.was_reached ? 1 : std::max(dials_to_fail_ - 1, 0);
+  if (lost.was_reached) {
+    dials_to_fail_ = 1;
+    silence_counts_ = false;
+  } else if (!lost.was_silent || std::exchange(silence_counts_, true)) {
+    // The first silence may be that of the old connection's dead handle, with the head alive.
+    dials_to_fail_ = std::max(dials_to_fail_ - 1, 0);
+  }
 }
 
 template <class T>

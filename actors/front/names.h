@@ -44,6 +44,7 @@ class Names {
   bool subscribed_ = false;
   int losses_ = 0;         // of the head
   int dials_to_fail_ = 1;  // before the head counts as away
+  bool silence_counts_ = false;
   Instant watched_ = owner_.now();
   int pauses_ = 0;
   int pauses_checked_ = 0;  // the store has answered a question that was asked after that many

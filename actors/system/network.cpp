@@ -213,7 +213,8 @@ void Network::lose(const std::string& peer, const std::string& cause) {
   const auto entry = links_.extract(peer);
   if (entry.mapped().remote) peers_by_remote_.erase(entry.mapped().remote->id());
   // Actors hear of the loss first, so that a failed call's continuation sees the new state.
-  if (routes_.lost) routes_.lost({peer, entry.mapped().up, cause});
+  const Link& link = entry.mapped();
+  if (routes_.lost) routes_.lost({peer, link.up, cause, !link.up && link.remote});
   fail_calls([&](const Call& call) { return call.peer == peer; }, cause);
 }
 

@@ -20,6 +20,7 @@ struct LostPeer {
   std::string peer;
   bool was_reached = false;  // false: it was never connected
   std::string cause;
+  bool was_silent = false;  // a dial gave a handle, and no welcome came through it
 };
 
 // Hands what arrives to this process's actors. Neither may block.
