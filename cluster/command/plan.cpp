@@ -40,8 +40,8 @@ void print_plans(const std::vector<DevicePlan>& devices) {
     auto& row = rows.emplace_back(
         std::vector{node, device, to_string(shard), plan ? describe_bytes(memory_bytes) : "unknown"});
     complete &= plan.has_value();
-    if (plan) state_bytes = std::max(state_bytes, plan->state_bytes());
     if (!plan) continue;
+    state_bytes = std::max(state_bytes, plan->state_bytes());
     for (const size_t bytes :
          {plan->weight_bytes, plan->workspace_bytes, plan->graph_bytes, plan->pool_bytes()}) {
       row.push_back(describe_bytes(bytes));
