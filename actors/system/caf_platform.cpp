@@ -12,6 +12,7 @@
 
 #include "actors/protocol/failure.h"
 #include "actors/system/caf_broker.h"
+#include "actors/system/held_credentials.h"
 #include "actors/system/platform.h"
 #include "actors/system/preflight.h"
 #include "actors/system/thread_sanitizer.h"
@@ -158,13 +159,13 @@ struct TlsHook : caf::thread_hook {
 };
 
 struct CafConfig : caf::actor_system_config {
-  explicit CafConfig(const PlatformOptions& options) {
+  CafConfig(const PlatformOptions& options, const client::Credentials& credentials) {
     load<caf::io::middleman>();
     load<caf::openssl::manager>();
     add_thread_hook<TlsHook>();
-    openssl_cafile = options.credentials.authority;
-    openssl_certificate = options.credentials.certificate;
-    openssl_key = options.credentials.key;
+    openssl_cafile = credentials.authority;
+    openssl_certificate = credentials.certificate;
+    openssl_key = credentials.key;
     // Work stealing spins when idle.
     set("scheduler.policy", caf::atom("sharing"));
     set("scheduler.max-threads", options.threads);
@@ -257,7 +258,8 @@ class CafPlatform final : public Platform {
   }
 
   const PlatformOptions options_;
-  CafConfig config_{options_};
+  const HeldCredentials credentials_{options_.credentials};
+  CafConfig config_{options_, credentials_.paths()};
   caf::actor_system system_{config_};
   GatewayHandle gateway_;
   std::mutex mutex_;
@@ -266,7 +268,6 @@ class CafPlatform final : public Platform {
 };
 
 std::unique_ptr<Platform> start_caf(PlatformOptions options) {
-  check_credentials(options.credentials);
   // OpenSSL's write to a closed socket raises SIGPIPE. Threads inherit the mask that they start under.
   sigset_t sigpipe, before;
   sigemptyset(&sigpipe);

@@ -12,6 +12,9 @@ namespace troupe {
 struct Identity {
   std::string certificate;
   std::string key;
+
+  // In one file the two are replaced together, even under a node that is just starting.
+  std::string together() const { return key + certificate; }
 };
 
 class Authority {

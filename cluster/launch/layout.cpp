@@ -163,7 +163,7 @@ void ClusterLayout::install(const Site& site, const std::vector<PlannedNode>& no
     if (node.running && !node.changed) continue;
     const Identity identity = authority_.issue(node.spec.node.name);
     request.files[there.certificate(node.spec.node.name)] = identity.certificate;
-    request.files[there.key(node.spec.node.name)] = identity.key;
+    request.files[there.key(node.spec.node.name)] = identity.together();
   }
   perform(site.access, request);
 }

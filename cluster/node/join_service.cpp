@@ -74,7 +74,7 @@ JoinReply JoinService::admit(const JoinClaim& claim, const JoinRequest& request)
           .standby = claim.standby,
           .files = {{there.authority(), authority_.identity().certificate},
                     {there.certificate(request.name), identity.certificate},
-                    {there.key(request.name), identity.key}}};
+                    {there.key(request.name), identity.together()}}};
 }
 
 bool JoinService::is_taken(const std::string& name) const {

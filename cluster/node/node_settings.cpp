@@ -26,7 +26,11 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.host = spec.node.host;
   settings.port = spec.node.port;
   settings.transfer_port = spec.node.transfer_port;
-  settings.credentials = {state.authority(), state.certificate(name), state.key(name)};
+  // A node that joined an earlier release has its certificate only in a file of its own.
+  const bool together =
+      read_if_present(state.key(name)).value_or("").find("BEGIN CERTIFICATE") != std::string::npos;
+  settings.credentials = {state.authority(), together ? state.key(name) : state.certificate(name),
+                          state.key(name)};
   settings.head_address = {spec.head_address.host, spec.head_address.port};
   settings.front = spec.head || spec.node.http;
   settings.usage_folder = state.usage(name);

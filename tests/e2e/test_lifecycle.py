@@ -101,6 +101,28 @@ def test_recovery_after_kill_9(start_cluster):
     check_answer(url, "later", "r5")
 
 
+def test_keys_that_are_half_replaced_harm_no_node(start_cluster):
+    cluster = start_cluster()
+    folder = cluster.state_dir / "nodes"
+
+    def restart(name):
+        pid = cluster.nodes()[name]["pid"]
+        os.kill(pid, signal.SIGKILL)
+        check_answer(cluster.up().url, "base")
+        assert cluster.nodes()[name]["pid"] != pid
+
+    # A running node dials its new head with the keys that it started with.
+    whole = (folder / "a/node.key").read_text()
+    (folder / "a/node.key").write_text("")
+    restart("head")
+
+    (folder / "a/node.key").write_text(whole)
+    (folder / "a/node.pem").write_text((folder / "head/node.pem").read_text())
+    pid = cluster.nodes()["a"]["pid"]
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: (node := cluster.nodes()["a"])["state"] == "ready" and node["pid"] != pid)
+
+
 def test_a_node_that_keeps_failing_restarts_ever_more_slowly(start_cluster):
     cluster = start_cluster()
     pid = cluster.nodes()["a"]["pid"]
