@@ -36,7 +36,10 @@ struct BackendOptions {
   // Of the CPU back end: how many cores the machine's other workers take before this one's, if it has any.
   std::optional<int> first_core;
   Shard shard;
-  Packing packing = Packing::none;  // of the matrices that load_packed will bring
+  // Of the matrices that load_packed will bring: their most inputs, and whether any has an input order.
+  int packed_inputs = 0;
+  bool reorders_inputs = false;
+  KvType kv_type = KvType::bf16;
 };
 
 struct MemoryInfo {
@@ -47,8 +50,8 @@ struct MemoryInfo {
 // Fills `rows`, row-major, with the matrix's rows from `first_row` on.
 using RowReader = std::function<void(int first_row, std::span<Bf16> rows)>;
 
-// The same for packed weights: the rows' codes, and the scale of each block.
-using PackedReader = std::function<void(int first_row, std::span<uint8_t> codes, std::span<float> scales)>;
+// The same for packed weights.
+using PackedReader = std::function<void(int first_row, PackedRows& rows)>;
 
 // Host memory, aligned to 64 bytes, that a device copies from at full speed. It may outlive its back end.
 using HostBytes = std::shared_ptr<std::byte[]>;
@@ -62,8 +65,8 @@ class Backend {
   // Setting up: weights and activations first, then the pool, once.
 
   virtual std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) = 0;
-  // In BackendOptions::packing, for linear() alone. `inputs` is a multiple of kPackedBlock.
-  virtual std::shared_ptr<const Matrix> load_packed(int outputs, int inputs, const PackedReader& read) = 0;
+  // For linear() and mix_experts() alone.
+  virtual std::shared_ptr<const Matrix> load_packed(const PackedMatrix& matrix, const PackedReader& read) = 0;
   virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Activations> make_activations(int width) = 0;
   virtual MemoryInfo memory() const = 0;

@@ -15,6 +15,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   slices = padded_rows(options.limits.slices);
   sample_rows = padded_rows(std::max(1, options.limits.samples));
   partials = slices + kMaxExtraChunks;
+  kv_type = options.kv_type;
   page_elements = 2 * model.layers_in_page() * model.kv_heads * kPageTokens * layout.padded_size;
   if (const GlobalHeads& global = model.global; global.kv_heads > 0) {
     global_layout = {model.heads, global.kv_heads, global.size, padded_head_size(global.size)};
@@ -35,10 +36,11 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   scratch_floats = std::max(scratch_floats, kRankOfOneToken * sums_per_rank);
   update_bytes = sizeof(LowRank) * slices * std::max(1, sites);
 
+  if (options.packed_inputs == 0) return;
   const size_t largest_matrix = size_t{2} * model.intermediate * model.hidden;
-  widened_elements = options.packing == Packing::none ? 0
-                                                      : std::max(std::min(largest_matrix, size_t{1} << 27),
-                                                                 size_t{kSlabOutputs} * most_inputs);
+  widened_elements =
+      std::max(std::min(largest_matrix, size_t{1} << 27), size_t{kSlabOutputs} * options.packed_inputs);
+  if (options.reorders_inputs) reordered_elements = std::max<size_t>(rows, pairs()) * options.packed_inputs;
 }
 
 Footprint cuda_footprint(const BackendOptions& options, std::span<const int> widths) {
@@ -49,10 +51,11 @@ Footprint cuda_footprint(const BackendOptions& options, std::span<const int> wid
   const size_t halves = capacity.rows * std::accumulate(widths.begin(), widths.end(), delta_width) +
                         capacity.head_elements(capacity.rows) * (capacity.pads_heads() ? 2 : 1) +
                         capacity.head_elements(capacity.partials) + samples * capacity.hidden +
-                        capacity.widened_elements +
+                        capacity.widened_elements + capacity.reordered_elements +
                         capacity.pairs() * (3 * capacity.experts.width + capacity.hidden);
   const size_t floats = samples * capacity.most_logits + (capacity.partials + capacity.rows) * layout.heads +
-                        2 * capacity.rows + capacity.scratch_floats;
+                        2 * capacity.rows + capacity.scratch_floats +
+                        (capacity.widened_elements > 0 ? cuda::kPartialSums : 0);
   const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
                         (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes +
                         capacity.pairs() * sizeof(cuda::Choice) +

@@ -94,6 +94,8 @@ struct Attention {
   bool gated = false;         // each element of the result is multiplied by the sigmoid of its gate
   // If not null, each head has a score that counts in its softmax and has no value.
   std::shared_ptr<const Vector> sinks;
+  // If not null, a cache in FP8 holds each KV head's keys and values divided by these: first all the keys'.
+  std::shared_ptr<const Vector> kv_scales;
 };
 
 // Gated DeltaNet. After the convolution and SiLU, queries and keys get length 1. For each token and value

@@ -13,6 +13,10 @@ inline constexpr int kMaxChosenExperts = 32;
 inline constexpr int kMaxRecurrentHeadSize = 128;
 inline constexpr int kConvolutionTaps = 4;
 
+// How the pool holds keys and values.
+enum class KvType { bf16, fp8 };
+constexpr size_t element_bytes(KvType type) { return type == KvType::fp8 ? 1 : 2; }
+
 // Of layers whose heads differ from the model's others.
 struct GlobalHeads {
   int kv_heads = 0;  // 0: there are no such layers

@@ -28,7 +28,7 @@ wire::Identity identify(const std::filesystem::path& model_folder, const Archite
   for (const char* key : {"_name_or_path", "transformers_version"}) config.erase(key);
   return {TROUPE_VERSION, ucx_version(),
           fmt::format("{} with config {} and quantisation {}", architecture.family,
-                      short_digest(config.dump()), name_of(architecture.packing)),
+                      short_digest(config.dump()), name_of(architecture.quantisation)),
           weights ? sample_digest(architecture, *weights) : ""};
 }
 

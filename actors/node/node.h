@@ -46,9 +46,9 @@ struct NodeSettings {
   // In place of `workers`: devices that each have a process, which joins under its device_process_name. This
   // node is ready when they are, reports for them and waits for their requests.
   std::vector<std::string> devices_elsewhere;
-  kernels::Packing quantization = kernels::Packing::none;  // the same on every node
-  size_t host_cache_bytes = 0;                             // 0: a quarter of the machine's RAM
-  std::vector<std::string> grammar_command;                // starts a process that calls serve_grammars()
+  Quantisation quantization = Quantisation::none;  // the same on every node
+  size_t host_cache_bytes = 0;                     // 0: a quarter of the machine's RAM
+  std::vector<std::string> grammar_command;        // starts a process that calls serve_grammars()
 
   std::chrono::milliseconds peer_timeout{2000};    // a peer that is silent this long counts as dead
   std::chrono::milliseconds step_timeout{300000};  // a step that runs this long counts as hung

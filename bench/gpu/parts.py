@@ -12,9 +12,9 @@ from bench.common.servers import CLUSTER, PRIVATE, ROOT, BenchError
 from bench.common.synthetic import write_description
 from bench.gpu import served
 from bench.gpu.peer_files import WHEELS
-from bench.gpu.scale import Scale
+from bench.gpu.scale import FORMATS, Scale
 
-PARTS = ("bf16", "vllm", "sglang", "nf4", "fp8", "http", "large")
+PARTS = ("bf16", "vllm", "sglang", *FORMATS, "http", "large")
 
 
 class Unavailable(Exception):

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from bench.common.report import OURS, Target, markdown_table, targets_table
-from bench.gpu.scale import RANKS, Scale
+from bench.gpu.scale import FORMATS, RANKS, Scale
 
-STEP_PARTS = ("bf16", "nf4", "fp8")
+STEP_PARTS = ("bf16", *FORMATS)
+LONE_GAINS = {"int4": 2.2, "nf4": 1.8, "fp8": 1.4}  # over bf16, for one request
 PEERS = {"vllm": "vLLM", "sglang": "SGLang"}
 STEP_KINDS = {
     "base": "base",
@@ -79,8 +80,8 @@ class Results:
         arrivals = self.parts["bf16"]["arrivals"]
         return arrivals["miss"]["step_seconds"] / arrivals["hit"]["step_seconds"]
 
-    def _packed_rate(self, packing: str) -> Any:
-        return self._step("base", 1)["seconds"] / self.parts[packing]["seconds"]
+    def _packed_rate(self, packing: str, batch: int) -> Any:
+        return self._step("base", batch)["seconds"] / self.parts[packing]["decode"][str(batch)]["seconds"]
 
     def _plan_error_percent(self) -> Any:
         return 100 * abs(self.parts["large"]["planned_bytes"] / self.parts["large"]["taken_bytes"] - 1)
@@ -140,8 +141,16 @@ class Results:
                 True,
                 lambda: 100 * self.parts["http"]["idle_share"],
             ),
-            target("One request's decoding rate, NF4 / bf16", 1.8, False, lambda: self._packed_rate("nf4")),
-            target("One request's decoding rate, FP8 / bf16", 1.4, False, lambda: self._packed_rate("fp8")),
+            *(
+                target(
+                    f"Decoding rate of {batch}, {name.upper()} / bf16",
+                    LONE_GAINS.get(name, 1) if batch == 1 else 1,
+                    False,
+                    partial(self._packed_rate, name, batch),
+                )
+                for name in FORMATS
+                for batch in (1, *scale.batches)
+            ),
             target("The large NF4 model: error of the memory plan, in %", 3, True, self._plan_error_percent),
         ]
 
@@ -151,7 +160,11 @@ class Results:
             for kind, name in STEP_KINDS.items()
             for batch, step in self.parts.get("bf16", {}).get("decode", {}).get(kind, {}).items()
         ]
-        steps += [(f"base in {name}", "1", self.parts[name]) for name in ("nf4", "fp8") if name in self.parts]
+        steps += [
+            (f"base in {name}", batch, step)
+            for name in FORMATS
+            for batch, step in self.parts.get(name, {}).get("decode", {}).items()
+        ]
         for name, batch, step in steps:
             yield [name, batch, milliseconds(step["seconds"]), milliseconds(self._floor_seconds(step))]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bench.common.synthetic import LLAMA3_8B, Shape
 
 MIB = 1 << 20
+FORMATS = ("int4", "nf4", "fp8", "int8", "nvfp4", "mxfp4")
 # The ranks that a batch's adapters take in turn, here and in steps.cpp.
 RANKS = {"adapters": [16], "mixed": [8, 16, 32, 64]}
 

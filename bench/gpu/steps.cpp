@@ -195,6 +195,11 @@ double largest_error(const Settings& settings, const Architecture& model,
   return largest;
 }
 
+std::vector<int> with_one(std::vector<int> batches) {
+  batches.insert(batches.begin(), 1);
+  return batches;
+}
+
 Json measure_bf16(const Settings& settings) {
   const Architecture model = read_architecture(settings.model);
   const int middle = settings.batches[1];
@@ -206,8 +211,8 @@ Json measure_bf16(const Settings& settings) {
       result["decode"][kind][std::to_string(batch)] = std::move(step);
       report(result);
     };
-    note("base", 1, session.decode(1, {0}, &answers[0]));
-    note("base", middle, session.decode(middle, {0}));
+    for (const int batch : with_one(settings.batches))
+      note("base", batch, session.decode(batch, {0}, batch == 1 ? answers.data() : nullptr));
     for (const int batch : settings.batches) note("adapters", batch, session.decode(batch, {kRank}));
     note("mixed", middle, session.decode(middle, {8, 16, 32, 64}, &answers[1]));
     for (const int batch : {1, middle}) note("sampled", batch, session.decode(batch, {0}, nullptr, kTopP));
@@ -221,14 +226,20 @@ Json measure_bf16(const Settings& settings) {
   return result;
 }
 
-Json measure_packed(const Settings& settings, kernels::Packing packing) {
-  const Architecture model = read_architecture(settings.model, packing);
+// Base requests at each size of batch, in one packing.
+Json measure_format(const Settings& settings, const std::string& name) {
+  Architecture model = read_architecture(settings.model);
+  const auto* named = std::ranges::find(kPackings, name, [](const auto& entry) { return entry.first; });
+  if (named == kPackings.end()) refuse("there is no part named {}", name);
+  pack_projections(model, named->second);
   Json result;
   std::vector<Answer> answers;
   {
     Session session(settings, model);
-    result = session.decode(1, {0});
-    report(result);
+    for (const int batch : with_one(settings.batches)) {
+      result["decode"][std::to_string(batch)] = session.decode(batch, {0});
+      report(result);
+    }
     answers.push_back(session.short_answer());
   }
   result["largest_error"] = largest_error(settings, model, answers);
@@ -238,7 +249,7 @@ Json measure_packed(const Settings& settings, kernels::Packing packing) {
 Json plan_nf4(const Settings& settings) {
   constexpr size_t kAmple = size_t{1} << 40;  // the pool's size is given
   const MemoryPlan plan =
-      plan_memory(read_architecture(settings.model, kernels::Packing::nf4),
+      plan_memory(read_architecture(settings.model, Quantisation::nf4),
                   {.device = settings.device, .pool_bytes = settings.pool_bytes}, {kAmple, kAmple});
   return {{"planned_bytes", plan.total_bytes()}, {"allowance_bytes", plan.graph_bytes}};
 }
@@ -246,7 +257,7 @@ Json plan_nf4(const Settings& settings) {
 Json measure(const std::string& part, const Settings& settings) {
   if (part == "nf4-plan") return plan_nf4(settings);
   if (part == "ceilings") return measure_ceilings(settings);
-  return part == "bf16" ? measure_bf16(settings) : measure_packed(settings, parse_packing(part));
+  return part == "bf16" ? measure_bf16(settings) : measure_format(settings, part);
 }
 
 }  // namespace
@@ -254,7 +265,7 @@ Json measure(const std::string& part, const Settings& settings) {
 
 int main(int count, char** arguments) {
   if (count != 3) {
-    std::cerr << "usage: gpu_steps ceilings|bf16|nf4|fp8|nf4-plan SETTINGS_AS_JSON\n";
+    std::cerr << "usage: gpu_steps ceilings|bf16|nf4|fp8|int4|int8|nvfp4|mxfp4|nf4-plan SETTINGS_AS_JSON\n";
     return 2;
   }
   try {

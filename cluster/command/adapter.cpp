@@ -20,6 +20,7 @@ struct AdapterArguments {
   std::string name;
   std::string source;
   std::string model;
+  std::string quantization = "none";
   std::string note;
   client::Blend blend;
   std::vector<client::VersionWeight> weights;
@@ -157,7 +158,8 @@ void run_check(const AdapterArguments& arguments) {
   const AdapterContent content =
       import_adapter(is_remote_source(arguments.source) ? fetch_adapter(arguments.source)
                                                         : absolute_from({}, arguments.source));
-  const AdapterSummary summary = check_adapter(content, read_architecture(model), arguments.model);
+  const AdapterSummary summary = check_adapter(
+      content, read_architecture(model, parse_quantisation(arguments.quantization)), arguments.model);
   if (!content.text_files().empty()) ModelText(read_text_files(model)).overlaid_with(content.text_files());
   fmt::print("{}", describe(summary));
 }
@@ -245,6 +247,7 @@ void add_adapter_commands(const Command& program) {
         add("check", "Say what an adapter holds and costs; needs no cluster", run_check);
     command.option("source", "A folder, hf://OWNER/NAME or s3://BUCKET/PREFIX", arguments.source).required();
     command.option("--model", "The base model: a folder or a hub id", arguments.model).required();
+    command.option("--quantization", "As in nodes.yaml: nf4 or fp8, at load", arguments.quantization);
   }
 }
 

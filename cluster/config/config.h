@@ -44,6 +44,7 @@ struct SharedConfig {
   int max_running = 0;
   int tensor_parallel = 1;
   std::string quantization = "none";
+  std::string kv_cache = "bf16";
   bool prefix_cache = true;
   bool random_weights = false;
   double grace_seconds = 30;

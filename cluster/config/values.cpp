@@ -127,7 +127,14 @@ std::chrono::seconds in_whole_seconds(double seconds) {
   return std::chrono::seconds(std::llround(std::ceil(seconds)));
 }
 
-std::string parse_quantization(std::string_view text) { return std::string(name_of(parse_packing(text))); }
+std::string parse_quantization(std::string_view text) {
+  return std::string(name_of(parse_quantisation(text)));
+}
+
+std::string parse_kv_cache(std::string_view text) {
+  return parse_choice(text, {"bf16", "fp8", "auto", "bfloat16", "fp8_e4m3"}).starts_with("fp8") ? "fp8"
+                                                                                                : "bf16";
+}
 
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;

@@ -39,8 +39,9 @@ double parse_duration(std::string_view text);
 std::chrono::milliseconds in_milliseconds(double seconds);
 std::chrono::seconds in_whole_seconds(double seconds);  // rounded up
 
-// "none", "nf4" or "fp8", from any server's name for it.
+// These give our own name, from any server's.
 std::string parse_quantization(std::string_view text);
+std::string parse_kv_cache(std::string_view text);
 
 // "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);

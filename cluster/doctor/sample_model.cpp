@@ -34,10 +34,11 @@ AdapterContent strong_adapter(const std::filesystem::path& folder, const Archite
 
 }  // namespace
 
-SampleModel::SampleModel(kernels::Packing packing) {
+SampleModel::SampleModel(kernels::Packing packing) : packing_(packing) {
   const ScratchFolder folder(std::filesystem::temp_directory_path());
   write_durably(folder.path() / "config.json", kSampleConfig);
-  architecture_ = read_architecture(folder.path(), packing);
+  architecture_ = read_architecture(folder.path());
+  pack_projections(architecture_, packing);
   weights_ = random_weights(architecture_, 0);
   for (const int rank : kSampleRanks) {
     const std::string name = fmt::format("r{}", rank);

@@ -22,9 +22,9 @@ class SampleModel {
     std::vector<float> logprobs;  // of each but the first
   };
 
-  explicit SampleModel(kernels::Packing packing);
+  explicit SampleModel(kernels::Packing packing = {});
 
-  kernels::Packing packing() const { return architecture_.packing; }
+  kernels::Packing packing() const { return packing_; }
   std::shared_ptr<ModelShard> load(const std::string& device, kernels::Shard shard = {},
                                    const BackendFactory& make_backend = {}) const;
 
@@ -36,6 +36,7 @@ class SampleModel {
  private:
   std::vector<Answer> run(Engine& engine, std::vector<Answer> prompts, int new_tokens) const;
 
+  kernels::Packing packing_;
   Architecture architecture_;
   std::unique_ptr<Weights> weights_;
   std::map<std::string, AdapterContent> adapters_;

@@ -36,7 +36,7 @@ std::string try_counting_gpus() {
 // Returns the difference, in words.
 std::string require_agreement(const SampleModel& model, Engine& engine) {
   const double difference = model.difference_from_cpu(model.answer(engine));
-  const std::string weights(model.packing() == Packing::none ? "bf16" : name_of(model.packing()));
+  const std::string_view weights = name_of(model.packing());
   if (!(difference <= SampleModel::kTolerance)) {
     refuse(
         "wrong answers: in {}, a log-probability differs from the CPU's by {:.3f}; rounding explains {:.3f}",
@@ -47,7 +47,9 @@ std::string require_agreement(const SampleModel& model, Engine& engine) {
 
 std::string try_kernels(const std::string& device) {
   std::vector<std::string> differences;
-  for (const Packing packing : {Packing::none, Packing::nf4, Packing::fp8}) {
+  std::vector<Packing> packings(1);
+  for (const auto& named : kPackings) packings.push_back(named.second);
+  for (const Packing packing : packings) {
     const SampleModel model(packing);
     Engine engine(model.load(device), {});
     differences.push_back(require_agreement(model, engine));
@@ -84,13 +86,13 @@ Invitation read_invitation() {
 [[noreturn]] void try_following(const std::string& device) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const auto [shard, steps, packs] = read_invitation();
-  const auto loaded = SampleModel(Packing::none).load(device, shard);
+  const auto loaded = SampleModel().load(device, shard);
   follow(*loaded, {connect_to_leader({}, steps, shard.index), connect_to_leader({}, packs, shard.index)});
 }
 
 // Each shard has a process, as when a node serves.
 std::string try_shards(const std::vector<std::string>& devices) {
-  const SampleModel model(Packing::none);
+  const SampleModel model;
   const int count = static_cast<int>(devices.size());
   const auto leader = model.load(devices[0], {0, count});
   const LeaderLink steps = listen_for_followers({}, count);
@@ -113,7 +115,7 @@ std::string try_nccl(const std::string& device) {
     void all_reduce(std::span<float>) override {}
     void broadcast(std::span<std::byte>) override {}
   };
-  SampleModel(Packing::none).load(device)->backend().join_group(std::make_shared<Alone>());
+  SampleModel().load(device)->backend().join_group(std::make_shared<Alone>());
   return "forms a group of one";
 }
 

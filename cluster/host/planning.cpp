@@ -137,14 +137,16 @@ NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbou
   for (const std::string& device : node.devices) {
     int users = 0;
     for (const NodeConfig& neighbour : neighbours) users += std::ranges::count(neighbour.devices, device);
-    EngineOptions worker{.device = device,
-                         .threads = node.threads,
-                         .pool_bytes = node.pool_bytes,
-                         .memory_fraction = node.memory_fraction,
-                         .max_context = spec.shared.max_context,
-                         .step_tokens = spec.shared.step_tokens,
-                         .max_running = spec.shared.max_running,
-                         .prefix_cache = spec.shared.prefix_cache};
+    EngineOptions worker{
+        .device = device,
+        .threads = node.threads,
+        .pool_bytes = node.pool_bytes,
+        .memory_fraction = node.memory_fraction,
+        .max_context = spec.shared.max_context,
+        .step_tokens = spec.shared.step_tokens,
+        .max_running = spec.shared.max_running,
+        .prefix_cache = spec.shared.prefix_cache,
+        .kv_type = spec.shared.kv_cache == "fp8" ? kernels::KvType::fp8 : kernels::KvType::bf16};
     const int default_threads = std::max(1, machine.cores / std::max(users, 1));
     if (users > 1 && !worker.threads) worker.threads = default_threads;
     if (users > 1 && device == "cpu")

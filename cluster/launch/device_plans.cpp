@@ -41,7 +41,7 @@ std::vector<DevicePlan> plan_devices(const ClusterConfig& config, const std::fil
                                      uint64_t gpu_memory) {
   const int size = config.shared.tensor_parallel;
   const Architecture architecture =
-      read_architecture(model_folder, parse_packing(config.shared.quantization));
+      read_architecture(model_folder, parse_quantisation(config.shared.quantization));
   shard_model(architecture, {0, size});
   const std::vector<NodeConfig> nodes = with_devices(config, gpu_memory > 0);
   if (std::ranges::none_of(config.nodes,

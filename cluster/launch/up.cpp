@@ -31,9 +31,9 @@ bool shares_a_group(const NodeSpec& spec) { return std::ranges::any_of(spec.seat
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
   const NodeConfig& head = config.nodes[0];
   const SharedConfig& shared = config.shared;
-  return fmt::format("{}\n{}\n{} {} {}\n{}\n{} {}:{}", kVersion, model_folder.string(), shared.random_weights,
-                     shared.quantization, shared.tensor_parallel, shared.name, head.name, head.host,
-                     head.port);
+  return fmt::format("{}\n{}\n{} {} {} {}\n{}\n{} {}:{}", kVersion, model_folder.string(),
+                     shared.random_weights, shared.quantization, shared.kv_cache, shared.tensor_parallel,
+                     shared.name, head.name, head.host, head.port);
 }
 
 // Changes the nodes in an order that leaves the most of them serving: the new ones start before any that

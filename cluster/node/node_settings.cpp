@@ -41,7 +41,7 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.model_name = spec.shared.name;
   settings.model_source = spec.shared.model;
   settings.random_weights = spec.shared.random_weights;
-  settings.quantization = parse_packing(spec.shared.quantization);
+  settings.quantization = parse_quantisation(spec.shared.quantization);
   settings.workers = share.workers;
   for (const GroupSeat& seat : spec.seats) settings.groups.push_back(seat.group);
   settings.host_cache_bytes = share.host_cache_bytes;

@@ -29,8 +29,8 @@ void mark_unseen(Rows gathered, int head_size) {
 
 }  // namespace
 
-AttentionRunner::AttentionRunner(const Step& step, const ModelShape& shape, Scratch& scratch)
-    : step_(step), shape_(shape), sharing_(shape.heads / shape.kv_heads) {
+AttentionRunner::AttentionRunner(const Step& step, const ModelShape& shape, KvType kv_type, Scratch& scratch)
+    : step_(step), shape_(shape), kv_type_(kv_type), sharing_(shape.heads / shape.kv_heads) {
   for (const SequenceSlice& slice : step.plan.slices) plan_slice(slice);
   gathered_ = scratch.room<float>(split_rows_ * gathered_stride(shape.head_size));
 }
@@ -96,15 +96,33 @@ const float* AttentionRunner::rotations(const Rope& rope) {
 }
 
 // `index` counts the sequence's pages.
-Bf16* AttentionRunner::block(const Attention& attention, const SequenceSlice& slice, int index,
-                             int kv_head) const {
+std::byte* AttentionRunner::block(const Attention& attention, const SequenceSlice& slice, int index,
+                                  int kv_head) const {
   const StepPlan& plan = step_.plan;
   const PageId page = plan.page_of(plan.slices_in(attention.cache_group)[&slice - plan.slices.data()], index);
   // A page's size is often a power of two. If a head had the same place in each, all its blocks would
   // compete for a few sets of the caches.
   const size_t place =
       (attention.layer * shape_.kv_heads + kv_head + page) % (shape_.layers_in_page() * shape_.kv_heads);
-  return reinterpret_cast<Bf16*>(step_.pool.page(page)) + place * kv_block_elements(shape_.head_size);
+  return step_.pool.page(page) + place * kv_block_elements(shape_.head_size) * element_bytes(kv_type_);
+}
+
+float AttentionRunner::kv_scale(const Attention& attention, int kv_head, bool values) const {
+  if (kv_type_ != KvType::fp8 || !attention.kv_scales) return 1;
+  return floats(attention.kv_scales)[(values ? shape_.kv_heads : 0) + kv_head];
+}
+
+void AttentionRunner::store(const Attention& attention, const StepToken& token, int kv_head, float* key,
+                            const float* value) const {
+  const int size = shape_.head_size;
+  const int place = token.position % kPageTokens;
+  std::byte* to = block(attention, *token.slice, token.position / kPageTokens, kv_head);
+  if (kv_type_ == KvType::bf16)
+    return step_.simd.store_kv(key, value, size, place, reinterpret_cast<Bf16*>(to));
+  float scaled_value[kMaxHeadSize];
+  step_.simd.scale(key, size, 1 / kv_scale(attention, kv_head, false), key);
+  step_.simd.scale(value, size, 1 / kv_scale(attention, kv_head, true), scaled_value);
+  step_.simd.store_fp8_kv(key, scaled_value, size, place, reinterpret_cast<uint8_t*>(to));
 }
 
 void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv) {
@@ -140,8 +158,7 @@ void AttentionRunner::write_keys_and_values(const Attention& attention, Rows qkv
         value = normed_value;
       }
       norm_and_rotate(attention.key_norm, key);
-      step_.simd.store_kv(key, value, size, token.position % kPageTokens,
-                          block(attention, *token.slice, token.position / kPageTokens, kv_head));
+      store(attention, token, kv_head, key, value);
     }
   };
   const size_t work = step_.tokens.size() * (shape_.heads * 8 + shape_.kv_heads * 64) * size;
@@ -166,8 +183,9 @@ Operands AttentionRunner::scaled_queries(const Attention& attention, const Group
   thread_local Scratch scratch;
   const size_t stride = RowBuffer::stride_for(shape_.head_size);
   const Rows scaled{scratch.room<float>(kMaxQueries * stride), stride, group.queries};
+  const float scale = attention.scale * kv_scale(attention, group.kv_head, false);
   for (int query = 0; query < group.queries; ++query) {
-    step_.simd.scale(head_of(group, query, qkv), shape_.head_size, attention.scale, scaled[query]);
+    step_.simd.scale(head_of(group, query, qkv), shape_.head_size, scale, scaled[query]);
   }
   return step_.simd.operands(scaled, shape_.head_size, reinterpret_cast<std::byte*>(scaled.data),
                              stride * sizeof(float));
@@ -188,9 +206,17 @@ bool AttentionRunner::attend_span(const Attention& attention, const Group& group
   const int first_page = begin / kPageTokens;
   const size_t pages = divide_up(end, kPageTokens) - first_page;
   std::array<const Bf16*, kSpanPages> blocks;
-  for (size_t page = 0; page < pages; ++page)
-    blocks[page] = block(attention, *group.slice, span * kSpanPages + first_page + static_cast<int>(page),
-                         group.kv_head);
+  const size_t elements = kv_block_elements(shape_.head_size);
+  thread_local Scratch scratch;
+  Bf16* widened = kv_type_ == KvType::fp8 ? scratch.room<Bf16>(kSpanPages * elements) : nullptr;
+  for (size_t page = 0; page < pages; ++page) {
+    const std::byte* stored = block(attention, *group.slice,
+                                    span * kSpanPages + first_page + static_cast<int>(page), group.kv_head);
+    if (widened)
+      step_.simd.widen_kv(reinterpret_cast<const uint8_t*>(stored), shape_.head_size,
+                          widened + page * elements);
+    blocks[page] = widened ? widened + page * elements : reinterpret_cast<const Bf16*>(stored);
+  }
 
   SpanQueries work{.queries = queries,
                    .blocks = {blocks.data(), pages},
@@ -247,7 +273,8 @@ void AttentionRunner::write_results(const Attention& attention, const Group& gro
       total += std::exp(floats(attention.sinks)[head_index(group, query)] -
                         gathered[query][largest_score_at(shape_.head_size)]);
     }
-    step_.simd.scale(gathered[query], shape_.head_size, 1 / total, head_of(group, query, out));
+    step_.simd.scale(gathered[query], shape_.head_size, kv_scale(attention, group.kv_head, true) / total,
+                     head_of(group, query, out));
   }
 }
 

@@ -9,7 +9,7 @@ namespace troupe::kernels::cpu {
 // Runs the attention layers of one step.
 class AttentionRunner {
  public:
-  AttentionRunner(const Step& step, const ModelShape& shape, Scratch& scratch);
+  AttentionRunner(const Step& step, const ModelShape& shape, KvType kv_type, Scratch& scratch);
 
   void run(const Attention& attention, Rows projected, Rows out);
 
@@ -48,7 +48,11 @@ class AttentionRunner {
 
   void plan_slice(const SequenceSlice& slice);
   const float* rotations(const Rope& rope);
-  Bf16* block(const Attention& attention, const SequenceSlice& slice, int index, int kv_head) const;
+  std::byte* block(const Attention& attention, const SequenceSlice& slice, int index, int kv_head) const;
+  // What the cache's keys, or its values, are to be multiplied by.
+  float kv_scale(const Attention& attention, int kv_head, bool values) const;
+  void store(const Attention& attention, const StepToken& token, int kv_head, float* key,
+             const float* value) const;
   void write_keys_and_values(const Attention& attention, Rows qkv);
 
   int token_of(const Group& group, int query) const;
@@ -67,6 +71,7 @@ class AttentionRunner {
 
   const Step& step_;
   const ModelShape& shape_;
+  KvType kv_type_;
   int sharing_;  // query heads for each KV head
   std::vector<PageRun> page_runs_;
   std::vector<Group> whole_groups_;

@@ -33,11 +33,12 @@ int threads_of(const BackendOptions& options) {
   return options.threads > 0 ? options.threads : usable_cores();
 }
 
-size_t page_bytes_of(const ModelShape& shape) {
-  const auto bytes = [](const ModelShape& kind) {
-    return kv_block_elements(kind.head_size) * kind.layers_in_page() * kind.kv_heads * sizeof(Bf16);
+size_t page_bytes_of(const BackendOptions& options) {
+  const auto elements = [](const ModelShape& kind) {
+    return kv_block_elements(kind.head_size) * kind.layers_in_page() * kind.kv_heads;
   };
-  return std::max(bytes(shape), bytes(shape.with_global_heads()));
+  return std::max(elements(options.shape), elements(options.shape.with_global_heads())) *
+         element_bytes(options.kv_type);
 }
 
 std::vector<const Simd*> preferred_simd() {
@@ -70,8 +71,8 @@ class CpuBackend final : public Backend {
     return std::make_shared<StripMatrix>(simd_, weights_, outputs, inputs, read);
   }
 
-  std::shared_ptr<const Matrix> load_packed(int outputs, int inputs, const PackedReader& read) override {
-    return std::make_shared<StripMatrix>(simd_, weights_, outputs, inputs, options_.packing, read);
+  std::shared_ptr<const Matrix> load_packed(const PackedMatrix& matrix, const PackedReader& read) override {
+    return std::make_shared<StripMatrix>(simd_, weights_, matrix, read);
   }
 
   std::shared_ptr<const Vector> load_vector(std::span<const float> values) override {
@@ -84,7 +85,7 @@ class CpuBackend final : public Backend {
 
   MemoryInfo memory() const override { return usable_memory(); }
 
-  size_t page_bytes() const override { return page_bytes_of(options_.shape); }
+  size_t page_bytes() const override { return page_bytes_of(options_); }
 
   void create_pool(int pages) override {
     pool_ = std::make_unique<PagePool>(page_bytes(), pages, threads_.seating());
@@ -116,9 +117,10 @@ class CpuBackend final : public Backend {
     held_.reset();
     if (plan.awaits_masks()) held_ = std::make_unique<HeldStep>(HeldStep{plan});
     Step step = resolve(held_ ? held_->plan : plan);
-    AttentionRunner attention(step, options_.shape, split_attention_);
+    AttentionRunner attention(step, options_.shape, options_.kv_type, split_attention_);
     std::optional<AttentionRunner> global_attention;
-    if (global_shape_.kv_heads > 0) global_attention.emplace(step, global_shape_, split_global_attention_);
+    if (global_shape_.kv_heads > 0)
+      global_attention.emplace(step, global_shape_, options_.kv_type, split_global_attention_);
     step_ = &step;
     attention_ = {&attention, global_attention ? &*global_attention : nullptr};
     latest_.assign(plan.samples.size(), {});
@@ -369,9 +371,11 @@ Footprint cpu_footprint(const BackendOptions& options, std::span<const int> widt
   floats += options.limits.tokens * cpu::rounded_stride_bytes(shape.most_inputs()) / sizeof(float);
   // Each thread has a row of logits, and some strips of unpacked weights.
   constexpr size_t kUnpacked = cpu::kPanelStrips * cpu::StripMatrix::kBlockBytes / sizeof(float);
-  floats +=
-      cpu::threads_of(options) * (stride(shape.vocab) + (options.packing == Packing::none ? 0 : kUnpacked));
-  return {.page_bytes = cpu::page_bytes_of(shape), .workspace_bytes = floats * sizeof(float)};
+  floats += cpu::threads_of(options) * (stride(shape.vocab) + (options.packed_inputs > 0 ? kUnpacked : 0));
+  // Packed matrices may take operands of their own, of under three bytes.
+  floats += size_t{3} * options.limits.tokens * std::max(shape.experts.chosen, 1) * options.packed_inputs /
+            sizeof(float);
+  return {.page_bytes = cpu::page_bytes_of(options), .workspace_bytes = floats * sizeof(float)};
 }
 
 std::vector<std::string> cpu_instruction_sets() {

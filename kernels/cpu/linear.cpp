@@ -47,7 +47,10 @@ void LinearRunner::run_experts(const Step& step, const Linear& linear, std::span
       add_updates(adapter, part.site, part.outputs, operands, out.from_column(part.first_output));
     }
   }
-  multiply_and_shrink(step, linear, experts, operands, out);
+  const StripMatrix& weight = strips_of(linear.weight);
+  multiply_and_shrink(step, linear, experts,
+                      weight.has_own_operands() ? own_operands(step, weight, experts, sources, in) : operands,
+                      out);
   expand(step);
 }
 
@@ -87,6 +90,23 @@ Operands LinearRunner::begin(const Step& step, const Linear& linear, Rows in, st
     }
   });
   return {rounded, stride, rows};
+}
+
+Operands LinearRunner::own_operands(const Step& step, const StripMatrix& weight,
+                                    std::span<const ExpertRows> experts, std::span<const int> sources,
+                                    Rows in) {
+  const int rows = experts.back().first + experts.back().count;
+  const size_t stride = weight.operand_stride_bytes();
+  std::byte* made = own_operands_.room<std::byte>(rows * stride);
+  step.threads.run(
+      divide_up(rows, kRoundedRows), size_t{4 * kReadCost} * rows * weight.inputs(), [&](size_t task) {
+        for (int row = task * kRoundedRows; row < std::min<int>(rows, (task + 1) * kRoundedRows); ++row) {
+          const int expert =
+              std::prev(std::ranges::upper_bound(experts, row, {}, &ExpertRows::first))->expert;
+          weight.make_operand(in[sources.empty() ? row : sources[row]], expert, made + row * stride);
+        }
+      });
+  return {made, stride, rows};
 }
 
 void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs, Operands in, Rows out) {

@@ -53,6 +53,8 @@ class LinearRunner {
 
   // Forgets the last call's updates, and returns the rows as the products read them.
   Operands begin(const Step& step, const Linear& linear, Rows in, std::span<const int> sources = {});
+  Operands own_operands(const Step& step, const StripMatrix& weight, std::span<const ExpertRows> experts,
+                        std::span<const int> sources, Rows in);
   void add_updates(const AdapterRows& adapter, int site, int outputs, Operands in, Rows out);
   Rows shrunk(const Update& update);
 
@@ -68,6 +70,7 @@ class LinearRunner {
   std::vector<Piece> replacements_;
   std::vector<Piece> expansions_;
   Scratch rounded_;
+  Scratch own_operands_;
   std::vector<float> shrunk_;
   size_t shrunk_size_ = 0;
   size_t expansion_work_ = 0;

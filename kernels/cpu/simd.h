@@ -46,26 +46,39 @@ constexpr size_t paired_index(size_t term, size_t column, size_t columns) {
   return (term / 2 * columns + column) * 2 + term % 2;
 }
 
-// A strip of packed weights is a run of blocks: kStrip scales, then the codes of [kPackedBlock][kStrip]
-// weights. FP8's lie in that order, and NF4's where vectors of `lanes` floats unpack them fastest.
-struct Nibble {
-  int byte;
-  int shift;
-};
-
-constexpr Nibble nf4_place(int weight, int lanes) {
-  const int lane = weight % lanes;
+// A strip of packed weights is a run of groups: kStrip scales, as many zero points if there are any, and then
+// the codes of [group][kStrip] weights. Each code begins at this bit of those, which is where vectors of
+// `lanes` floats unpack it fastest.
+constexpr int code_place(Packing packing, int input, int column, int lanes) {
+  const int lane = column % lanes;
+  if (packing.has_zero_points()) {
+    // Each half of a lane serves one of two inputs, for several vectors.
+    const int vector = (input / 2 * kStrip + column) / lanes;
+    const int in_half = 16 / packing.code_bits();
+    return (vector / in_half * lanes + lane) * 32 + input % 2 * 16 + vector % in_half * packing.code_bits();
+  }
+  const int weight = input * kStrip + column;
+  if (packing.codes == Codes::fp8) return weight * 8;
   const int vector = weight / lanes;
-  const int turn = vector / 8 * 4 * lanes;
-  if (lanes == 16) return {turn + lane * 4 + vector % 8 / 2, vector % 2 * 4};
-  return {turn + lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4, vector / 4 % 2 * 4};
+  const int turn = vector / 8 * 32 * lanes;
+  if (lanes == 16) return turn + lane * 32 + vector % 8 * 4;
+  return turn + (lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4) * 8 + vector / 4 % 2 * 4;
+}
+
+// Integer codes meet operands of 16-bit integers. Each group of those follows one of these.
+struct IntegerGroup {
+  float unit;  // what 1 stands for
+  float sum;   // of the group's values
+};
+constexpr size_t integer_operand_bytes(size_t width, size_t group) {
+  return width * sizeof(int16_t) + width / group * sizeof(IntegerGroup);
 }
 
 // out = start + in * weights, for some strips. A strip of bf16 weights lies at paired_index. So do the tiles
 // of an adapter's `up` for kStrip outputs, with the ranks as the inputs.
 struct Product {
   Operands in;
-  int inputs;  // a multiple of kTileRanks, or of kPackedBlock for packed weights
+  int inputs;  // a multiple of kTileRanks, and whole groups of packed weights
   const std::byte* weights;
   int strips;
   size_t strip_bytes;  // from one strip to the next
@@ -128,14 +141,18 @@ struct Simd {
   // Rows of any width. Floats stay where they are. Rounded rows go to `spare`, which may be `in` itself.
   Operands (*operands)(Rows in, int width, std::byte* spare, size_t spare_stride_bytes);
   void (*multiply)(const Product& product);
-  // `spare` has room for the product's weights as operands.
-  void (*multiply_nf4)(const Product& product, std::byte* spare);
-  void (*multiply_fp8)(const Product& product, std::byte* spare);
+  // Leaves out the outputs' factors. `spare` has room for the product's weights as operands.
+  void (*multiply_packed)(const Product& product, Packing packing, std::byte* spare);
+  // Makes one row of the operands that integer codes take. Null if they take the usual ones.
+  void (*integer_operands)(const float* in, int width, int group, std::byte* out);
   // out[:, :kTileRanks] = scale * in * the kTileRanks rows in `tiles`, which lie at down_index
   void (*shrink)(Operands in, int inputs, const Bf16* tiles, float scale, Rows out);
 
   // Writes one token of a KV block. A page's tokens come in order, from one thread at a time.
   void (*store_kv)(const float* key, const float* value, int head_size, int token, Bf16* block);
+  // The same for a block in FP8, and a copy of such a block in bf16.
+  void (*store_fp8_kv)(const float* key, const float* value, int head_size, int token, uint8_t* block);
+  void (*widen_kv)(const uint8_t* block, int head_size, Bf16* out);
   void (*attend_span)(const SpanQueries& span, Rows gathered);
   // Adds one query's row for a later span to its row for the earlier ones.
   void (*merge_spans)(const float* later, int head_size, float* earlier);

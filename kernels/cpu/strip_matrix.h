@@ -15,12 +15,17 @@ class StripMatrix final : public Matrix {
   static constexpr size_t kBlockBytes = 64 << 10;  // of one strip, once it is unpacked
 
   StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs, const RowReader& read);
-  StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs, Packing packing,
-              const PackedReader& read);
+  StripMatrix(const Simd& simd, Arena& arena, const PackedMatrix& matrix, const PackedReader& read);
 
   int outputs() const { return outputs_; }
-  int inputs() const { return inputs_; }
+  int inputs() const { return width_; }
   size_t strips() const { return divide_up(outputs_, kStrip); }
+
+  // Whether multiply() takes the rows that make_operand() writes, in place of the instruction set's usual
+  // ones.
+  bool has_own_operands() const { return !input_order_.empty() || takes_integers(); }
+  size_t operand_stride_bytes() const;
+  void make_operand(const float* row, int expert, std::byte* to) const;
 
   // Writes the strips [first, first + count) from the start of `out`. `bias`, of all outputs, may be null.
   void multiply(size_t first, int count, Operands in, const float* bias, Rows out) const;
@@ -30,6 +35,9 @@ class StripMatrix final : public Matrix {
  private:
   StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs, Packing packing);
 
+  void lay_out(const PackedRows& rows, int first_row, std::span<const int> places);
+  bool takes_integers() const { return packing_.has_zero_points() && simd_.integer_operands != nullptr; }
+  size_t operand_bytes(size_t inputs) const;
   std::byte* bytes_of(size_t strip) const;
   // A bf16 row's elements lie at paired_index from here.
   Bf16* row_start(size_t row) const;
@@ -37,11 +45,11 @@ class StripMatrix final : public Matrix {
   const Simd& simd_;
   int outputs_;
   int inputs_;
+  int width_ = inputs_;  // of the activations, which an input order may make more of
   Packing packing_;
   std::shared_ptr<std::byte> memory_;
-  // Of FP8, whose codes are exact in bf16. A scale that a whole row shares is applied to its sum, so that
-  // matrix instructions round no weight.
-  std::vector<float> output_scales_;
+  std::vector<float> factors_;
+  std::vector<int32_t> input_order_;
 };
 
 }  // namespace troupe::kernels::cpu

@@ -19,14 +19,21 @@ Attender::Attender(const Capacity& capacity, cudaStream_t stream)
       mean_squares_(allocate_zeros<float>(2 * capacity.rows, stream)) {
   if (capacity.pads_heads())
     padded_out_ = allocate_zeros<Bf16>(capacity.head_elements(capacity.rows), stream);
-  prepare_paged_attention(capacity.layout.padded_size);
-  if (capacity.global_layout.kv_heads > 0) prepare_paged_attention(capacity.global_layout.padded_size);
+  prepare_paged_attention(capacity.layout.padded_size, capacity.kv_type);
+  if (capacity.global_layout.kv_heads > 0)
+    prepare_paged_attention(capacity.global_layout.padded_size, capacity.kv_type);
 }
 
 KvView Attender::kv_of(const Step& step, const Attention& attention) const {
-  const size_t key_elements = layout_of(attention).kv_heads * kPageTokens * layout_of(attention).padded_size;
-  Bf16* keys = reinterpret_cast<Bf16*>(step.view.pool) + 2 * key_elements * attention.layer;
-  return {keys, keys + key_elements, capacity_.page_elements};
+  const HeadLayout& layout = layout_of(attention);
+  const size_t key_bytes =
+      element_bytes(capacity_.kv_type) * layout.kv_heads * kPageTokens * layout.padded_size;
+  std::byte* keys = step.view.pool + 2 * key_bytes * attention.layer;
+  return {capacity_.kv_type, keys, keys + key_bytes, capacity_.page_elements};
+}
+
+const float* Attender::kv_scales_of(const Attention& attention) const {
+  return capacity_.kv_type == KvType::fp8 ? floats_of(attention.kv_scales) : nullptr;
 }
 
 float* Attender::measure(const Step& step, const RowSource& qkv, int shards) {
@@ -59,6 +66,7 @@ void Attender::append(const Step& step, const Attention& attention, const RowSou
        .growth_period = rope.growth_period,
        .queries = queries_.get(),
        .kv = kv_of(step, attention),
+       .kv_scales = kv_scales_of(attention),
        .kv_pages = group == 0 ? nullptr : step.arrays.later_kv_pages + (group - 1) * step.shape().rows},
       step.shape().rows, stream_);
 }
@@ -110,9 +118,9 @@ void Attender::attend(const Step& step, const Attention& attention, const RowSou
     args.prefill = true;
     paged_attention(args, stream_);
   }
-  if (attention.sinks || attention.gated) {
+  if (attention.sinks || attention.gated || kv_scales_of(attention) != nullptr) {
     damp_heads({layout, floats_of(attention.sinks), common.log_sums, attention.gated ? qkv.rows : nullptr,
-                qkv.width, result},
+                qkv.width, kv_scales_of(attention), result},
                shape.rows, stream_);
   }
   if (padded) {

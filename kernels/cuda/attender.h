@@ -22,6 +22,7 @@ class Attender {
     return attention.global_heads ? capacity_.global_layout : capacity_.layout;
   }
   KvView kv_of(const Step& step, const Attention& attention) const;
+  const float* kv_scales_of(const Attention& attention) const;
   void append(const Step& step, const Attention& attention, const RowSource& qkv);
 
   const Capacity& capacity_;

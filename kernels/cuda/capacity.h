@@ -24,7 +24,7 @@ inline constexpr int kSlabOutputs = 128;
 struct Capacity {
   explicit Capacity(const BackendOptions& options);
 
-  size_t page_bytes() const { return size_t{page_elements} * sizeof(Bf16); }
+  size_t page_bytes() const { return page_elements * element_bytes(kv_type); }
   // The elements of so many rows of padded query heads.
   size_t head_elements(int count) const {
     return size_t{1} * count * layout.heads * std::max(layout.padded_size, global_layout.padded_size);
@@ -45,6 +45,7 @@ struct Capacity {
   int slices;
   int sample_rows;
   int partials;
+  KvType kv_type;
   uint32_t page_elements;
   int base_logits;  // in a row
   int most_logits;
@@ -53,7 +54,8 @@ struct Capacity {
   // The table of updates never outgrows this. Its size may differ between shards, whose graphs must stay
   // alike.
   size_t update_bytes;
-  size_t widened_elements;
+  size_t widened_elements = 0;  // 0: no matrix is packed
+  size_t reordered_elements = 0;
 };
 
 }  // namespace troupe::kernels::cuda

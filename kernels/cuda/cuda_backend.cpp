@@ -48,11 +48,10 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const BackendOptions& options)
       : device_(options.device),
         shard_(options.shard),
-        packing_(options.packing),
         capacity_(options),
         arena_(std::make_shared<HostArena>(device_)),
         loader_(std::in_place, stream()),
-        projections_(capacity_, multiprocessors_, stream(), !switched_off("TROUPE_CUDA_OVERLAP")),
+        projections_(capacity_, packed_, multiprocessors_, stream(), !switched_off("TROUPE_CUDA_OVERLAP")),
         attender_(capacity_, stream()) {
     const size_t samples = capacity_.sample_rows;
     sampled_rows_ = allocate_zeros<Bf16>(samples * capacity_.hidden, stream());
@@ -60,7 +59,7 @@ class CudaBackend final : public Backend {
     // One more, since transfers are rounded up.
     results_ = allocate_zeros<SampleResult>(samples + 1, stream());
     for (Flight& flight : flights_) flight.results = allocate_pinned((samples + 1) * sizeof(SampleResult));
-    if (capacity_.experts.count > 0) experts_.emplace(capacity_, stream());
+    if (capacity_.experts.count > 0) experts_.emplace(capacity_, packed_, stream());
     if (const char* path = std::getenv("TROUPE_CUDA_TRACE")) trace_.emplace(path, device_);
   }
 
@@ -75,9 +74,9 @@ class CudaBackend final : public Backend {
     return loader_.value().matrix(outputs, inputs, read);
   }
 
-  std::shared_ptr<const Matrix> load_packed(int outputs, int inputs, const PackedReader& read) override {
+  std::shared_ptr<const Matrix> load_packed(const PackedMatrix& matrix, const PackedReader& read) override {
     select_device();
-    return loader_.value().packed(packing_, outputs, inputs, read);
+    return loader_.value().packed(matrix, read);
   }
 
   std::shared_ptr<const Vector> load_vector(std::span<const float> values) override {
@@ -360,7 +359,6 @@ class CudaBackend final : public Backend {
 
   int device_;
   Shard shard_;
-  Packing packing_;
   int multiprocessors_ = device_attribute(cudaDevAttrMultiProcessorCount);
   GraphSettings graph_settings_{multiprocessors_, !switched_off("TROUPE_CUDA_GRAPHS")};
   Capacity capacity_;
@@ -371,6 +369,7 @@ class CudaBackend final : public Backend {
   std::mutex group_mutex_;  // for abort_group; the steps' thread is the only one to change group_
   std::shared_ptr<Group> group_;
 
+  PackedProducts packed_{capacity_, stream()};
   Projections projections_;
   Attender attender_;
   std::optional<ExpertMixer> experts_;

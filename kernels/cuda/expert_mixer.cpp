@@ -2,8 +2,9 @@
 
 namespace troupe::kernels::cuda {
 
-ExpertMixer::ExpertMixer(const Capacity& capacity, cudaStream_t stream)
+ExpertMixer::ExpertMixer(const Capacity& capacity, PackedProducts& packed, cudaStream_t stream)
     : shape_(capacity.experts),
+      packed_(packed),
       stream_(stream),
       choices_(allocate_zeros<Choice>(capacity.pairs(), stream)),
       pairs_(allocate_zeros<int>(shape_.count * capacity.rows, stream)),
@@ -43,7 +44,11 @@ void ExpertMixer::multiply(const Step& step, const Routing& routing, const Linea
   for (const LinearPart& part : linear.parts) {
     if (step.may_have(part.site, kLowRank)) args.parts.of[args.parts.count++] = part;
   }
-  multiply_experts(args, stream_);
+  if (weight.packed_bytes) {
+    packed_.multiply_experts(weight, args);
+  } else {
+    multiply_experts(args, stream_);
+  }
   if (args.parts.count > 0) update_experts(args, stream_);
 }
 

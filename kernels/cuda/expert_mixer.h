@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/launches.h"
+#include "kernels/cuda/packed_products.h"
 #include "kernels/cuda/resources.h"
 
 namespace troupe::kernels::cuda {
@@ -8,7 +9,7 @@ namespace troupe::kernels::cuda {
 // A layer of experts. The routing stays on the device and no grid depends on it, so a graph replays it.
 class ExpertMixer {
  public:
-  ExpertMixer(const Capacity& capacity, cudaStream_t stream);
+  ExpertMixer(const Capacity& capacity, PackedProducts& packed, cudaStream_t stream);
 
   // The three are finished sums.
   void mix(const Step& step, const Experts& experts, const DeviceRows& scores, const DeviceRows& in,
@@ -19,6 +20,7 @@ class ExpertMixer {
                 int pairs_per_input, Bf16* out);
 
   ExpertShape shape_;
+  PackedProducts& packed_;
   cudaStream_t stream_;
   DeviceArray<Choice> choices_;
   DeviceArray<int> pairs_;

@@ -45,6 +45,7 @@ __global__ void choose_kernel(const __grid_constant__ RouteArgs args) {
 
   const float odds = lane_index() < shape.chosen ? expf(own.score - largest) : 0;
   float total = args.softmax_over_all ? 0 : odds;
+  // Times zero, a NaN among the other scores still spoils the total.
   for (int expert = lane_index(); expert < shape.count; expert += kWarpLanes)
     total += expf(value_of(scores[expert]) - largest) * (args.softmax_over_all ? 1.0F : 0.0F);
   total = warp_reduce(total, kWarpLanes, Add{});

@@ -127,14 +127,24 @@ __global__ __launch_bounds__(kHeadThreads) void append_kernel(const __grid_const
   if (is_query && args.query_growth != 0)
     values *= 1 + args.query_growth * logf(static_cast<float>(1 + token.position / args.growth_period));
 
+  if (args.kv_scales != nullptr)
+    values *= is_query ? args.kv_scales[place.head / (layout.heads / layout.kv_heads)]
+                       : 1 / args.kv_scales[kv_head];
+
   // Padding is written too: the page may hold NaN there.
-  Bf16* to = args.queries + (static_cast<size_t>(row) * layout.heads + place.head) * layout.padded_size;
-  if (!is_query) {
-    const int slot = kv_head % layout.kv_heads * kPageTokens + token.position % kPageTokens;
-    to = (is_query_or_key ? args.kv.keys : args.kv.values) + static_cast<size_t>(page) * args.kv.page_stride +
-         slot * layout.padded_size;
+  if (is_query) {
+    const size_t head = static_cast<size_t>(row) * layout.heads + place.head;
+    return store_bf16(args.queries + head * layout.padded_size + place.element, values);
   }
-  store_bf16(to + place.element, values);
+  const int slot = kv_head % layout.kv_heads * kPageTokens + token.position % kPageTokens;
+  const size_t element =
+      static_cast<size_t>(page) * args.kv.page_stride + slot * layout.padded_size + place.element;
+  std::byte* to = (is_query_or_key ? args.kv.keys : args.kv.values) + element * element_bytes(args.kv.type);
+  if (args.kv.type == KvType::bf16) return store_bf16(to, values);
+  uint32_t words[2] = {};
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) words[i / 4] |= uint32_t{to_fp8(values.at[i])} << i % 4 * 8;
+  store(to, uint2{words[0], words[1]});
 }
 
 // Weighs each chunk's result by its share of the softmax's sum.
@@ -175,6 +185,8 @@ __global__ void damp_kernel(const __grid_constant__ DampArgs args) {
   Bf16* elements = args.heads + head * layout.padded_size + place.element;
   auto values = load_bf16<kVector>(elements);
   if (args.sinks != nullptr) values *= sigmoid(args.log_sums[head] * 0.69314718F - args.sinks[place.head]);
+  if (args.kv_scales != nullptr)
+    values *= args.kv_scales[layout.kv_heads + place.head / (layout.heads / layout.kv_heads)];
   if (args.gates != nullptr) {
     const auto gates = load_bf16<kVector>(args.gates + size_t{blockIdx.x} * args.gate_stride +
                                           place.head * layout.size + place.element);

@@ -135,19 +135,6 @@ void multiply_replaced_rows(const LoraArgs& args, float* logits, int stride, cud
 // For a gated activation whose halves each lie within one part, and ranks up to kMostGatedRank.
 void expand_and_activate(const LoraArgs& args, const ActivateArgs& activation, cudaStream_t stream);
 
-// packed.cu
-
-struct PackedProductArgs {
-  PackedView weight;
-  const Bf16* in;
-  int rows;
-  Bf16* out;
-  int stride;
-};
-void multiply_packed(const PackedProductArgs& args, cudaStream_t stream);
-// To row-major bf16.
-void widen(const PackedView& weight, Bf16* out, cudaStream_t stream);
-
 // heads.cu
 
 // Writes for each row the mean squares of its queries and of its keys, times `share`.
@@ -181,6 +168,7 @@ struct AppendArgs {
   int growth_period;
   Bf16* queries;
   KvView kv;
+  const float* kv_scales;  // may be null; the queries take the keys'
   const PageId* kv_pages;  // of each row; null: as in its TokenInfo
 };
 void append_heads(const AppendArgs& args, int rows, cudaStream_t stream);
@@ -195,13 +183,14 @@ struct MergeArgs {
 };
 void merge_partials(const MergeArgs& args, int slices, cudaStream_t stream);
 
-// Applies sinks and gates to attention's padded result.
+// Applies sinks, gates and the values' scales to attention's padded result.
 struct DampArgs {
   HeadLayout layout;
   const float* sinks;  // may be null
   const float* log_sums;
   const Bf16* gates;  // may be null
   int gate_stride;
+  const float* kv_scales;  // may be null
   Bf16* heads;
 };
 void damp_heads(const DampArgs& args, int rows, cudaStream_t stream);
@@ -230,7 +219,7 @@ struct PagedAttentionArgs {
   bool split;
 };
 // Once for each device, outside any capture.
-void prepare_paged_attention(int padded_size);
+void prepare_paged_attention(int padded_size, KvType type);
 void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream);
 
 // experts.cu. A pair is a row and one of its choices, and has the index row * chosen + choice.
@@ -288,6 +277,39 @@ struct CombineArgs {
   Bf16* out;
 };
 void combine_experts(const CombineArgs& args, cudaStream_t stream);
+
+// packed.cu
+
+struct PackedProductArgs {
+  PackedView weight;
+  int outputs;  // of one expert
+  const Bf16* in;
+  int rows;
+  Bf16* out;
+  int stride;
+  float* partial_sums;  // room for kPartialSums
+  int splits = 1;       // set by multiply_packed
+  // These are for experts, as in ExpertProductArgs.
+  Routing routing{};
+  int pairs_per_input = 1;
+  const float* bias = nullptr;
+};
+void multiply_packed(PackedProductArgs args, cudaStream_t stream);
+void multiply_packed_experts(const PackedProductArgs& args, cudaStream_t stream);
+// To row-major bf16.
+void widen(const PackedView& weight, int first_output, int outputs, Bf16* out, cudaStream_t stream);
+
+// As PackedMatrix::input_order describes. With choices, `out` has a row for each pair.
+struct ReorderArgs {
+  const int32_t* order;
+  const Choice* choices;
+  const Bf16* in;
+  int width;
+  int pairs_per_input;
+  int inputs;
+  Bf16* out;
+};
+void reorder_inputs(const ReorderArgs& args, int rows, cudaStream_t stream);
 
 // recurrence.cu
 

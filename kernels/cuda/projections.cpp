@@ -10,8 +10,6 @@ namespace {
 // A few times what fits at once: enough that the hardware evens out items of unequal rank, and few enough
 // that the empty ones of a recorded grid cost little.
 constexpr int kBlocksPerMultiprocessor = 16;
-// Beyond this, rereading the inputs for every 16 outputs costs more than widening the weights once.
-constexpr int kMostPackedRows = 64;
 
 bool any_part_has(const Step& step, std::span<const LinearPart> parts, int flags) {
   return std::ranges::any_of(parts, [&](const LinearPart& part) { return step.may_have(part.site, flags); });
@@ -25,15 +23,15 @@ LoraArgs with_tiles(LoraArgs args, const Step& step, TileUse use, int wave) {
 
 }  // namespace
 
-Projections::Projections(const Capacity& capacity, int multiprocessors, cudaStream_t stream, bool overlap)
+Projections::Projections(const Capacity& capacity, PackedProducts& packed, int multiprocessors,
+                         cudaStream_t stream, bool overlap)
     : capacity_(capacity),
+      packed_(packed),
       max_blocks_(kBlocksPerMultiprocessor * multiprocessors),
       stream_(stream),
       own_stream_(make_stream(Priority::high)),
       lora_stream_(overlap ? own_stream_.get() : stream),
-      scratch_(allocate_zeros<float>(capacity.scratch_floats, stream)) {
-  if (capacity.widened_elements > 0) widened_ = allocate_zeros<Bf16>(capacity.widened_elements, stream);
-}
+      scratch_(allocate_zeros<float>(capacity.scratch_floats, stream)) {}
 
 void Projections::make_room(int width) {
   if (width <= delta_width_) return;
@@ -74,27 +72,13 @@ void Projections::start(const Step& step, const Linear& linear, const DeviceRows
       sum.shrunk = with_tiles(args, step, kExpand, wave);
     }
   }
-  multiply(weight, in, step.shape().rows, out);
+  if (weight.packed_bytes) {
+    packed_.multiply(step, weight, in.values.get(), out, matmul_);
+  } else {
+    matmul_.run({step.shape().rows, weight.inputs, weight.outputs, out.width, CUDA_R_16BF}, in.values.get(),
+                weight.values.get(), out.values.get(), stream_);
+  }
   open_ = sum;
-}
-
-void Projections::multiply(const DeviceMatrix& weight, const DeviceRows& in, int rows, DeviceRows& out) {
-  const auto run = [&](const Bf16* values, int first_output, int outputs) {
-    matmul_.run({rows, weight.inputs, outputs, out.width, CUDA_R_16BF}, in.values.get(), values,
-                out.values.get() + first_output, stream_);
-  };
-  if (weight.packing == Packing::none) return run(weight.values.get(), 0, weight.outputs);
-  if (rows <= kMostPackedRows) {
-    const PackedView whole{weight.packing, weight.tiles.get(), weight.outputs, weight.inputs};
-    return multiply_packed({whole, in.values.get(), rows, out.values.get(), out.width}, stream_);
-  }
-  const int slab = static_cast<int>(capacity_.widened_elements / weight.inputs) / kSlabOutputs * kSlabOutputs;
-  for (int first = 0; first < weight.outputs; first += slab) {
-    const int outputs = std::min(slab, weight.outputs - first);
-    const std::byte* tiles = weight.tiles.get() + first * packed_bytes(weight.packing, weight.inputs);
-    widen({weight.packing, tiles, outputs, weight.inputs}, widened_.get(), stream_);
-    run(widened_.get(), first, outputs);
-  }
 }
 
 RowSource Projections::read(const Step& step, const DeviceRows& rows) {

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/launches.h"
 #include "kernels/cuda/matmul.h"
+#include "kernels/cuda/packed_products.h"
 #include "kernels/cuda/resources.h"
 
 namespace troupe::kernels::cuda {
@@ -12,7 +13,8 @@ namespace troupe::kernels::cuda {
 // stream beside the base product, and the kernel that reads the result adds the two.
 class Projections {
  public:
-  Projections(const Capacity& capacity, int multiprocessors, cudaStream_t stream, bool overlap);
+  Projections(const Capacity& capacity, PackedProducts& packed, int multiprocessors, cudaStream_t stream,
+              bool overlap);
 
   // While setting up, for each width of activations.
   void make_room(int width);
@@ -37,11 +39,11 @@ class Projections {
   };
 
   LoraArgs lora_args(const Step& step, const Parts& parts, const Bf16* in, int inputs) const;
-  void multiply(const DeviceMatrix& weight, const DeviceRows& in, int rows, DeviceRows& out);
   void order(cudaStream_t first, cudaStream_t then);
   bool can_fuse(const Step& step, const DeviceRows& in, const DeviceRows& out) const;
 
   const Capacity& capacity_;
+  PackedProducts& packed_;
   int max_blocks_;
   cudaStream_t stream_;
   Stream own_stream_;
@@ -49,7 +51,6 @@ class Projections {
   Event handover_ = make_event();
   Matmul matmul_;
   DeviceArray<float> scratch_;
-  DeviceArray<Bf16> widened_;
   DeviceArray<Bf16> delta_;
   int delta_width_ = 0;
   std::optional<OpenSum> open_;

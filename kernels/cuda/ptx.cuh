@@ -39,11 +39,11 @@ __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
   return pair;
 }
 
-__device__ __forceinline__ uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
-  constexpr uint32_t kNegativeZeros = 0x80008000;  // sm_80 has only the fused form
-  uint32_t product;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(kNegativeZeros));
-  return product;
+// a * b + c, rounded once
+__device__ __forceinline__ uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
 }
 
 // Byte i of the result is the one of these eight that hex digit i of `digits` names. Digits are below 8.

@@ -10,10 +10,12 @@ struct DeviceMatrix : Matrix {
 
   int outputs;
   int inputs;
-  Packing packing = Packing::none;
   // Rows of zeros follow up to a multiple of kTileWidth: cuBLASLt's fast kernels refuse an odd vocabulary.
   DeviceArray<Bf16> values;
-  DeviceArray<std::byte> tiles;  // in their place, if packed
+  // In their place, if packed. The view and the order point into the bytes.
+  DeviceArray<std::byte> packed_bytes;
+  PackedView packed{};
+  const int32_t* input_order = nullptr;
 };
 
 // Zeros follow up to a multiple of kTileWidth.

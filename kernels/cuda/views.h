@@ -124,32 +124,48 @@ struct NormView {
   bool centred;
 };
 
-// Packed weights lie in tiles of 16 outputs by one block of inputs; those of the same outputs are
+// Packed weights lie in tiles of 16 outputs by one block of inputs; those of the same outputs, a stripe, are
 // consecutive. Lane 4g + t has inputs 16t to 16t + 15 of outputs g and g + 8, its two halves.
 struct PackedView {
   Packing packing;
-  const std::byte* tiles;
-  int outputs;
+  int group_bits;  // the logarithm of the packing's group
   int inputs;
+  const std::byte* tiles;
+  const std::byte* scales;  // these two lie at packed_scale_index
+  const std::byte* zero_points;
+  const float* factors;
 };
 
 inline constexpr int kPackedRows = 16;
-constexpr size_t packed_tile_bytes(Packing packing) {
-  return packed_bytes(packing, kPackedRows * kPackedBlock);
+inline constexpr int kLaneInputs = 16;
+constexpr size_t packed_tile_bytes(int bits) { return kPackedRows * kPackedBlock * bits / 8; }
+constexpr size_t packed_codes_at(int bits, int lane, int half) {
+  return lane * 16 + half * (bits == 4 ? 8 : kWarpLanes * 16);
 }
-constexpr size_t packed_codes_at(Packing packing, int lane, int half) {
-  return lane * 16 + half * (packing == Packing::nf4 ? 8 : kWarpLanes * 16);
+// Which of its word's codes an input has. Where one mask takes a pair from a word, they lie 16 bits apart.
+constexpr int place_in_word(Codes codes, int input) {
+  const int in_word = 32 / Packing{codes}.code_bits();
+  const bool looked_up = codes == Codes::nf4 || codes == Codes::fp4 || codes == Codes::int8;
+  return looked_up ? input % in_word : input % in_word / 2 + input % 2 * in_word / 2;
 }
-// The scales follow the codes, those of g and g + 8 side by side.
-constexpr size_t packed_scales_at(Packing packing, int g) {
-  return code_bytes(packing, kPackedRows * kPackedBlock) + sizeof(float) * 2 * g;
+// `group` counts on from one stripe to the next. Outputs g and g + 8 are neighbours.
+constexpr size_t packed_scale_index(size_t group, int output) {
+  return group * kPackedRows + output % 8 * 2 + output / 8;
 }
+
+// A block of a product with many rows has so many of them, and so many outputs.
+inline constexpr int kWideRows = 64;
+inline constexpr int kWideOutputs = 256;
+// A product of fewer such tiles splits its inputs, to fill the GPU with up to this many.
+inline constexpr int kMostSplitTiles = 256;
+inline constexpr size_t kPartialSums = size_t{kMostSplitTiles} * kWideRows * kWideOutputs;
 
 // One layer's keys and values. A page is [layer of its group][key, value][head][token][padded head size].
 struct KvView {
-  Bf16* keys;  // in page 0
-  Bf16* values;
-  uint32_t page_stride;
+  KvType type;
+  std::byte* keys;  // in page 0
+  std::byte* values;
+  uint32_t page_stride;  // in elements
 };
 
 struct HeadLayout {

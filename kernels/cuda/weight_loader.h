@@ -11,7 +11,7 @@ class WeightLoader {
   explicit WeightLoader(cudaStream_t stream) : stream_(stream) {}
 
   std::shared_ptr<const Matrix> matrix(int outputs, int inputs, const RowReader& read);
-  std::shared_ptr<const Matrix> packed(Packing packing, int outputs, int inputs, const PackedReader& read);
+  std::shared_ptr<const Matrix> packed(const PackedMatrix& described, const PackedReader& read);
   std::shared_ptr<const Vector> vector(std::span<const float> values);
 
  private:

@@ -8,6 +8,7 @@
 #include "kernels/pack_layout.h"
 #include "runtime/adapter/changes.h"
 #include "runtime/adapter/pack_bytes.h"
+#include "runtime/adapter/precision.h"
 
 namespace troupe {
 namespace {
@@ -93,13 +94,18 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
   for (const auto& [name, bytes] : content.text_files()) summary.text_files.push_back(name);
 
   // Only the last parts are compared: one model goes by many folders and owners.
-  if (!model.empty() && !summary.base_model.empty() &&
-      strcasecmp(last_part(model, '/').c_str(), last_part(summary.base_model, '/').c_str()) != 0) {
+  const std::string named = last_part(summary.base_model, '/');
+  const bool same_name = strcasecmp(last_part(model, '/').c_str(), named.c_str()) == 0;
+  if (!model.empty() && !named.empty() && !same_name) {
     summary.warnings.push_back(
         fmt::format("it names {} as its base, not {}; it answers well only on the "
                     "weights that it was trained on",
                     summary.base_model, model));
   }
+  // A checkpoint that is published quantised, as gpt-oss is, need not say so in its name.
+  if (named.empty() || (same_name && architecture.stored_packed)) return summary;
+  if (std::optional<std::string> warning = precision_warning(named, architecture))
+    summary.warnings.push_back(std::move(*warning));
   return summary;
 }
 

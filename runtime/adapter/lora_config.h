@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/step.h"
+#include "runtime/common/printable.h"
 
 namespace troupe {
 
@@ -54,8 +55,5 @@ struct LoraConfig {
 
 // Refuses another PEFT method, a value of the wrong type, and any active field that Troupe can't honour.
 LoraConfig parse_lora_config(std::string_view json);
-
-// A config's own words, cut short and made unable to steer a terminal or forge a log line.
-std::string printable(std::string_view text);
 
 }  // namespace troupe

@@ -2,9 +2,10 @@
 
 #include <string_view>
 
+#include "runtime/adapter/content.h"
 #include "runtime/adapter/lora_config.h"
-#include "runtime/adapter/pattern_matcher.h"
 #include "runtime/model/architecture.h"
+#include "runtime/model/pattern_matcher.h"
 
 namespace troupe {
 
@@ -31,7 +32,7 @@ class ModuleRules {
                  double otherwise);
 
   const LoraConfig& config_;
-  PatternMatcher matcher_;
+  PatternMatcher matcher_{std::string(kAdapterConfigFile)};
 };
 
 }  // namespace troupe

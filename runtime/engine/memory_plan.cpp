@@ -11,8 +11,6 @@
 namespace troupe {
 namespace {
 
-using kernels::Packing;
-
 constexpr size_t kMostPages = 1 << 22;
 constexpr int kTypicalRank = 16;
 // A setting is suggested only if it leaves room for this much context.
@@ -74,9 +72,9 @@ MemoryPlan try_plan(const Architecture& model, const EngineOptions& options, ker
   return plan;
 }
 
-bool would_fit(Architecture model, Packing packing, const EngineOptions& options,
+bool would_fit(Architecture model, Quantisation quantisation, const EngineOptions& options,
                kernels::MemoryInfo memory) try {
-  if (packing != model.packing) pack_projections(model, packing);
+  if (quantisation != model.quantisation) quantise_at_load(model, quantisation);
   return try_plan(model, options, memory).max_context >= std::min(kUsefulTokens, model.max_context);
 } catch (const Error&) {
   return false;  // the model can't take these settings
@@ -92,12 +90,14 @@ std::vector<std::string> settings_that_fit(const Architecture& model, EngineOpti
   if (const MemoryPlan plan = try_plan(model, options, memory); plan.pages > 0) {
     return {fmt::format("a `pool` of {}, which it is by default", describe_bytes(plan.pool_bytes()))};
   }
-  for (const Packing packing : {Packing::none, Packing::fp8, Packing::nf4}) {
-    if (model.stored_packed && packing != model.packing) continue;
+  const std::vector choices = model.stored_packed
+                                  ? std::vector{model.quantisation}
+                                  : std::vector{Quantisation::none, Quantisation::fp8, Quantisation::nf4};
+  for (const Quantisation choice : choices) {
     for (options.shard = {0, 1}; options.shard.count <= 8; options.shard.count *= 2) {
-      if (!would_fit(model, packing, options, memory)) continue;
+      if (!would_fit(model, choice, options, memory)) continue;
       std::vector<std::string> changes;
-      if (packing != model.packing) changes.push_back(fmt::format("`quantization: {}`", name_of(packing)));
+      if (choice != model.quantisation) changes.push_back(fmt::format("`quantization: {}`", name_of(choice)));
       if (options.shard.count != shards)
         changes.push_back(fmt::format("`tensor_parallel: {}`", options.shard.count));
       settings.push_back(fmt::format("{}", fmt::join(changes, " with ")));
@@ -110,12 +110,20 @@ std::vector<std::string> settings_that_fit(const Architecture& model, EngineOpti
 }  // namespace
 
 kernels::BackendOptions backend_options(const Architecture& architecture, const EngineOptions& options) {
-  return {.shape = shard_model(architecture, options.shard).shape,
-          .limits = step_limits(options),
-          .threads = options.threads,
-          .first_core = options.first_core,
-          .shard = options.shard,
-          .packing = architecture.packing};
+  const Sharding sharding = shard_model(architecture, options.shard);
+  kernels::BackendOptions setup{.shape = sharding.shape,
+                                .limits = step_limits(options),
+                                .threads = options.threads,
+                                .first_core = options.first_core,
+                                .shard = options.shard,
+                                .kv_type = options.kv_type};
+  for (int site = 0; site < architecture.shape.sites; ++site) {
+    if (!architecture.modules[site].packed) continue;
+    const MatrixForm form = matrix_form(architecture, sharding, {site});
+    setup.packed_inputs = std::max(setup.packed_inputs, form.most_inputs);
+    setup.reorders_inputs |= form.reordered;
+  }
+  return setup;
 }
 
 MemoryPlan plan_memory(const Architecture& architecture, const EngineOptions& options,

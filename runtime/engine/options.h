@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/model_shape.h"
 #include "kernels/peers.h"
 
 namespace troupe {
@@ -19,6 +20,7 @@ struct EngineOptions {
   int pipeline_depth = 0;         // steps in flight, 1 or 2; 0: 2 if the device works on its own
   bool prefix_cache = true;
   kernels::Shard shard;
+  kernels::KvType kv_type = kernels::KvType::bf16;
 };
 
 }  // namespace troupe

@@ -141,7 +141,7 @@ std::optional<int> Architecture::find_site(std::string_view path) const {
   return static_cast<int>(module - modules.begin());
 }
 
-Architecture read_architecture(const std::filesystem::path& folder, kernels::Packing at_load) {
+Architecture read_architecture(const std::filesystem::path& folder, Quantisation wanted) {
   const std::filesystem::path path = folder / "config.json";
   const ConfigFields file(read_json_object(path), path.string());
   const ConfigFields text_model = text_model_of(file);
@@ -168,7 +168,7 @@ Architecture read_architecture(const std::filesystem::path& folder, kernels::Pac
   describe_experts(config, family.experts, model);
   if (family.multipliers) apply_multipliers(config, model);
   assign_cache_groups(model);
-  choose_packing(file, at_load, model);
+  choose_packing(folder, file, wanted, model);
   return model;
 }
 

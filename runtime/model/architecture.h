@@ -1,6 +1,6 @@
 #pragma once
 
-// What the one decoder needs to know of a model, worked out from config.json alone.
+// What the one decoder needs to know of a model, worked out from its settings. It needs no weights.
 
 #include <filesystem>
 #include <optional>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "runtime/model/weight_format.h"
 
 namespace troupe {
 
@@ -22,8 +23,9 @@ struct Module {
   int columns = 0;  // a linear layer's inputs, a table's width; 1 for a norm
   int layer = -1;
   bool has_bias = false;
-  bool transposed = false;                            // files hold [columns, rows], as for GPT-2's Conv1D
-  kernels::Packing packing = kernels::Packing::none;  // on the device
+  bool transposed = false;  // files hold [columns, rows], as for GPT-2's Conv1D
+  WeightFormat format;      // if it is quantised, in the files or at load
+  bool packed = false;      // it may stay so on the device
   // If not empty, the kernels' output i is the module's output row_order[i].
   std::vector<int> row_order;
   int experts = 0;      // if not 0, it stands for so many matrices of this size
@@ -143,8 +145,8 @@ struct Architecture {
   int long_rope_after = 0;
   std::vector<int> cache_windows = {0};  // of each cache group; 0: its layers see everything
 
-  kernels::Packing packing = kernels::Packing::none;  // of the modules that have one
-  bool stored_packed = false;                         // the files are quantised already
+  Quantisation quantisation = Quantisation::none;
+  bool stored_packed = false;  // the files are quantised already
 
   std::vector<Module> modules;
   std::vector<Parameter> parameters;
@@ -179,16 +181,11 @@ struct Architecture {
 };
 
 // Reads the folder's config.json. Refuses, by name, a family or a setting that Troupe can't honour.
-// `at_load` quantises the layers' projections as they are read.
-Architecture read_architecture(const std::filesystem::path& folder,
-                               kernels::Packing at_load = kernels::Packing::none);
+// `wanted` quantises a plain model as it is read, and otherwise must be what the files hold.
+Architecture read_architecture(const std::filesystem::path& folder, Quantisation wanted = Quantisation::none);
 
-// Packs the layers' projections, but for those whose path has one of `left_out` as a run of its segments.
-void pack_projections(Architecture& model, kernels::Packing packing,
-                      const std::vector<std::string>& left_out = {});
-
-// "none", "nf4" or "fp8". Parsing also takes other servers' names for them, and refuses the rest.
-std::string_view name_of(kernels::Packing packing);
-kernels::Packing parse_packing(std::string_view name);
+void quantise_at_load(Architecture& model, Quantisation wanted);
+// Gives the layers' projections and experts one format. Only random weights come in every one.
+void pack_projections(Architecture& model, kernels::Packing packing);
 
 }  // namespace troupe

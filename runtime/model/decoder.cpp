@@ -211,9 +211,11 @@ size_t Decoder::weight_bytes(const Architecture& architecture, const Sharding& s
     return size_t{1} * sharding.sites[site].row_count() * std::max(architecture.modules[site].experts, 1);
   };
   const auto add_matrix = [&](const std::vector<int>& sites) {
+    const auto [packing, reordered, inputs] = matrix_form(architecture, sharding, sites);
     for (const int site : sites)
-      bytes += kernels::packed_bytes(fused_packing(architecture, sites),
-                                     rows_of(site) * sharding.sites[site].columns.count);
+      bytes += rows_of(site) * (packing.bytes(inputs) + (packing.packed() ? sizeof(float) : 0));
+    if (reordered)
+      bytes += sizeof(int32_t) * inputs * std::max(architecture.modules[sites.front()].experts, 1);
   };
   add_matrix({architecture.embedding});
   if (architecture.positions) add_matrix({*architecture.positions});

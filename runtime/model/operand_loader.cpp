@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+
+#include "runtime/model/quantise.h"
 
 namespace troupe {
 namespace {
@@ -66,7 +69,9 @@ kernels::Linear OperandLoader::linear(const std::vector<int>& sites) {
     for (size_t part = 0; part < sites.size(); ++part) add_part(expert, sites[part], stored_biases[part]);
   }
   if (!bias.empty()) linear.bias = backend_.load_vector(bias);
-  linear.weight = matrix(rows, slices_[sites.front()], fused_packing(model_, sites));
+  const MatrixForm form = matrix_form(model_, sharding_, sites);
+  linear.weight =
+      form.packing.packed() ? packed_matrix(rows, sites.front(), form) : matrix(rows, slices_[sites.front()]);
   return linear;
 }
 
@@ -94,6 +99,8 @@ kernels::Attention OperandLoader::attention(const AttentionSites& sites) {
     attention.value_norm = fixed_norm(std::vector<float>(size, 1));
   }
   if (sites.sinks) attention.sinks = backend_.load_vector(own_heads(*sites.sinks));
+  if (const std::vector<float> scales = own_kv_scales(sites); !scales.empty())
+    attention.kv_scales = backend_.load_vector(scales);
   return attention;
 }
 
@@ -134,31 +141,62 @@ kernels::Experts OperandLoader::experts(const ExpertSites& sites) {
 }
 
 std::shared_ptr<const kernels::Matrix> OperandLoader::matrix(std::span<const SourceRow> rows,
-                                                             const ModuleSlice& slice,
-                                                             kernels::Packing packing) {
-  const int outputs = static_cast<int>(rows.size());
+                                                             const ModuleSlice& slice) {
   const int inputs = slice.columns.count;
-  if (packing == kernels::Packing::none) {
-    return backend_.load_matrix(outputs, inputs, [&](int first_row, std::span<kernels::Bf16> out) {
-      std::ranges::fill(out, kernels::Bf16{});
-      if (slice.zero) return;
-      for_each_run(rows.subspan(first_row, out.size() / inputs), slice.columns,
-                   [&](const Module& module, Block block, size_t at, size_t count) {
-                     weights_.read_block(module, block, out.subspan(at * inputs, count * inputs));
-                   });
-    });
-  }
-  const size_t row_codes = kernels::code_bytes(packing, inputs);
-  const size_t row_scales = inputs / kernels::kPackedBlock;
-  return backend_.load_packed(
-      outputs, inputs, [&](int first_row, std::span<uint8_t> codes, std::span<float> scales) {
-        for_each_run(rows.subspan(first_row, codes.size() / row_codes), slice.columns,
+  return backend_.load_matrix(
+      static_cast<int>(rows.size()), inputs, [&](int first_row, std::span<kernels::Bf16> out) {
+        std::ranges::fill(out, kernels::Bf16{});
+        if (slice.zero) return;
+        for_each_run(rows.subspan(first_row, out.size() / inputs), slice.columns,
                      [&](const Module& module, Block block, size_t at, size_t count) {
-                       weights_.read_packed(module, block, codes.subspan(at * row_codes, count * row_codes),
-                                            scales.subspan(at * row_scales, count * row_scales));
+                       weights_.read_block(module, block, out.subspan(at * inputs, count * inputs));
                      });
-        if (slice.zero) std::ranges::fill(scales, 0.0F);
       });
+}
+
+std::shared_ptr<const kernels::Matrix> OperandLoader::packed_matrix(std::span<const SourceRow> rows, int site,
+                                                                    const MatrixForm& form) {
+  const ModuleSlice& slice = slices_[site];
+  kernels::PackedMatrix matrix{form.packing, static_cast<int>(rows.size()), slice.columns.count,
+                               std::max(model_.modules[site].experts, 1)};
+  if (form.reordered) order_inputs(site, matrix);
+  return backend_.load_packed(matrix, [&](int first_row, kernels::PackedRows& out) {
+    if (slice.zero) return;
+    for_each_run(rows.subspan(first_row, out.rows()), slice.columns,
+                 [&](const Module& module, Block block, size_t at, size_t count) {
+                   PackedTarget target{out, at, count, matrix.input_order};
+                   if (form.reordered)
+                     target.input_order = target.input_order.subspan(block.expert * out.inputs, out.inputs);
+                   weights_.read_packed(module, block, target);
+                 });
+  });
+}
+
+void OperandLoader::order_inputs(int site, kernels::PackedMatrix& matrix) const {
+  const Range columns = slices_[site].columns;
+  std::vector<std::vector<int32_t>> orders(matrix.experts, std::vector<int32_t>(columns.count));
+  for (int expert = 0; expert < matrix.experts; ++expert) {
+    std::vector<int32_t>& order = orders[expert];
+    std::iota(order.begin(), order.end(), 0);
+    if (const auto groups = weights_.input_groups(model_.modules[site], expert); !groups.empty())
+      order = order_by_group(groups.subspan(columns.first, columns.count), matrix.packing.group);
+    while (matrix.inputs < std::ssize(order)) matrix.inputs += kernels::kPackedBlock;
+  }
+  matrix.source_width = columns.count;
+  for (std::vector<int32_t>& order : orders) {
+    order.resize(matrix.inputs, -1);
+    matrix.input_order.insert(matrix.input_order.end(), order.begin(), order.end());
+  }
+}
+
+std::vector<float> OperandLoader::own_kv_scales(const AttentionSites& sites) const {
+  const std::vector<float> all = weights_.read_kv_scales(sites.kv_layer);
+  const auto heads = std::ssize(all) / 2;
+  const auto first = all.begin() + sharding_.shard.index * heads / sharding_.shard.count;
+  const auto count = (heads + sharding_.shard.count - 1) / sharding_.shard.count;
+  std::vector<float> own(first, first + count);
+  own.insert(own.end(), first + heads, first + heads + count);
+  return own;
 }
 
 std::vector<float> OperandLoader::own_heads(int parameter_index) const {

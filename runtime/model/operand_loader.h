@@ -38,8 +38,11 @@ class OperandLoader {
     int expert;
   };
 
-  std::shared_ptr<const kernels::Matrix> matrix(std::span<const SourceRow> rows, const ModuleSlice& slice,
-                                                kernels::Packing packing);
+  std::shared_ptr<const kernels::Matrix> matrix(std::span<const SourceRow> rows, const ModuleSlice& slice);
+  std::shared_ptr<const kernels::Matrix> packed_matrix(std::span<const SourceRow> rows, int site,
+                                                       const MatrixForm& form);
+  void order_inputs(int site, kernels::PackedMatrix& matrix) const;
+  std::vector<float> own_kv_scales(const AttentionSites& sites) const;
   // This shard's part of a value for each head.
   std::vector<float> own_heads(int parameter_index) const;
   std::optional<kernels::Rope> rope(const std::optional<RopeTable>& table);

@@ -1,40 +1,55 @@
 #pragma once
 
-#include "runtime/model/tensor_files.h"
-#include "runtime/model/weights.h"
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/packing.h"
+#include "runtime/model/bit_fields.h"
+#include "runtime/model/safetensors.h"
 
 namespace troupe {
 
-// A matrix of a quantised checkpoint, read out in the kernels' form.
-class PackedTensor {
- public:
-  // Claims the module's tensors, if the files hold it packed.
-  static std::optional<PackedTensor> claim(TensorFiles& files, const Module& module,
-                                           kernels::Packing packing);
+// Where some rows of a packed matrix are to go.
+struct PackedTarget {
+  kernels::PackedRows& rows;
+  size_t first = 0;
+  size_t count = 0;
+  // If not empty, their inputs are these of the block's columns, or none where one is negative.
+  std::span<const int32_t> input_order;
+};
 
-  kernels::Packing packing() const { return packing_; }
-  void read(const Block& block, std::span<uint8_t> codes, std::span<float> scales) const;
+// A scale for each block of weights.
+struct ScaleGrid {
+  // Either floats, or bytes of the packing's type of scale.
+  TensorView floats;
+  std::string_view bytes;
+  size_t block_rows = 1;
+  size_t block_columns = kernels::kPackedBlock;
+  // In scales.
+  size_t row_step = 1;
+  size_t column_step = 1;
+  size_t matrix_step = 0;
+  // With double quantisation the bytes index these values, and one of the floats serves so many bytes.
+  std::vector<float> values;
+  size_t nested_block = 0;
+  float offset = 0;
+};
 
- private:
-  PackedTensor(const Module& module, kernels::Packing packing);
-  void claim_nf4(TensorFiles& files);
-  void claim_fp8(TensorFiles& files);
-  float scale_at(size_t row, size_t column) const;
+// A quantised matrix, or several one above the other, in terms that fit every tool's tensors.
+struct PackedTensor {
+  std::string key;
+  kernels::Packing packing;
+  size_t matrix_rows = 0;
+  BitFields codes;
+  ScaleGrid scales;
+  std::optional<BitFields> zero_points;  // for each row and column of scales; else the middle code
+  std::vector<float> factors = {1};      // of all matrices, or of each
+  std::vector<int32_t> input_groups;     // each input's column of scales; empty if they are in order
 
-  std::string key_;
-  kernels::Packing packing_;
-  int64_t rows_;
-  int64_t columns_;
-  std::string_view codes_;
-  // A grid of scales, each for scale_rows_ by scale_columns_ weights.
-  TensorView scales_;
-  size_t scale_rows_ = 1;
-  size_t scale_columns_ = kernels::kPackedBlock;
-  // Double quantisation: the grid is then codes, and scales_ has one for each nested_block_ of them.
-  std::string_view scale_codes_;
-  std::vector<float> scale_values_;
-  size_t nested_block_ = 0;
-  float scale_offset_ = 0;
+  // Refuses a code or a scale that is not a number.
+  void read(RowRun rows, size_t first_column, size_t columns, const PackedTarget& target) const;
 };
 
 }  // namespace troupe

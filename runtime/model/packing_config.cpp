@@ -1,112 +1,117 @@
 #include "runtime/model/packing_config.h"
 
 #include <algorithm>
-#include <cctype>
+#include <numeric>
 
 #include "runtime/common/error.h"
+#include "runtime/model/quantisation_config.h"
+#include "runtime/model/tensor_files.h"
+#include "runtime/model/weights.h"
 
 namespace troupe {
 namespace {
 
-using kernels::Packing;
+// Other modules that the files hold quantised are widened at load.
+bool can_stay_packed(const Module& module) { return module.kind == ModuleKind::linear && !module.narrow; }
 
-void require_value(const ConfigFields& config, const std::string& key, const Json& supported) {
-  if (config.has(key) && config.json()[key] != supported)
-    config.refuse_field(key, "Troupe supports only " + supported.dump());
+void set_format(Module& module, WeightFormat format) {
+  format.packing.group = std::gcd(format.packing.group, std::max(module.columns, kernels::kPackedBlock));
+  module.format = format;
 }
 
-void check_compressed_tensors(const ConfigFields& config) {
-  for (const char* key : {"sparsity_config", "transform_config"}) require_value(config, key, Json::object());
-  const ConfigFields groups = config.object("config_groups");
-  for (const auto& group : groups.json().items()) {
-    const ConfigFields weights = groups.object(group.key()).object("weights");
-    require_value(weights, "type", "float");
-    require_value(weights, "num_bits", 8);
-    require_value(weights, "symmetric", true);
-    require_value(weights, "group_size", 128);
-    require_value(weights, "block_structure", {128, 128});
+void check_inputs(const Architecture& model) {
+  for (const Module& module : model.modules) {
+    if (!module.packed || module.columns % kernels::kPackedBlock == 0) continue;
+    refuse("the model's {} has {} inputs, but {} needs a multiple of {}", module.path, module.columns,
+           name_of(module.format.packing), kernels::kPackedBlock);
   }
 }
 
-Packing packing_in(const ConfigFields& config) {
-  const std::string method = config.has("load_in_4bit") ? "bitsandbytes" : config.text("quant_method");
-  if (method == "bitsandbytes") {
-    require_value(config, "load_in_4bit", true);
-    if (config.text("bnb_4bit_quant_type") != "nf4")
-      config.refuse_field("bnb_4bit_quant_type", "Troupe supports only nf4");
-    return Packing::nf4;
+// The first expert stands for all, and so does the module that holds them. A multimodal model's text half has
+// gone by two names.
+std::vector<std::string> spellings_of(const Module& module, bool multimodal) {
+  std::vector paths = {module.path};
+  if (module.experts > 0) {
+    const size_t name = module.path.rfind('.');
+    paths = {module.path.substr(0, name) + ".0" + module.path.substr(name), module.path.substr(0, name)};
   }
-  if (method == "compressed-tensors") {
-    check_compressed_tensors(config);
-  } else if (method == "fp8" || method == "fbgemm_fp8") {
-    require_value(config, "fmt", "e4m3");
-    require_value(config, "weight_block_size", {128, 128});
-  } else {
-    config.refuse_field("quant_method",
-                        "Troupe reads bitsandbytes (NF4), and fp8, fbgemm_fp8 and compressed-tensors (FP8)");
+  for (const std::string& path : multimodal ? paths : std::vector<std::string>()) {
+    paths.push_back("language_model." + path);
+    if (path.starts_with("model.")) paths.push_back("model.language_model" + path.substr(path.find('.')));
   }
-  return Packing::fp8;
+  return paths;
 }
 
-std::vector<std::string> unpacked_modules(const ConfigFields& config) {
-  std::vector<std::string> names;
-  for (const char* key : {"llm_int8_skip_modules", "modules_to_not_convert", "ignore", "ignored_layers"}) {
-    if (!config.has(key)) continue;
-    for (const Json& entry : config.json()[key]) {
-      if (!entry.is_string()) config.refuse_field(key, "it must list modules' names");
-      std::string name = entry;
-      if (const size_t wrapper = name.find("language_model."); wrapper != std::string::npos)
-        name.erase(wrapper, name.find('.', wrapper) + 1 - wrapper);
-      names.push_back(name);
+bool share_input_order(const Architecture& model, const Weights& weights, const std::vector<int>& sites) {
+  const Module& first = model.modules[sites.front()];
+  for (int expert = 0; expert < std::max(first.experts, 1); ++expert) {
+    for (const int site : std::span(sites).subspan(1)) {
+      if (!std::ranges::equal(weights.input_groups(first, expert),
+                              weights.input_groups(model.modules[site], expert)))
+        return false;
     }
   }
-  return names;
+  return true;
+}
+
+void follow_tensors(const Weights& weights, Architecture& model) {
+  for (Module& module : model.modules) {
+    module.packed = can_stay_packed(module) && weights.holds_packed(module);
+    module.format.reordered = false;
+    for (int expert = 0; module.packed && expert < std::max(module.experts, 1); ++expert)
+      module.format.reordered |= !weights.input_groups(module, expert).empty();
+  }
+  for (const LayerSites& layer : model.layers) {
+    for (const std::vector<int>& sites : layer.matrices()) {
+      if (share_input_order(model, weights, sites)) continue;
+      for (const int site : sites) model.modules[site].packed = false;
+    }
+  }
 }
 
 }  // namespace
 
-void choose_packing(const ConfigFields& file, Packing at_load, Architecture& model) {
-  if (!file.has("quantization_config")) return pack_projections(model, at_load);
-  const ConfigFields config = file.object("quantization_config");
-  const Packing stored = packing_in(config);
-  if (at_load != Packing::none && at_load != stored) {
-    refuse("{}: the model is stored in {}, so it can't be quantised to {}", file.where(), name_of(stored),
-           name_of(at_load));
-  }
+void choose_packing(const std::filesystem::path& folder, const ConfigFields& file, Quantisation wanted,
+                    Architecture& model) {
+  const std::optional<QuantisationConfig> config = read_quantisation_config(folder, file);
+  if (!config) return quantise_at_load(model, wanted);
   model.stored_packed = true;
-  pack_projections(model, stored, unpacked_modules(config));
-}
-
-void pack_projections(Architecture& model, Packing packing, const std::vector<std::string>& left_out) {
-  if (packing != Packing::none && model.shape.experts.count > 0)
-    refuse("Troupe serves experts only in bf16, so this {} model can't be in {}", model.family,
-           name_of(packing));
-  model.packing = packing;
-  for (Module& module : model.modules) {
-    const auto names_it = [path = "." + module.path + "."](const std::string& name) {
-      return path.find("." + name + ".") != std::string::npos;
-    };
-    if (module.kind != ModuleKind::linear || module.narrow || std::ranges::any_of(left_out, names_it))
-      continue;
-    if (packing != Packing::none && module.columns % kernels::kPackedBlock != 0) {
-      refuse("the model's {} has {} inputs, but {} needs a multiple of {}", module.path, module.columns,
-             name_of(packing), kernels::kPackedBlock);
-    }
-    module.packing = packing;
+  model.quantisation = config->only_fp8 ? Quantisation::fp8 : config->method;
+  if (wanted != Quantisation::none && wanted != config->method && wanted != model.quantisation) {
+    refuse("{}: the model is stored in {}, so it can't be quantised to {}", file.where(),
+           name_of(model.quantisation), name_of(wanted));
   }
+  for (Module& module : model.modules) {
+    if (module.kind == ModuleKind::norm) continue;
+    const std::vector<std::string> paths = spellings_of(module, file.has("text_config"));
+    set_format(module, config->format_of(paths));
+    // gpt-oss has only its experts in MXFP4, and bitsandbytes can't quantise experts.
+    const bool reached =
+        module.experts > 0 ? config->method != Quantisation::nf4 : config->method != Quantisation::mxfp4;
+    module.packed =
+        module.format.packing.packed() && can_stay_packed(module) && reached && !config->leaves_out(paths);
+  }
+  if (has_weight_files(folder)) follow_tensors(*open_checkpoint(folder, model), model);
+  check_inputs(model);
 }
 
-std::string_view name_of(Packing packing) {
-  return packing == Packing::nf4 ? "nf4" : packing == Packing::fp8 ? "fp8" : "none";
+void quantise_at_load(Architecture& model, Quantisation wanted) {
+  if (wanted != Quantisation::none && wanted != Quantisation::nf4 && wanted != Quantisation::fp8) {
+    refuse("the model is not stored in {}, and at load Troupe quantises only to nf4 or fp8", name_of(wanted));
+  }
+  model.quantisation = wanted;
+  pack_projections(model, wanted == Quantisation::nf4   ? kernels::kNf4
+                          : wanted == Quantisation::fp8 ? kernels::kFp8
+                                                        : kernels::Packing{});
 }
 
-Packing parse_packing(std::string_view name) {
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (lower == "none") return Packing::none;
-  if (lower == "nf4" || lower == "bitsandbytes-nf4") return Packing::nf4;
-  if (lower == "fp8") return Packing::fp8;
-  refuse("unknown quantisation \"{}\": use nf4, fp8 or none", name);
+void pack_projections(Architecture& model, kernels::Packing packing) {
+  for (Module& module : model.modules) {
+    if (!can_stay_packed(module)) continue;
+    set_format(module, {packing});
+    module.packed = packing.packed();
+  }
+  check_inputs(model);
 }
 
 }  // namespace troupe

@@ -5,7 +5,8 @@
 
 namespace troupe {
 
-// Marks the modules that are packed, by the file's quantization_config or else as `at_load` asks.
-void choose_packing(const ConfigFields& file, kernels::Packing at_load, Architecture& model);
+// Gives the modules their formats, by the checkpoint's settings and tensors or else as `wanted` asks.
+void choose_packing(const std::filesystem::path& folder, const ConfigFields& file, Quantisation wanted,
+                    Architecture& model);
 
 }  // namespace troupe

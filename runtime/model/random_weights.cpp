@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "kernels/random.h"
-#include "runtime/model/quantise.h"
 #include "runtime/model/weights.h"
 
 namespace troupe {
@@ -16,6 +15,8 @@ class RandomWeights : public Weights {
   RandomWeights(const Architecture& model, uint64_t seed)
       : seed_(seed), tied_to_(model.tied_head ? model.modules[model.embedding].path : "") {
     for (const Module& module : model.modules) {
+      if (module.packed && !codes_.contains(module.format.packing.codes))
+        make_codes(model, module.format.packing);
       if (module.kind == ModuleKind::norm || values_.contains(module.columns)) continue;
       std::vector<kernels::Bf16>& values = values_[module.columns];
       values.resize(kPlaces + module.columns);
@@ -23,7 +24,6 @@ class RandomWeights : public Weights {
       fill_uniform(values, std::sqrt(3.0F / static_cast<float>(module.columns)),
                    kernels::sampling_key(seed, module.columns));
     }
-    if (model.packing != kernels::Packing::none) make_codes(model);
   }
 
   std::vector<float> read_norm(const Module& module) const override {
@@ -37,11 +37,16 @@ class RandomWeights : public Weights {
         std::reduce(parameter.shape.begin(), parameter.shape.end(), int64_t{1}, std::multiplies()),
         parameter.typical);
   }
+  bool holds_packed(const Module& module) const override { return module.packed; }
 
  private:
   static constexpr int kPlaces = 1 << 20;
 
-  kernels::Packing stored_packing(const Module& module) const override { return module.packing; }
+  struct CodeStore {
+    std::vector<uint8_t> codes;
+    uint8_t zero_point = 0;
+    float deviation = 0;
+  };
 
   void read_stored(const Module& module, const Block& block, std::span<kernels::Bf16> out) const override {
     const kernels::Bf16* values = values_.at(module.columns).data() + block.first_column;
@@ -52,27 +57,41 @@ class RandomWeights : public Weights {
     }
   }
 
-  void read_stored_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
-                          std::span<float> scales) const override {
-    const size_t row_bytes = kernels::code_bytes(module.packing, block.columns);
-    const uint8_t* first = codes_.data() + kernels::code_bytes(module.packing, block.first_column);
+  void read_stored_packed(const Module& module, const Block& block,
+                          const PackedTarget& target) const override {
+    const CodeStore& store = codes_.at(module.format.packing.codes);
+    kernels::PackedRows& rows = target.rows;
     const uint64_t key = key_of(module);
-    for (size_t row = 0; row < codes.size() / row_bytes; ++row) {
-      std::copy_n(first + place(key, block.first_row + row), row_bytes, &codes[row * row_bytes]);
+    for (size_t i = 0; i < target.count; ++i) {
+      const size_t row = target.first + i;
+      std::copy_n(
+          &store.codes[place(key, block.expert * module.rows + block.first_row + i) + block.first_column],
+          block.columns, &rows.codes[row * rows.inputs]);
+      std::fill_n(&rows.scales[row * rows.groups()], rows.groups(), 1.0F);
+      std::fill_n(&rows.zero_points[row * rows.groups()], rows.groups(), store.zero_point);
+      rows.factors[row] = 1 / (store.deviation * std::sqrt(static_cast<float>(module.columns)));
     }
-    std::ranges::fill(scales, code_scale_ / std::sqrt(static_cast<float>(module.columns)));
   }
 
-  // Every packed module copies from one store of codes, whose values have a variance of 1 under code_scale_.
-  void make_codes(const Architecture& model) {
-    const int widest = std::ranges::max(model.modules, {}, &Module::columns).columns;
-    std::vector<kernels::Bf16> values(kernels::kPackedBlock);
-    const size_t block_bytes = kernels::code_bytes(model.packing, values.size());
-    codes_.resize((kPlaces + widest) / block_bytes * block_bytes + block_bytes);
-    for (size_t at = 0; at < codes_.size(); at += block_bytes) {
-      fill_uniform(values, std::sqrt(3.0F), kernels::sampling_key(seed_, static_cast<int>(at)));
-      quantise(model.packing, values, {&codes_[at], block_bytes}, {&code_scale_, 1});
+  // All modules with such codes copy from one store, whose values have a mean near zero.
+  void make_codes(const Architecture& model, kernels::Packing packing) {
+    CodeStore& store = codes_[packing.codes];
+    store.codes.resize(kPlaces + std::ranges::max(model.modules, {}, &Module::columns).columns);
+    const int count = 1 << packing.code_bits();
+    store.zero_point = packing.has_zero_points() ? count / 2 : 0;
+    const uint64_t key = kernels::sampling_key(seed_, count);
+    double squares = 0;
+    for (int i = 0; i < std::ssize(store.codes); ++i) {
+      const float draw = kernels::sampling_uniform(key, i);
+      const int least = packing.has_zero_points() ? 1 : 0;
+      store.codes[i] =
+          packing.codes == kernels::Codes::fp8
+              ? kernels::to_fp8((2 * draw - 1) * kernels::kLargestFp8)
+              : std::min(least + static_cast<int>(draw * static_cast<float>(count - least)), count - 1);
+      squares +=
+          std::pow(code_value(packing.codes, store.codes[i]) - static_cast<float>(store.zero_point), 2);
     }
+    store.deviation = static_cast<float>(std::sqrt(squares / static_cast<double>(store.codes.size())));
   }
 
   static void fill_uniform(std::span<kernels::Bf16> values, float bound, uint64_t key) {
@@ -94,8 +113,7 @@ class RandomWeights : public Weights {
   uint64_t seed_;
   std::string tied_to_;
   std::map<int, std::vector<kernels::Bf16>> values_;  // by row length
-  std::vector<uint8_t> codes_;
-  float code_scale_ = 0;
+  std::map<kernels::Codes, CodeStore> codes_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/common/error.h"
 
@@ -23,11 +24,11 @@ std::string obstacle(const Architecture& model, int shards) {
   }
   if (shape.recurrent.key_heads % shards != 0)
     return fmt::format("it doesn't divide the model's {} recurrent key heads", shape.recurrent.key_heads);
-  const auto cuts_block = [&](int width) { return width / shards % kernels::kPackedBlock != 0; };
-  if (model.packing != kernels::Packing::none &&
-      (cuts_block(shape.heads * shape.head_size) || cuts_block(shape.heads * shape.global.size) ||
-       cuts_block(shape.recurrent.value_width()))) {
-    return fmt::format("a shard's heads would end inside a block of {} weights", name_of(model.packing));
+  for (const LayerSites& layer : model.layers) {
+    const Module& out = model.modules[layer.attention ? layer.attention->out : layer.recurrence->out];
+    if (out.packed && out.columns / shards % kernels::kPackedBlock != 0)
+      return fmt::format("a shard's heads would end inside a block of {} weights",
+                         name_of(out.format.packing));
   }
   return {};
 }
@@ -79,9 +80,10 @@ void split_inputs(Sharding& sharding, int site, const Share& share) {
 // Returns the shard's width.
 int split_mlp(Sharding& sharding, const Architecture& model, const std::vector<int>& in, int out) {
   const int width = model.modules[out].columns;
+  // All nodes must cut alike, also those that have no tensors to say which modules are packed.
+  const bool in_blocks = model.modules[out].format.packing.packed() && width % kernels::kPackedBlock == 0;
   const Share share =
-      share_of(width, model.packing == kernels::Packing::none ? kernels::kTileWidth : kernels::kPackedBlock,
-               sharding.shard);
+      share_of(width, in_blocks ? kernels::kPackedBlock : kernels::kTileWidth, sharding.shard);
   split_outputs(sharding, model, in, std::vector(2, FusedPart{width, share.range}));
   split_inputs(sharding, out, share);
   return share.range.count;
@@ -153,10 +155,27 @@ Sharding shard_model(const Architecture& model, kernels::Shard shard) {
   return sharding;
 }
 
-kernels::Packing fused_packing(const Architecture& model, const std::vector<int>& sites) {
-  const bool all =
-      std::ranges::all_of(sites, [&](int site) { return model.modules[site].packing == model.packing; });
-  return all ? model.packing : kernels::Packing::none;
+MatrixForm matrix_form(const Architecture& model, const Sharding& sharding, const std::vector<int>& sites) {
+  const Module& first = model.modules[sites.front()];
+  const Range columns = sharding.sites[sites.front()].columns;
+  MatrixForm form{first.format.packing, first.format.reordered, columns.count};
+  for (const int site : sites) {
+    const Module& module = model.modules[site];
+    const kernels::Packing& own = module.format.packing;
+    if (!module.packed || own.codes != form.packing.codes || own.scale_type != form.packing.scale_type ||
+        module.format.reordered != form.reordered) {
+      return {.most_inputs = columns.count};
+    }
+    form.packing.group =
+        std::gcd(std::gcd(form.packing.group, own.group), std::gcd(columns.first, columns.count));
+  }
+  if (form.reordered && columns.count < first.columns) {
+    form.packing.group = kernels::kSmallestGroup;
+    const int groups = (first.columns - 1) / first.format.stored_group + 1;
+    form.most_inputs +=
+        (groups * (kernels::kSmallestGroup - 1) / kernels::kPackedBlock + 1) * kernels::kPackedBlock;
+  }
+  return form;
 }
 
 }  // namespace troupe

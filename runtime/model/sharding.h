@@ -36,7 +36,13 @@ struct Sharding {
 // Refuses a count of shards that the model can't take, and names those that it can.
 Sharding shard_model(const Architecture& model, kernels::Shard shard);
 
-// How the matrix that fuses these sites lies on the device: packed only if all of them are.
-kernels::Packing fused_packing(const Architecture& model, const std::vector<int>& sites);
+// How a shard holds the matrix that fuses some sites.
+struct MatrixForm {
+  kernels::Packing packing;  // none, unless all of them are packed alike
+  bool reordered = false;
+  // A shard has only a part of each reordered group, and pads those. This is the most that it may come to.
+  int most_inputs = 0;
+};
+MatrixForm matrix_form(const Architecture& model, const Sharding& sharding, const std::vector<int>& sites);
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #include "runtime/model/tensor_files.h"
 
+#include <algorithm>
 #include <set>
 
 #include "runtime/common/error.h"
@@ -40,10 +41,16 @@ bool is_recomputed(std::string_view key) {
 
 }  // namespace
 
-TensorFiles::TensorFiles(const fs::path& folder, std::string body,
-                         std::function<bool(std::string_view)> is_unused)
-    : folder_(folder.string()), body_(std::move(body)), is_unused_(std::move(is_unused)) {
-  for (const std::string& name : weight_files(folder)) open(folder / name);
+bool has_weight_files(const fs::path& folder) {
+  if (!fs::exists(folder / "model.safetensors") && !fs::exists(folder / "model.safetensors.index.json"))
+    return false;
+  return std::ranges::all_of(weight_files(folder),
+                             [&](const std::string& name) { return fs::exists(folder / name); });
+}
+
+TensorFiles::TensorFiles(const fs::path& folder, std::string body, const KeyTest& is_unused)
+    : folder_(folder.string()), body_(std::move(body)) {
+  for (const std::string& name : weight_files(folder)) open(folder / name, is_unused);
 }
 
 TensorView TensorFiles::claim(const std::string& key) {
@@ -90,12 +97,12 @@ void TensorFiles::count_read(size_t bytes) const {
   for (const MappedFile& file : files_) file.release_memory();
 }
 
-void TensorFiles::open(const fs::path& path) {
+void TensorFiles::open(const fs::path& path, const KeyTest& is_unused) {
   Safetensors content = parse_safetensors(files_.emplace_back(path).bytes(), path.string());
   const auto keep = [&](auto& tensors, auto& kept) {
     for (auto& [key, tensor] : tensors) {
       if (has(key)) refuse("{} holds tensor {} twice", folder_, key);
-      if (!is_recomputed(key) && !is_unused_(bare(key))) kept[bare(key)] = std::move(tensor);
+      if (!is_recomputed(key) && !is_unused(bare(key))) kept[bare(key)] = std::move(tensor);
     }
   };
   keep(content.tensors, floats_);

@@ -11,12 +11,16 @@
 
 namespace troupe {
 
+// Whether the folder has a checkpoint, and not only its settings.
+bool has_weight_files(const std::filesystem::path& folder);
+
 // The tensors in a model folder's safetensors files. Each is claimed once, so that none goes unused
 // unnoticed. A key may be given with or without `body`, the prefix of all but the head's.
 class TensorFiles {
  public:
-  TensorFiles(const std::filesystem::path& folder, std::string body,
-              std::function<bool(std::string_view)> is_unused);
+  using KeyTest = std::function<bool(std::string_view)>;  // of a key without its wrappers
+
+  TensorFiles(const std::filesystem::path& folder, std::string body, const KeyTest& is_unused);
 
   const std::string& folder() const { return folder_; }
   bool has(const std::string& key) const {
@@ -33,12 +37,11 @@ class TensorFiles {
   void count_read(size_t bytes) const;
 
  private:
-  void open(const std::filesystem::path& path);
+  void open(const std::filesystem::path& path, const KeyTest& is_unused);
   std::string bare(std::string_view key) const;
 
   std::string folder_;
   std::string body_;
-  std::function<bool(std::string_view)> is_unused_;  // of a key without its wrappers
   std::list<MappedFile> files_;
   std::map<std::string, TensorView> floats_;
   std::map<std::string, OtherTensor> others_;

@@ -4,30 +4,30 @@
 
 namespace troupe {
 
-using kernels::Packing;
-
 void Weights::read_block(const Module& module, const Block& block, std::span<kernels::Bf16> out) const {
-  const Packing packing = module.packing != Packing::none ? module.packing : stored_packing(module);
-  if (packing == Packing::none) return read_stored(module, block, out);
+  if (!module.packed && !holds_packed(module)) return read_stored(module, block, out);
 
-  // Whole rows, since the columns may begin and end inside a packed block.
-  const size_t rows = out.size() / block.columns;
-  std::vector<kernels::Bf16> whole(rows * module.columns);
-  std::vector<uint8_t> codes(kernels::code_bytes(packing, whole.size()));
-  std::vector<float> scales(whole.size() / kernels::kPackedBlock);
-  read_packed(module, {block.first_row, 0, module.columns}, codes, scales);
-  dequantise(packing, codes, scales, whole);
-  for (size_t row = 0; row < rows; ++row) {
-    std::copy_n(&whole[row * module.columns + block.first_column], block.columns, &out[row * block.columns]);
+  // Whole rows, since the columns may begin and end inside a group.
+  const size_t count = out.size() / block.columns;
+  const std::span<const int32_t> groups = input_groups(module, block.expert);
+  const std::vector<int32_t> order = groups.empty() ? std::vector<int32_t>() : order_by_group(groups, 1);
+  kernels::PackedRows rows(module.format.packing, static_cast<int>(count), module.columns);
+  read_packed(module, {block.first_row, 0, module.columns, block.expert}, {rows, 0, count, order});
+  const std::vector<kernels::Bf16> whole = dequantise(rows);
+  for (size_t row = 0; row < count; ++row) {
+    for (int input = 0; input < module.columns; ++input) {
+      const int column = (order.empty() ? input : order[input]) - block.first_column;
+      if (column >= 0 && column < block.columns)
+        out[row * block.columns + column] = whole[row * module.columns + input];
+    }
   }
 }
 
-void Weights::read_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
-                          std::span<float> scales) const {
-  if (stored_packing(module) != Packing::none) return read_stored_packed(module, block, codes, scales);
-  std::vector<kernels::Bf16> values(scales.size() * kernels::kPackedBlock);
+void Weights::read_packed(const Module& module, const Block& block, const PackedTarget& target) const {
+  if (holds_packed(module)) return read_stored_packed(module, block, target);
+  std::vector<kernels::Bf16> values(target.count * block.columns);
   read_stored(module, block, values);
-  quantise(module.packing, values, codes, scales);
+  quantise(values, target);
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 
 #include "runtime/model/architecture.h"
 #include "runtime/model/matrix_stack.h"
+#include "runtime/model/packed_tensor.h"
 
 namespace troupe {
 
@@ -22,9 +23,13 @@ class Weights {
   void read_rows(const Module& module, int first_row, std::span<kernels::Bf16> out) const {
     read_block(module, {first_row, 0, module.columns}, out);
   }
-  // Of a packed module, in whole blocks of kPackedBlock columns.
-  void read_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
-                   std::span<float> scales) const;
+  // Of a quantised module, in whole blocks of kPackedBlock columns.
+  void read_packed(const Module& module, const Block& block, const PackedTarget& target) const;
+  virtual bool holds_packed(const Module& module) const = 0;
+  // The group of each input, unless those are in order.
+  virtual std::span<const int32_t> input_groups(const Module& /*module*/, int /*expert*/) const { return {}; }
+  // As kernels::Attention has them, for all of the layer's KV heads. Empty if there are none.
+  virtual std::vector<float> read_kv_scales(int /*layer*/) const { return {}; }
   // A norm's weight as stored, without Module::norm_offset.
   virtual std::vector<float> read_norm(const Module& module) const = 0;
   // Of a module with has_bias; one expert's follows another's.
@@ -32,11 +37,10 @@ class Weights {
   virtual std::vector<float> read_parameter(const Parameter& parameter) const = 0;
 
  private:
-  // Which of the two readers below serves the module.
-  virtual kernels::Packing stored_packing(const Module& module) const = 0;
+  // holds_packed says which of these serves a module.
   virtual void read_stored(const Module& module, const Block& block, std::span<kernels::Bf16> out) const = 0;
-  virtual void read_stored_packed(const Module& module, const Block& block, std::span<uint8_t> codes,
-                                  std::span<float> scales) const = 0;
+  virtual void read_stored_packed(const Module& module, const Block& block,
+                                  const PackedTarget& target) const = 0;
 };
 
 // Opens a folder's safetensors files. Refuses a missing, misshapen or unused tensor by name.

@@ -6,6 +6,7 @@
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/common/json.h"
+#include "runtime/model/quantisation_config.h"
 #include "runtime/source/remote_folder.h"
 #include "runtime/text/model_text.h"
 
@@ -31,6 +32,8 @@ class Selection {
   std::filesystem::path model(ModelFiles files) {
     require("config.json");
     if (files == ModelFiles::all && !take_if_present("model.safetensors")) take_shards();
+    for (const std::string_view name : kQuantisationFiles)
+      take_if_present(std::string(name), kMaxConfigBytes);
     return finish_with("config.json");
   }
 

@@ -149,8 +149,8 @@ def all_checks(run: Commands) -> Iterator[tuple[str, Check]]:
         ),
     )
 
-    yield "speed", run.speed("nf4", "Decoding in NF4", 90)
-    yield "speed", run.speed("fp8", "Decoding in FP8", 90)
+    for name in ("int4", "nf4", "fp8", "int8", "nvfp4", "mxfp4"):
+        yield "speed", run.speed(name, f"Decoding in {name.upper()}", 90)
     yield "sanitizer", run.sanitized(conformance, "memcheck")
     yield "speed", run.speed("http", "Thousands of adapters over HTTP, and the device's idle time", 420)
     yield "speed", run.speed("large", "Llama-3-70B's shape in NF4, and the memory plan", 240)

@@ -6,7 +6,7 @@ namespace troupe::doctor {
 namespace {
 
 TEST_CASE("the doctor's comparison shows a kernel that drops an adapter or gives no number") {
-  const SampleModel model(kernels::Packing::none);
+  const SampleModel model;
   Engine engine(model.load("cpu"), {});
   const std::vector<SampleModel::Answer> answers = model.answer(engine);
   CHECK(model.difference_from_cpu(answers) < SampleModel::kTolerance);

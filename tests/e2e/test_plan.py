@@ -67,7 +67,9 @@ def test_70b_on_80_gib_cards(big):
     [
         ({"tensor_parallel": 3}, "3"),
         ({"tensor_parallel": 2, "nodes": [worker("a")]}, "a multiple of 2, and the nodes have 1"),
-        ({"quantization": "awq"}, '"awq": use nf4, fp8 or none'),
+        ({"quantization": "hqq"}, '"hqq": use nf4, fp8 or none'),
+        ({"quantization": "awq"}, "the model is not stored in awq"),
+        ({"kv_cache": "int8"}, "'int8' is not one of bf16, fp8"),
         ({"nodes": [worker("a", devices=["cuda:99"])]}, "node a: cannot use cuda:99"),
         ({"nodes": [worker("a", pool="100TiB")]}, "doesn't fit"),
     ],

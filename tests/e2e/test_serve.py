@@ -90,7 +90,7 @@ def test_triton(serve, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", [("--quantize", "bitsandbytes"), ("--quantization", "awq"), ("--made-up", 1)]
+    "flag", [("--quantize", "bitsandbytes"), ("--quantization", "gguf"), ("--made-up", 1)]
 )
 def test_what_is_not_supported_is_refused_by_name(flag):
     assert flag[0] in run("serve", MODEL, *flag, status=2).stderr

@@ -13,15 +13,22 @@ FAMILIES = sorted(
 )
 
 
-@pytest.mark.parametrize("shards", [2, 4])
-@pytest.mark.parametrize("model", FAMILIES)
+def is_quantised(model):
+    return model.endswith("nf4") or "adapters" in answers(model)["base"]
+
+
+@pytest.mark.parametrize(
+    "model, shards",
+    [(model, shards) for model in FAMILIES for shards in ([2] if is_quantised(model) else [2, 4])],
+)
 def test_shards_equal_peft(start_cluster, model, shards):
-    names = [name for name in answers(model) if (ADAPTERS / model / name).is_dir()]
+    owner = answers(model)["base"].get("adapters", model)
+    names = [name for name in answers(model) if (ADAPTERS / owner / name).is_dir()]
     cluster = start_cluster(
         model=str(MODELS / model),
         tensor_parallel=shards,
         nodes=[worker(f"s{index}") for index in range(shards)],
-        adapters=adapters(*names, model=model),
+        adapters=adapters(*names, model=owner),
     )
     with ThreadPoolExecutor(len(names) + 1) as pool:
         list(pool.map(lambda name: check_answer(cluster.url, name, model=model), ["base", *names]))

@@ -10,12 +10,12 @@ namespace {
 constexpr size_t kGiB = size_t{1} << 30;
 constexpr kernels::MemoryInfo kCard{80 * kGiB, 80 * kGiB};
 
-Architecture llama_70b(kernels::Packing packing = kernels::Packing::none) {
+Architecture llama_70b(Quantisation quantisation = Quantisation::none) {
   const TempFolder folder;
   folder.write("config.json", R"({"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672,
       "num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256,
       "max_position_embeddings": 8192})");
-  return read_architecture(folder.path(), packing);
+  return read_architecture(folder.path(), quantisation);
 }
 
 TEST_CASE("a model that can't fit is refused with the figures and the settings that would") {
@@ -24,7 +24,7 @@ TEST_CASE("a model that can't fit is refused with the figures and the settings t
       plan_memory(llama_70b(), {.device = "cuda:0"}, kCard),
       Contains("weights 131.4 GiB") && Contains("`tensor_parallel: 2`") && Contains("`quantization: nf4`"));
   CHECK_THROWS_WITH(
-      plan_memory(llama_70b(kernels::Packing::nf4), {.device = "cuda:0", .pool_bytes = 60 * kGiB}, kCard),
+      plan_memory(llama_70b(Quantisation::nf4), {.device = "cuda:0", .pool_bytes = 60 * kGiB}, kCard),
       Contains("a pool of 60.0 GiB") && Contains("would fit with a `pool` of"));
 }
 

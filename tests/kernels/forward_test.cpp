@@ -209,8 +209,8 @@ TEST_CASE("Wide layers and a wide vocabulary are right", "[conformance]") {
 }
 
 TEST_CASE("Packed weights are right under adapters, for one token and for many", "[conformance]") {
-  const Packing packing = GENERATE(Packing::nf4, Packing::fp8);
-  CAPTURE(packing);
+  const Packing packing = GENERATE(from_range(every_packing()));
+  CAPTURE(packing.codes, packing.group);
   Scene scene(
       {.layers = 1, .hidden = 128, .intermediate = 192, .heads = 2, .biases = true, .packing = packing});
   scene.add(40, scene.adapter({.rank = 8, .gains = true}));
@@ -219,8 +219,8 @@ TEST_CASE("Packed weights are right under adapters, for one token and for many",
 }
 
 TEST_CASE("Packed weights of lopsided shapes are right", "[conformance]") {
-  const Packing packing = GENERATE(Packing::nf4, Packing::fp8);
-  CAPTURE(packing);
+  const Packing packing = GENERATE(as<Packing>{}, kNf4, integers(4, 128));
+  CAPTURE(packing.codes, packing.group);
   Scene long_rows(
       {.layers = 1, .hidden = 64, .intermediate = 4288, .heads = 2, .gated = false, .packing = packing});
   long_rows.add(11);
@@ -229,6 +229,40 @@ TEST_CASE("Packed weights of lopsided shapes are right", "[conformance]") {
       {.layers = 1, .hidden = 128, .intermediate = 64, .heads = 4, .head_size = 64, .packing = packing});
   many_rows.add(106);
   many_rows.check({66, 40});
+}
+
+TEST_CASE("Packed weights whose inputs are reordered and padded are right", "[conformance]") {
+  const Packing packing = GENERATE(as<Packing>{}, integers(4, 32), kFp8);
+  Scene scene(
+      {.layers = 1, .hidden = 64, .intermediate = 128, .heads = 2, .packing = packing, .reordered = true});
+  scene.add(20, scene.adapter({.rank = 8}));
+  scene.add(4);
+  scene.check({20, 3, 1});
+}
+
+TEST_CASE("A long prefill on packed weights is right", "[conformance]") {
+  const Packing packing = GENERATE(from_range(every_packing()));
+  CAPTURE(packing.codes, packing.group);
+  const PlainModel model(
+      {.layers = 1, .hidden = 64, .intermediate = 64, .heads = 2, .vocab = 37, .packing = packing});
+  const std::vector<Sequence> sequences(26, {random_tokens(20, model.spec.vocab, 1)});
+  for (const Subject& subject : backends_under_test()) {
+    CAPTURE(subject.name);
+    const auto results = Rig(subject, model, kForwardPool, 2, {520, 26, 520}).score(sequences, {520});
+    Expected(model, sequences.back(), subject.rounding).check(results.back());
+  }
+}
+
+TEST_CASE("A cache in FP8 is right, with and without scales", "[conformance]") {
+  Scene scene({.heads = 4,
+               .kv_heads = 2,
+               .head_size = GENERATE(32, 128),
+               .window = 21,
+               .kv_type = KvType::fp8,
+               .kv_scales = GENERATE(false, true)});
+  scene.add(50);
+  scene.add(7);
+  scene.check({30, 3, 1});
 }
 
 TEST_CASE("Wide rows and many heads are right", "[conformance]") {

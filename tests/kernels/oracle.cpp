@@ -96,7 +96,7 @@ class Oracle {
     Values y(site == kHeadSite && sequence_.adapter ? sequence_.adapter->vocab : module.weight.rows);
     for (size_t i = 0; i < y.size(); ++i)
       y[i] = dot(row_of(site, i), x) + (i < module.bias.size() ? module.bias[i] : 0);
-    if (!module.codes.empty() && rounding_ == Rounding::activations) {
+    if (module.packed && rounding_ == Rounding::activations) {
       for (size_t i = 0; i < y.size(); ++i) y[i] += error_of_rounded_weights(module.weight[i], x);
     }
     Values shrunk(change.down.rows);
@@ -156,15 +156,25 @@ class Oracle {
     return stored(mixed);
   }
 
+  Heads cached(Heads heads, bool values) const {
+    for (int head = 0; rounding_ != Rounding::nothing && head < spec_.kv_heads; ++head) {
+      const double scale = model_.kv_scale(head, values);
+      for (double& value : heads[head]) {
+        value = spec_.kv_type == KvType::fp8 ? fp8_to_float(to_fp8(value / scale)) * scale
+                                             : to_float(to_bf16(value));
+      }
+    }
+    return heads;
+  }
+
   Values attention_branch(int layer, int position, const Values& residual) {
     const auto site = [layer](InLayer module) { return site_of(layer, module); };
     const Values x = norm(site(InLayer::norm), residual);
     History& history = layers_[layer];
-    const bool rounds = rounding_ != Rounding::nothing;
-    history.values.push_back(split(rounded_if(rounds, linear(site(InLayer::v), x))));
-    history.keys.push_back(split(linear(site(InLayer::k), x)));
-    for (Values& key : history.keys.back())
-      key = rounded_if(rounds, positioned(key, site(InLayer::k_norm), position));
+    history.values.push_back(cached(split(linear(site(InLayer::v), x)), true));
+    Heads keys = split(linear(site(InLayer::k), x));
+    for (Values& key : keys) key = positioned(key, site(InLayer::k_norm), position);
+    history.keys.push_back(cached(keys, false));
 
     const Heads queries = split(linear(site(InLayer::q), x));
     Values mixed;

@@ -1,6 +1,8 @@
 #include "tests/kernels/plain_model.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/random.h"
 
@@ -16,19 +18,49 @@ std::vector<float> random_around(float mean, float deviation, int count, uint64_
 // Keeps outputs about as large as inputs.
 float unit_gain(int inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
 
+// The same for all modules of one width, so that they can be fused.
+std::vector<int32_t> scattered_inputs(int columns) {
+  std::vector<int32_t> order(columns + kLargestGroup, -1);
+  std::iota(order.begin(), order.begin() + columns, 0);
+  for (size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[mix_bits(i) % (i + 1)]);
+  return order;
+}
+
+// As near as its type can hold it.
+float representable(float scale, ScaleType type) {
+  if (type == ScaleType::e8m0) return std::exp2(std::round(std::log2(scale)));
+  return type == ScaleType::e4m3  ? fp8_to_float(to_fp8(scale))
+         : type == ScaleType::f16 ? to_float(to_bf16(scale))
+                                  : scale;
+}
+
 // Replaces the weight by random codes, of which every one but NaN occurs, and random scales.
-void make_packed(PlainModule& module, Packing packing, uint64_t seed) {
-  std::vector<float>& weights = module.weight.values;
-  const bool nf4 = packing == Packing::nf4;
-  const float scale = unit_gain(module.weight.columns) / (nf4 ? 0.5F : 100);
-  module.scales = random_around(scale, scale / 3, weights.size() / kPackedBlock, seed);
-  for (const int byte : random_tokens(code_bytes(packing, weights.size()), 256, seed)) {
-    module.codes.push_back(!nf4 && byte % 128 == 127 ? 0 : byte);
-  }
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const float value =
-        nf4 ? kNf4Values[module.codes[i / 2] >> (i % 2 ? 0 : 4) & 15] : fp8_to_float(module.codes[i]);
-    weights[i] = value * module.scales[i / kPackedBlock];
+void make_packed(PlainModule& module, const ModelSpec& spec, uint64_t seed) {
+  Table& weight = module.weight;
+  if (spec.reordered) module.input_order = scattered_inputs(weight.columns);
+  const int inputs = spec.reordered ? static_cast<int>(module.input_order.size()) : weight.columns;
+  Packing packing = spec.packing;
+  packing.group = std::gcd(packing.group, inputs);
+  PackedRows& rows = module.packed.emplace(packing, weight.rows, inputs);
+  const int count = 1 << packing.code_bits();
+  std::ranges::transform(random_tokens(rows.codes.size(), count, seed), rows.codes.begin(), [&](int code) {
+    return packing.codes == Codes::fp8 && code % 128 == kFp8Nan ? 0 : code;
+  });
+  if (packing.has_zero_points())
+    std::ranges::copy(random_tokens(rows.scales.size(), count, seed + 1), rows.zero_points.begin());
+  rows.scales = random_around(1, 0.3F, rows.scales.size(), seed);
+  for (float& scale : rows.scales) scale = representable(scale, packing.scale_type);
+  const float deviation = packing.codes == Codes::nf4 ? 0.5F : packing.code_bits() == 4 ? 5 : 100;
+  const float factor = unit_gain(weight.columns) / deviation;
+  rows.factors = random_around(factor, factor / 4, weight.rows, seed + 2);
+
+  for (size_t i = 0; i < rows.codes.size(); ++i) {
+    const int column = spec.reordered ? module.input_order[i % inputs] : static_cast<int>(i % inputs);
+    const size_t group = i / packing.group;
+    if (column < 0) continue;
+    weight.values[i / inputs * weight.columns + column] =
+        (code_value(packing.codes, rows.codes[i]) - rows.zero_points[group]) * rows.scales[group] *
+        rows.factors[i / inputs];
   }
 }
 
@@ -39,6 +71,10 @@ void add_low_rank(PlainChange& change, int rank, int inputs, int outputs, float 
 }
 
 }  // namespace
+
+std::vector<Packing> every_packing() {
+  return {kNf4, kFp8, kNvfp4, kMxfp4, integers(4, 128), integers(4, 16), integers(8, 128), integers(8, 32)};
+}
 
 Table random_table(int rows, int columns, float deviation, uint64_t seed) {
   Table table{rows, columns, std::vector<float>(static_cast<size_t>(rows) * columns)};
@@ -62,7 +98,7 @@ PlainModel::PlainModel(const ModelSpec& spec) : spec(spec) {
     const float deviation = role == Role::embedding ? 1 : unit_gain(columns);
     PlainModule module{role, random_table(rows, columns, deviation, seed)};
     if (role == Role::norm) module.weight.values = random_around(1, 0.2F, columns, seed);
-    if (role == Role::linear && spec.packing != Packing::none) make_packed(module, spec.packing, seed);
+    if (role == Role::linear && spec.packing.packed()) make_packed(module, spec, seed);
     const bool biased =
         role == Role::norm ? spec.norm == NormKind::layer : spec.biases && role != Role::embedding;
     if (biased) module.bias = random_around(0, 0.3F, role == Role::norm ? columns : rows, seed + 1);
@@ -97,6 +133,11 @@ std::vector<float> PlainModel::frequencies(bool long_rope) const {
 
 // Twice the usual, so that a token attends to few others and a wrong one shows.
 float PlainModel::attention_scale() const { return 2 * unit_gain(spec.head_size); }
+
+// No two are alike, so that a wrong one shows.
+float PlainModel::kv_scale(int kv_head, bool values) const {
+  return spec.kv_scales ? (values ? 0.013F : 0.031F) * (1 + 2 * kv_head) : 1;
+}
 
 PlainAdapter::PlainAdapter(const PlainModel& model, const AdapterSpec& spec, uint64_t seed)
     : vocab(model.spec.vocab + spec.added_tokens), changes(model.modules.size()) {

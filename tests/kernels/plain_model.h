@@ -39,8 +39,11 @@ struct ModelSpec {
   int window = 0;  // of the first layer
   float attention_cap = 0;
   float logit_cap = 0;
-  Packing packing = Packing::none;  // of the linear layers
-  bool bare = false;                // only the embedding and the head
+  Packing packing;         // of the linear layers
+  bool reordered = false;  // their inputs, which are also padded
+  KvType kv_type = KvType::bf16;
+  bool kv_scales = false;
+  bool bare = false;  // only the embedding and the head
 };
 
 inline constexpr int kPositions = 320;
@@ -59,9 +62,8 @@ struct PlainModule {
   Role role = Role::linear;
   Table weight;  // a norm's is one row
   std::vector<float> bias;
-  // If the weight is packed:
-  std::vector<uint8_t> codes;
-  std::vector<float> scales;
+  std::optional<PackedRows> packed;
+  std::vector<int32_t> input_order;
 };
 
 struct PlainModel {
@@ -69,6 +71,7 @@ struct PlainModel {
 
   std::vector<float> frequencies(bool long_rope) const;
   float attention_scale() const;
+  float kv_scale(int kv_head, bool values) const;
 
   ModelSpec spec;
   std::vector<PlainModule> modules;  // by site
@@ -104,6 +107,9 @@ struct PlainAdapter {
   int vocab;
   std::vector<PlainChange> changes;  // by site
 };
+
+// Each kind of code and of scale, and each size of group.
+std::vector<Packing> every_packing();
 
 std::vector<TokenId> random_tokens(int count, int vocab, uint64_t seed);
 Table random_table(int rows, int columns, float deviation, uint64_t seed);

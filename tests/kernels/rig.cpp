@@ -9,13 +9,18 @@
 
 namespace troupe::kernels::conformance {
 
-Rig::Rig(const Subject& subject, const PlainModel& model, size_t pool_bytes, int threads) : model_(model) {
+Rig::Rig(const Subject& subject, const PlainModel& model, size_t pool_bytes, int threads, StepLimits limits)
+    : model_(model), step_tokens_(limits.tokens) {
   const ModelSpec& spec = model.spec;
   const ModelShape shape{
       spec.layers,   spec.hidden,    spec.intermediate, spec.heads,
       spec.kv_heads, spec.head_size, spec.vocab,        static_cast<int>(model.modules.size())};
-  backend_ =
-      subject.make({.shape = shape, .limits = kRigLimits, .threads = threads, .packing = spec.packing});
+  backend_ = subject.make({.shape = shape,
+                           .limits = limits,
+                           .threads = threads,
+                           .packed_inputs = spec.packing.packed() ? shape.most_inputs() + kLargestGroup : 0,
+                           .reorders_inputs = spec.reordered,
+                           .kv_type = spec.kv_type});
 
   embedding_ = {load_rows(model.modules[kEmbeddingSite].weight.values, spec.hidden), kEmbeddingSite,
                 spec.embedding_scale};
@@ -50,25 +55,35 @@ std::shared_ptr<const Matrix> Rig::load_rows(const std::vector<float>& values, i
 
 Linear Rig::load_linear(const std::vector<int>& sites) {
   Linear linear;
-  std::vector<float> weights, bias, scales;
-  std::vector<uint8_t> codes;
+  std::vector<float> weights, bias;
+  std::vector<std::pair<const PackedRows*, size_t>> packed_rows;
   int outputs = 0;
   for (const int site : sites) {
     const PlainModule& module = model_.modules[site];
     weights.insert(weights.end(), module.weight.values.begin(), module.weight.values.end());
     bias.insert(bias.end(), module.bias.begin(), module.bias.end());
-    codes.insert(codes.end(), module.codes.begin(), module.codes.end());
-    scales.insert(scales.end(), module.scales.begin(), module.scales.end());
+    for (int row = 0; module.packed && row < module.weight.rows; ++row)
+      packed_rows.emplace_back(&*module.packed, row);
     linear.parts.push_back({site, outputs, module.weight.rows});
     outputs += module.weight.rows;
   }
   const int inputs = weights.size() / outputs;
-  const auto read_packed = [&](int first_row, std::span<uint8_t> row_codes, std::span<float> row_scales) {
-    std::copy_n(&codes[codes.size() / outputs * first_row], row_codes.size(), row_codes.data());
-    std::copy_n(&scales[scales.size() / outputs * first_row], row_scales.size(), row_scales.data());
+  const auto read_packed = [&](int first_row, PackedRows& rows) {
+    for (size_t i = 0; i < rows.factors.size(); ++i) {
+      const auto [from, row] = packed_rows[first_row + i];
+      std::copy_n(&from->codes[row * rows.inputs], rows.inputs, &rows.codes[i * rows.inputs]);
+      std::copy_n(&from->scales[row * rows.groups()], rows.groups(), &rows.scales[i * rows.groups()]);
+      std::copy_n(&from->zero_points[row * rows.groups()], rows.groups(),
+                  &rows.zero_points[i * rows.groups()]);
+      rows.factors[i] = from->factors[row];
+    }
   };
-  linear.weight =
-      codes.empty() ? load_rows(weights, inputs) : backend_->load_packed(outputs, inputs, read_packed);
+  const PlainModule& first = model_.modules[sites.front()];
+  linear.weight = first.packed ? backend_->load_packed(
+                                     {first.packed->packing, outputs, static_cast<int>(first.packed->inputs),
+                                      1, first.input_order, inputs},
+                                     read_packed)
+                               : load_rows(weights, inputs);
   if (!bias.empty()) linear.bias = backend_->load_vector(bias);
   return linear;
 }
@@ -86,6 +101,12 @@ Rig::Layer Rig::load_layer(int index) {
                       .scale = model_.attention_scale(),
                       .soft_cap = spec.attention_cap,
                       .window = index == 0 ? spec.window : 0};
+  if (spec.kv_scales) {
+    std::vector<float> scales(2 * spec.kv_heads);
+    for (int i = 0; i < 2 * spec.kv_heads; ++i)
+      scales[i] = model_.kv_scale(i % spec.kv_heads, i >= spec.kv_heads);
+    attention.kv_scales = backend_->load_vector(scales);
+  }
   if (spec.head_norms) {
     attention.query_norm = load_norm(site(InLayer::q_norm));
     attention.key_norm = load_norm(site(InLayer::k_norm));
@@ -211,7 +232,7 @@ std::vector<std::vector<SampleResult>> Rig::score(const std::vector<Sequence>& s
       const int done = scores[index].size();
       const int count =
           std::min({sizes[std::min(step, sizes.size() - 1)], static_cast<int>(sequence.tokens.size()) - done,
-                    kRigLimits.tokens - static_cast<int>(plan_.tokens.size())});
+                    step_tokens_ - static_cast<int>(plan_.tokens.size())});
       if (count == 0) continue;
       add_slice(sequence, {sequence.tokens.begin() + done, sequence.tokens.begin() + done + count});
       const int vocab = sequence.adapter ? sequence.adapter->vocab : model_.spec.vocab;

@@ -15,7 +15,8 @@ inline constexpr StepLimits kRigLimits{.tokens = 160, .slices = 64, .samples = 1
 class Rig {
  public:
   // The pool has room for `pool_bytes` of packs and KV.
-  Rig(const Subject& subject, const PlainModel& model, size_t pool_bytes, int threads = 0);
+  Rig(const Subject& subject, const PlainModel& model, size_t pool_bytes, int threads = 0,
+      StepLimits limits = kRigLimits);
 
   Backend& backend() { return *backend_; }
 
@@ -62,6 +63,7 @@ class Rig {
   const Resident& resident(const PlainAdapter& adapter);
 
   const PlainModel& model_;
+  int step_tokens_;
   std::unique_ptr<Backend> backend_;
   Embedding embedding_, positions_;
   std::vector<Layer> layers_;

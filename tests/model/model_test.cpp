@@ -90,7 +90,7 @@ TEST_CASE("a config that can't be honoured is refused by its field") {
       {R"({"model_type": "smollm3", "use_sliding_window": true})", "use_sliding_window"},
       {R"({"model_type": "olmo3", "rope_parameters": {"rope_type": "yarn"}})", "rope_parameters"},
       {R"({"model_type": "mistral3", "text_config": {"model_type": "qwen3"}})", "model_type is \"qwen3\""},
-      {R"({"quantization_config": {"quant_method": "gptq"}})", "quant_method is \"gptq\""},
+      {R"({"quantization_config": {"quant_method": "hqq"}})", "quant_method is \"hqq\""},
       {R"({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true})",
        "scale_attn_by_inverse_layer_idx"},
   }));
@@ -174,12 +174,6 @@ TEST_CASE("Gemma 4's pages hold only the layers with KV of their own, of either 
   CHECK(model.layers[34].attention->kv_layer == 14);
   CHECK(model.is_unused("layers.15.self_attn.k_proj.weight"));
   CHECK_FALSE(model.is_unused("layers.1.self_attn.k_proj.weight"));
-}
-
-TEST_CASE("quantised experts are refused") {
-  CHECK_THROWS_WITH(
-      described({{"model_type", "granitemoe"}, {"quantization_config", {{"quant_method", "fp8"}}}}),
-      Contains("experts only in bf16"));
 }
 
 TEST_CASE("a checkpoint that differs from its config is refused by tensor") {

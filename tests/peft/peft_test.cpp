@@ -182,9 +182,8 @@ TEST_CASE("each request of a batch chooses among its own allowed tokens", "[mask
   check_masks(setup);
 }
 
-TEST_CASE("a recurrent model in FP8 stays near its answers in bf16", "[long]") {
-  Comparison comparison({.model = "qwen3_5",
-                         .architecture = read_architecture(model_folder("qwen3_5"), kernels::Packing::fp8)});
+// FP8 has four bits fewer than bf16.
+void check_near_answers(Comparison& comparison) {
   for (const auto& [adapter, expected] : comparison.answers()) {
     const ExpectedCase& wanted = expected.cases.front();
     const Reply reply = comparison.serve(
@@ -192,9 +191,25 @@ TEST_CASE("a recurrent model in FP8 stays near its answers in bf16", "[long]") {
     double error = 0;
     for (size_t i = 0; i < wanted.prompt_logprobs.size(); ++i)
       error += std::abs(reply.tokens.at(i).logprob - wanted.prompt_logprobs[i]);
-    // FP8 has four bits fewer than bf16.
     CHECK(error / wanted.prompt_logprobs.size() < 16 * expected.noise);
   }
+}
+
+TEST_CASE("recurrent layers and experts in FP8 stay near their answers in bf16", "[long]") {
+  const std::string model = GENERATE("qwen3_5", "gpt_oss");
+  Comparison comparison(
+      {.model = model, .architecture = read_architecture(model_folder(model), Quantisation::fp8)});
+  check_near_answers(comparison);
+}
+
+TEST_CASE("a cache in FP8 stays near the answers in bf16, in half the room", "[long]") {
+  ComparisonSetup setup{.model = GENERATE("llama_modelopt_fp8", "gemma4_text", "qwen3_5_text")};
+  CAPTURE(setup.model);
+  const size_t plain_page_bytes = Comparison({setup.model, {kBase}}).engine().info().page_bytes;
+  setup.options.kv_type = kernels::KvType::fp8;
+  Comparison comparison(setup);
+  CHECK(2 * comparison.engine().info().page_bytes == plain_page_bytes);
+  check_near_answers(comparison);
 }
 
 TEST_CASE("NF4 dequantises to the very values of bitsandbytes") {

@@ -49,7 +49,9 @@ class ThreadGroup {
 
 TEST_CASE("Shards equal PEFT for every family and kind of adapter", "[shards]") {
   const std::string model = GENERATE(from_range(reference_models()));
-  const int shards = GENERATE(2, 4);
+  // Some of the quantised models have too few inputs for four.
+  const int most = model_architecture(model).stored_packed && model != "llama_gptq_desc_act" ? 2 : 4;
+  const int shards = GENERATE_COPY(range(2, most + 1, 2));
   CAPTURE(model, shards);
   ThreadGroup group(shards);
   ComparisonSetup setup = group.setup(model);

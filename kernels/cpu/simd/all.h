@@ -8,6 +8,8 @@
 #include "kernels/cpu/simd/columns.h"
 #include "kernels/cpu/simd/vector_unit.h"
 #include "kernels/cpu/simd/products.h"
+#include "kernels/cpu/simd/codes.h"
+#include "kernels/cpu/simd/integers.h"
 #include "kernels/cpu/simd/packed.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/recurrence.h"
@@ -22,10 +24,12 @@ constexpr Simd simd_of(const char* name) {
           .operand_bytes = sizeof(typename Unit::Operand),
           .operands = Unit::Arithmetic::operands,
           .multiply = multiply<Unit>,
-          .multiply_nf4 = multiply_packed<Unit, Nf4Codes>,
-          .multiply_fp8 = multiply_packed<Unit, Fp8Codes>,
+          .multiply_packed = multiply_packed<Unit>,
+          .integer_operands = Unit::kReadsRegisters ? integer_operands : nullptr,
           .shrink = Unit::shrink,
           .store_kv = store_kv,
+          .store_fp8_kv = store_fp8_kv,
+          .widen_kv = widen_kv,
           .attend_span = attend_span<Unit>,
           .merge_spans = merge_spans,
           .scale = scale,

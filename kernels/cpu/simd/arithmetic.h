@@ -19,7 +19,7 @@ HWY_INLINE Vec half_of(Pairs pairs, int half) {
 }
 
 // A vector of columns has its weights for two terms in one of three forms: bf16 pairs, two vectors of floats,
-// or the codes of packed.h.
+// or the codes of codes.h.
 HWY_INLINE Vec term_of(const Bf16* pairs, int term) { return half_of(load_pairs(pairs), term); }
 HWY_INLINE Vec term_of(const float* vectors, int term) { return load(vectors + term * kLanes); }
 

@@ -34,6 +34,47 @@ inline void store_kv(const float* key, const float* value, int head_size, int to
   }
 }
 
+// The same places hold bytes, and the same rules keep NaN from other tokens.
+inline void store_fp8_kv(const float* key, const float* value, int head_size, int token, uint8_t* block) {
+  uint8_t* values = block + kPageTokens * head_size;
+  if (token == 0) std::fill_n(values, kPageTokens * head_size, 0);
+  for (int i = 0; i < head_size; ++i) {
+    const uint8_t code = to_fp8(value[i]);
+    values[paired_index(token, i, head_size)] = code == kFp8Nan ? 0 : code;
+    block[paired_index(i, token, kPageTokens)] = code == kFp8Nan ? kFp8Nan : to_fp8(key[i]);
+  }
+}
+
+inline void widen_kv(const uint8_t* block, int head_size, Bf16* out) {
+#if HWY_TARGET == HWY_SCALAR
+  for (size_t i = 0; i < kv_block_elements(head_size); ++i)
+    out[i] = to_bf16(block[i] == kFp8Nan ? NAN : fp8_to_float(block[i]));
+#else
+  const hn::Repartition<int16_t, Floats> halves;
+  const auto each = [&](int value) HWY_ATTR { return hn::Set(halves, static_cast<int16_t>(value)); };
+  // A normal code needs only a shift and another bias. Subnormal ones are looked up.
+  alignas(16) static constexpr auto kSubnormals = [] {
+    std::array<uint16_t, 8> bits{};
+    for (int code = 0; code < 8; ++code) bits[code] = to_bf16(fp8_to_float(code)).bits;
+    return bits;
+  }();
+  const auto subnormals = hn::LoadDup128(halves, reinterpret_cast<const int16_t*>(kSubnormals.data()));
+  for (size_t i = 0; i < kv_block_elements(head_size); i += 2 * kLanes) {
+    const auto codes = hn::PromoteTo(halves, hn::LoadU(hn::Rebind<int8_t, decltype(halves)>(),
+                                                       reinterpret_cast<const int8_t*>(block) + i));
+    const auto magnitude = hn::And(codes, each(0x7F));
+    const auto normal = hn::Add(hn::ShiftLeft<4>(magnitude), each(120 << 7));
+    const auto small =
+        hn::TableLookupBytes(subnormals, hn::Add(hn::Mul(magnitude, each(0x202)), each(0x100)));
+    const auto bits =
+        hn::Or(hn::IfThenElse(hn::Lt(magnitude, each(8)), small, normal), hn::And(codes, each(0x8000)));
+    // All ones are a NaN.
+    hn::StoreU(hn::Or(bits, hn::VecFromMask(halves, hn::Eq(magnitude, each(kFp8Nan)))), halves,
+               reinterpret_cast<int16_t*>(out) + i);
+  }
+#endif
+}
+
 // Pages are scattered, so the processor can't guess which come next. Unlike prefetches, loads are never
 // dropped.
 inline void fetch_blocks(const SpanQueries& span) {

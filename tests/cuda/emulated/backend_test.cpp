@@ -86,7 +86,9 @@ TEST_CASE("The highest rank fits a large model with the smallest steps") {
 TEST_CASE("The footprint is what the back end allocates") {
   const BackendOptions options{.shape = {2, 128, 192, 4, 2, GENERATE(64, 96), 1001, 8},
                                .limits = {50, 11, 20},
-                               .packing = GENERATE(Packing::none, Packing::nf4)};
+                               .packed_inputs = GENERATE(0, 192),
+                               .reorders_inputs = GENERATE(false, true),
+                               .kv_type = GENERATE(KvType::bf16, KvType::fp8)};
   const std::vector<int> widths{128, 768, 384};
   const auto backend = make_emulated(options);
   std::vector<std::unique_ptr<Activations>> rows;

@@ -18,6 +18,12 @@ struct KeyRange {
   int end;
 };
 
+float cached(const KvView& kv, const std::byte* first, size_t index) {
+  if (kv.type == KvType::bf16) return to_float(reinterpret_cast<const Bf16*>(first)[index]);
+  const auto code = static_cast<uint8_t>(first[index]);
+  return (code & kFp8Nan) == kFp8Nan ? NAN : fp8_to_float(code);
+}
+
 void attend_one_head(const PagedAttentionArgs& args, int slice, int token, int head, KeyRange keys,
                      size_t out_row) {
   const HeadLayout& layout = args.layout;
@@ -36,9 +42,9 @@ void attend_one_head(const PagedAttentionArgs& args, int slice, int token, int h
   std::vector<float> scores;
   float largest = kMaskedScore;
   for (int key = keys.first; key < keys.end; ++key) {
-    const Bf16* elements = args.kv.keys + offset_of(key);
+    const size_t first = offset_of(key);
     float score = 0;
-    for (int i = 0; i < size; ++i) score += to_float(query[i]) * to_float(elements[i]);
+    for (int i = 0; i < size; ++i) score += to_float(query[i]) * cached(args.kv, args.kv.keys, first + i);
     if (args.soft_cap != 0) score = args.soft_cap * std::tanh(score / args.soft_cap);
     largest = std::fmax(largest, scores.emplace_back(score));
   }
@@ -47,8 +53,8 @@ void attend_one_head(const PagedAttentionArgs& args, int slice, int token, int h
   float total = scores.empty() ? 1 : 0;
   for (int key = keys.first; key < keys.end; ++key) {
     const float weight = to_float(to_bf16(std::exp2(scores[key - keys.first] - largest)));
-    const Bf16* elements = args.kv.values + offset_of(key);
-    for (int i = 0; i < size; ++i) sums[i] += weight * to_float(elements[i]);
+    const size_t first = offset_of(key);
+    for (int i = 0; i < size; ++i) sums[i] += weight * cached(args.kv, args.kv.values, first + i);
     total += weight;
   }
   const size_t out_head = out_row * layout.heads + head;
@@ -88,7 +94,7 @@ void attend_one_block(const PagedAttentionArgs& args, int block) {
 
 }  // namespace
 
-void prepare_paged_attention(int) {}
+void prepare_paged_attention(int, KvType) {}
 
 void paged_attention(const PagedAttentionArgs& args, cudaStream_t stream) {
   const auto attend_all = [args] {

@@ -44,7 +44,7 @@ std::vector<float> logprobs(const std::vector<SampleResult>& results) {
 }  // namespace
 
 TEST_CASE("A token's result depends on neither the threads nor the batch") {
-  const Packing packing = GENERATE(Packing::none, Packing::nf4, Packing::fp8);
+  const Packing packing = GENERATE(Packing{}, from_range(every_packing()));
   const PlainModel model(
       {.hidden = 128, .intermediate = 192, .heads = 4, .kv_heads = 2, .window = 21, .packing = packing});
   const PlainAdapter adapter(model, {.rank = 20, .table_rank = 4, .gains = true, .replace_every = 3}, 1);
@@ -59,12 +59,12 @@ TEST_CASE("A token's result depends on neither the threads nor the batch") {
 }
 
 TEST_CASE("Blocks of inputs and panels of strips change no result") {
-  const Packing packing = GENERATE(Packing::none, Packing::nf4, Packing::fp8);
+  const Packing packing = GENERATE(Packing{}, from_range(every_packing()));
   const PlainModel model(
       {.layers = 1, .hidden = 64, .intermediate = 1216, .heads = 2, .biases = true, .packing = packing});
   const Sequence sequence{random_tokens(75, model.spec.vocab, 1)};
   for (const Subject& subject : backends_under_test()) {
-    CAPTURE(subject.name, packing);
+    CAPTURE(subject.name, packing.codes, packing.group);
     const auto alone =
         logprobs(Rig(subject, model, 1 << 20, 1).score({sequence}, {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17})[0]);
     CHECK(alone == logprobs(Rig(subject, model, 1 << 20, 1).score({sequence}, {75})[0]));

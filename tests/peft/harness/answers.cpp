@@ -43,7 +43,7 @@ std::map<std::string, Expected> read_answers(const std::string& model) {
 }
 
 Architecture model_architecture(const std::string& model) {
-  return read_architecture(model_folder(model), parse_packing(setting(model, "at_load", "none")));
+  return read_architecture(model_folder(model), parse_quantisation(setting(model, "at_load", "none")));
 }
 
 std::filesystem::path model_folder(const std::string& model) {

@@ -93,7 +93,9 @@ class ToyBackend final : public Backend, private DirectPages {
 
   // It has no weights, and never runs the decoder.
   std::shared_ptr<const Matrix> load_matrix(int, int, const RowReader&) override { return nullptr; }
-  std::shared_ptr<const Matrix> load_packed(int, int, const PackedReader&) override { return nullptr; }
+  std::shared_ptr<const Matrix> load_packed(const PackedMatrix&, const PackedReader&) override {
+    return nullptr;
+  }
   std::shared_ptr<const Vector> load_vector(std::span<const float>) override { return nullptr; }
   std::unique_ptr<Activations> make_activations(int) override { return nullptr; }
   void join_group(std::shared_ptr<Peers>) override {}

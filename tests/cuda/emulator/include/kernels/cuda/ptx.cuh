@@ -37,9 +37,12 @@ inline uint32_t pack_bf16(float low, float high) {
   return to_bf16(low).bits | uint32_t{to_bf16(high).bits} << 16;
 }
 
-inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
-  return pack_bf16(__uint_as_float(a << 16) * __uint_as_float(b << 16),
-                   __uint_as_float(a & 0xFFFF0000) * __uint_as_float(b & 0xFFFF0000));
+inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](int shift) {
+    const auto of = [shift](uint32_t pair) { return __uint_as_float(pair >> shift << 16); };
+    return of(a) * of(b) + of(c);  // the product of two bf16 values is exact
+  };
+  return pack_bf16(half(0), half(16));
 }
 
 inline uint32_t select_bytes(uint32_t low, uint32_t high, uint32_t digits) {

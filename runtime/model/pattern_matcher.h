@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 namespace troupe {
@@ -8,7 +9,8 @@ namespace troupe {
 // Matches one config's regular expressions, within limits on the time and memory that they take together.
 class PatternMatcher {
  public:
-  PatternMatcher();
+  // `where` begins each refusal.
+  explicit PatternMatcher(std::string where);
   ~PatternMatcher();
 
   // Whether all of `path` matches `pattern`, once that is put between `before` and `after`.

@@ -1,4 +1,4 @@
-#include "runtime/adapter/pattern_matcher.h"
+#include "runtime/model/pattern_matcher.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -6,9 +6,8 @@
 #include <ctime>
 #include <unordered_map>
 
-#include "runtime/adapter/content.h"
-#include "runtime/adapter/lora_config.h"
 #include "runtime/common/error.h"
+#include "runtime/common/printable.h"
 
 namespace troupe {
 namespace {
@@ -52,14 +51,15 @@ int spend_step(pcre2_callout_block*, void* budget) {
   return static_cast<MatchBudget*>(budget)->spend(1) ? 0 : PCRE2_ERROR_CALLOUT;
 }
 
-[[noreturn]] void refuse_pattern(std::string_view field, std::string_view pattern, std::string_view cause) {
-  refuse("{}: {} has the regular expression {}, which can't be used: {}", kAdapterConfigFile, field,
-         printable(pattern), cause);
-}
-
 }  // namespace
 
 struct PatternMatcher::State {
+  [[noreturn]] void refuse_pattern(std::string_view field, std::string_view pattern,
+                                   std::string_view cause) const {
+    refuse("{}: {} has the regular expression {}, which can't be used: {}", where, field, printable(pattern),
+           cause);
+  }
+
   CompiledPattern compile(std::string_view field, std::string_view pattern, const std::string& regex) {
     if (pattern.size() > kMaxPatternBytes)
       refuse_pattern(field, pattern, fmt::format("it has more than {} bytes", kMaxPatternBytes));
@@ -83,6 +83,7 @@ struct PatternMatcher::State {
     return code;
   }
 
+  std::string where;
   MatchBudget budget;
   std::unordered_map<std::string, CompiledPattern> compiled;
   size_t compiled_bytes = 0;
@@ -92,7 +93,8 @@ struct PatternMatcher::State {
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
 };
 
-PatternMatcher::PatternMatcher() : state_(std::make_unique<State>()) {
+PatternMatcher::PatternMatcher(std::string where) : state_(std::make_unique<State>()) {
+  state_->where = std::move(where);
   pcre2_set_callout(state_->context.get(), spend_step, &state_->budget);
   pcre2_set_heap_limit(state_->context.get(), kMaxBacktrackingKiB);
 }
@@ -107,8 +109,7 @@ bool PatternMatcher::matches(std::string_view field, std::string_view pattern, s
   const int result = pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(path.data()), path.size(), 0, 0,
                                  state_->match.get(), state_->context.get());
   if (result < PCRE2_ERROR_NOMATCH || !state_->budget.spend(std::ssize(regex))) {
-    refuse("{}: {} takes too long to match, at {}; simplify it", kAdapterConfigFile, field,
-           printable(pattern));
+    refuse("{}: {} takes too long to match, at {}; simplify it", state_->where, field, printable(pattern));
   }
   return result >= 0;
 }

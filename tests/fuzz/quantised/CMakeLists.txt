@@ -1,0 +1,1 @@
+troupe_fuzzers(quantised troupe_model troupe_cpu)
