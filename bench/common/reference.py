@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.common.synthetic import Floats, Shape, read_adapter, read_tensors, to_bf16, to_float
+from bench.common.checkpoints import SCHEMES, matrix_tensors
+from bench.common.synthetic import Floats, Shape, Tensors, read_adapter, read_tensors, to_bf16, to_float
 
+Q4_0 = "q4_0"  # llama.cpp's
 NF4_VALUES = np.array(
     [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0]
     + [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1],
@@ -30,6 +32,21 @@ def quantised(weight: Floats, packing: str) -> Floats:
     return np.reshape(values * scales, weight.shape)
 
 
+def in_q4_0(weight: Floats) -> Floats:
+    """In each block of 32, the weight of the greatest magnitude becomes -8 times the scale."""
+    blocks = weight.reshape(-1, 32)
+    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=1, keepdims=True), axis=1) / -8
+    values = np.minimum(np.trunc(blocks * (1 / scales) + 8.5), 15) - 8
+    return np.reshape(values * scales.astype(np.float16), weight.shape)
+
+
+def in_q8_0(x: Floats) -> Floats:
+    """What llama.cpp makes of the inputs of a product with Q4_0."""
+    blocks = x.reshape(-1, 32)
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
+    return np.reshape(np.rint(blocks / scales) * scales, x.shape)
+
+
 class Reference:
     def __init__(
         self,
@@ -39,7 +56,10 @@ class Reference:
         rounded: bool = False,
         packing: str | None = None,
     ) -> None:
-        """With `rounded`, every linear layer reads and writes bf16."""
+        """With `rounded`, every linear layer reads and writes bf16, and one in Q4_0 reads 8 bits.
+
+        `model` is in bf16, unless `packing` is one of SCHEMES: then it is that checkpoint.
+        """
         self.packing = packing
         self.shape = shape
         self.rounded = rounded
@@ -70,17 +90,25 @@ class Reference:
 
     def _linear(self, path: str, x: Floats) -> Floats:
         """Widens a few rows of the weights at a time, so that they stay in the processor's cache."""
-        x, (outputs, inputs) = self._stored(x), self.tensors[f"{path}.weight"].shape
+        x = in_q8_0(x) if self.rounded and self.packing == Q4_0 and path != "lm_head" else self._stored(x)
+        matrix = matrix_tensors(self.tensors, path)
+        outputs, inputs = len(matrix["weight" if "weight" in matrix else "weight_packed"]), x.shape[1]
         result = np.empty((len(x), outputs), np.float32)
         count = max(256, 2**18 // inputs)
         for rows in (slice(first, first + count) for first in range(0, outputs, count)):
-            np.matmul(x, self._weight(path, rows).T, out=result[:, rows])
+            np.matmul(x, self._weight(path, matrix, rows).T, out=result[:, rows])
         return self._stored(result)
 
-    def _weight(self, path: str, rows: slice) -> Floats:
-        weight = to_float(self.tensors[f"{path}.weight"][rows])
-        if self.packing and path != "lm_head":
-            weight = quantised(weight, self.packing)
+    def _base_weight(self, path: str, matrix: Tensors, rows: slice) -> Floats:
+        if not self.packing or path == "lm_head":
+            return to_float(matrix["weight"][rows])
+        if self.packing in SCHEMES:
+            return SCHEMES[self.packing].unpack(matrix, rows)
+        weight = to_float(matrix["weight"][rows])
+        return in_q4_0(weight) if self.packing == Q4_0 else quantised(weight, self.packing)
+
+    def _weight(self, path: str, matrix: Tensors, rows: slice) -> Floats:
+        weight = self._base_weight(path, matrix, rows)
         if (lora_b := self.tensors.get(f"{path}.lora_B.weight")) is not None:
             weight += to_float(lora_b[rows]) @ to_float(self.tensors[f"{path}.lora_A.weight"])
         if (magnitude := self.tensors.get(f"{path}.lora_magnitude_vector")) is not None:
@@ -115,9 +143,10 @@ class Reference:
         return self._linear(f"{path}.o_proj", np.hstack(list(map(mixed, heads("q"), heads("k"), heads("v")))))
 
 
-def bf16_tolerance(model: Path, shape: Shape, tokens: list[int]) -> float:
-    """The most that rounding to bf16 can cost a token: the largest error, on its logit and on the best."""
+def rounding_tolerance(model: Path, shape: Shape, tokens: list[int], packing: str | None = None) -> float:
+    """The most that rounded activations can cost a token: the largest error, on its logit and on the best."""
     exact, rounded = (
-        Reference(model, shape, rounded=r).logits(tokens[:1], tokens[1:]) for r in (False, True)
+        Reference(model, shape, rounded=r, packing=packing).logits(tokens[:1], tokens[1:])
+        for r in (False, True)
     )
     return 2 * float(np.abs(exact - rounded).max())

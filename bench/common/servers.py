@@ -119,6 +119,10 @@ class Cluster:
     def worker_node(self) -> Any:
         return next(node for node in self.nodes() if node["workers"])
 
+    def worker_plan(self) -> Any:
+        """The worker's entry in `cluster plan`."""
+        return json.loads(subprocess.check_output([CLUSTER, "plan", self.file, "--json"]))["devices"][0]
+
 
 @contextmanager
 def troupe_cluster(

@@ -8,12 +8,25 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Bf16 = NDArray[np.uint16]
+Tensors = dict[str, NDArray[Any]]
+
+# NumPy has neither bf16 nor E4M3, so uint16 and int8 hold their bits.
+NUMPY_TYPES = {
+    "BF16": "uint16",
+    "F8_E4M3": "int8",
+    "F32": "float32",
+    "U8": "uint8",
+    "I32": "int32",
+    "I64": "int64",
+}
+STORED_TYPES = {held: stored for stored, held in NUMPY_TYPES.items()}
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 ALL_PROJECTIONS = (*ATTENTION, "gate_proj", "up_proj", "down_proj")
@@ -78,12 +91,12 @@ def to_float(values: Bf16) -> Floats:
     return np.asarray(np.left_shift(values, 16, dtype=np.uint32)).view(np.float32)
 
 
-def write_tensors(path: Path, tensors: dict[str, Bf16]) -> None:
+def write_tensors(path: Path, tensors: Tensors) -> None:
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     offset = 0
     for name, tensor in tensors.items():
         header[name] = {
-            "dtype": "BF16",
+            "dtype": STORED_TYPES[tensor.dtype.name],
             "shape": tensor.shape,
             "data_offsets": [offset, offset + tensor.nbytes],
         }
@@ -96,14 +109,16 @@ def write_tensors(path: Path, tensors: dict[str, Bf16]) -> None:
             file.write(tensor.data)
 
 
-def read_tensors(path: Path) -> dict[str, Bf16]:
-    """Maps a file that write_tensors wrote."""
+def read_tensors(path: Path) -> Tensors:
+    """Maps a safetensors file."""
     content = np.memmap(path, np.uint8, "r")
     start = 8 + struct.unpack("<Q", content[:8].tobytes())[0]
     header = json.loads(content[8:start].tobytes())
-    del header["__metadata__"]
+    header.pop("__metadata__", None)
     return {
-        name: content[start:][slice(*entry["data_offsets"])].view(np.uint16).reshape(entry["shape"])
+        name: content[start:][slice(*entry["data_offsets"])]
+        .view(NUMPY_TYPES[entry["dtype"]])
+        .reshape(entry["shape"])
         for name, entry in header.items()
     }
 

@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -17,7 +16,8 @@ from bench.common.servers import PRIVATE, ROOT, BenchError, run_benchmark, run_l
 from bench.common.synthetic import Shape
 from bench.cpu import llama_cpp
 from bench.cpu.cases import ADAPTERS, BASE, LLAMA_CPP, PREFILL, STREAM, Case, Turn
-from bench.cpu.files import CACHE, Files
+from bench.cpu.files import CACHE, Files, made
+from bench.cpu.pages import with_spread
 from bench.cpu.peers import choose_settings
 from bench.cpu.python_peers import install_peft
 from bench.cpu.results import LEAST_ROUNDS
@@ -43,17 +43,14 @@ class FamilyFiles(Files):
         return self.name == "granite-moe"
 
     def make(self) -> None:
-        if self.folder.exists():
-            return
-        progress(f"making {self.folder}")
-        unfinished = self.folder.with_name(f"{self.name}.unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        count = len(ADAPTERS.adapters) if self.has_adapters else 0
-        llama_cpp.install()
-        run_logged(
-            [*self.helper(), "make", self.name, unfinished, count, llama_cpp.SOURCE], CACHE / "families.log"
-        )
-        unfinished.rename(self.folder)
+        def write(folder: Path) -> None:
+            count = len(ADAPTERS.adapters) if self.has_adapters else 0
+            llama_cpp.install()
+            run_logged(
+                [*self.helper(), "make", self.name, folder, count, llama_cpp.SOURCE], CACHE / "families.log"
+            )
+
+        made(self.folder, write, slow=True)
 
     @staticmethod
     def helper() -> list[str]:
@@ -105,14 +102,18 @@ def start(files: FamilyFiles, conditions: Conditions, stack: ExitStack) -> dict[
 
 
 def table(rounds: list[dict[Turn, float]]) -> str:
-    def spread(values: list[float], digits: str) -> str:
-        return f"{median(values):{digits}} ({min(values):{digits}}–{max(values):{digits}})"
-
     def row(case: Case, other: Turn, name: str, bound: float) -> list[str]:
         ratios = [rates[OURS, case] / rates[other] for rates in rounds]
         verdict = Target(name, bound, median(ratios) if len(rounds) >= LEAST_ROUNDS else None).verdict
-        rates = [spread([each[turn] for each in rounds], ".3g") for turn in ((OURS, case), other)]
-        return [case.heading, rates[0], f"{name}: {rates[1]}", spread(ratios, ".2f"), f"≥ {bound:g}", verdict]
+        rates = [with_spread([each[turn] for each in rounds]) for turn in ((OURS, case), other)]
+        return [
+            case.heading,
+            rates[0],
+            f"{name}: {rates[1]}",
+            with_spread(ratios, 2),
+            f"≥ {bound:g}",
+            verdict,
+        ]
 
     rows = [row(case, (LLAMA_CPP, case), LLAMA_CPP, 1) for case in BASE_CASES]
     if (OURS, ADAPTERS) in rounds[0]:

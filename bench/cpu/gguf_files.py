@@ -1,4 +1,4 @@
-"""The synthetic model and adapters in llama.cpp's format, still in bf16."""
+"""The synthetic model and adapters in llama.cpp's format: in bf16, or with the layers in Q4_0."""
 
 from functools import cache
 from pathlib import Path
@@ -6,14 +6,29 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from bench.common.synthetic import END_TOKEN, Bf16, Shape, read_adapter, read_tensors, to_float, vocabulary
+from bench.common.synthetic import (
+    ALL_PROJECTIONS,
+    END_TOKEN,
+    Bf16,
+    Shape,
+    read_adapter,
+    read_tensors,
+    to_float,
+    vocabulary,
+)
 from bench.cpu.cases import RANK
 
 tensor_names = cache(gguf.get_tensor_name_map)
 
 
 def add_tensor(
-    writer: gguf.GGUFWriter, shape: Shape, module: str, suffix: str, tensor: Bf16, has_output_rows: bool
+    writer: gguf.GGUFWriter,
+    shape: Shape,
+    module: str,
+    suffix: str,
+    tensor: Bf16,
+    has_output_rows: bool,
+    q4_0: bool = False,
 ) -> None:
     name = f"{tensor_names(gguf.MODEL_ARCH.LLAMA, shape.layers).get_name(module)}.{suffix}"
     if tensor.ndim == 1:
@@ -24,7 +39,11 @@ def add_tensor(
         tensor = (
             tensor.reshape(-1, 2, shape.head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
         )
-    writer.add_tensor(name, np.asarray(tensor).view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
+    types = gguf.GGMLQuantizationType
+    if q4_0 and module.endswith(ALL_PROJECTIONS):
+        writer.add_tensor(name, gguf.quantize(to_float(tensor), types.Q4_0), raw_dtype=types.Q4_0)
+    else:
+        writer.add_tensor(name, np.asarray(tensor).view(np.uint8), raw_dtype=types.BF16)
 
 
 def finish(writer: gguf.GGUFWriter) -> None:
@@ -34,7 +53,7 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def write_model(folder: Path, shape: Shape, path: Path) -> None:
+def write_model(folder: Path, shape: Shape, path: Path, q4_0: bool = False) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(shape.layers)
     writer.add_context_length(shape.context)
@@ -54,7 +73,9 @@ def write_model(folder: Path, shape: Shape, path: Path) -> None:
     writer.add_eos_token_id(tokens.index(END_TOKEN))
 
     for name, tensor in read_tensors(folder / "model.safetensors").items():
-        add_tensor(writer, shape, name.removesuffix(".weight"), "weight", tensor, has_output_rows=True)
+        add_tensor(
+            writer, shape, name.removesuffix(".weight"), "weight", tensor, has_output_rows=True, q4_0=q4_0
+        )
     finish(writer)
 
 

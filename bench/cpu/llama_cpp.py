@@ -56,7 +56,15 @@ def choices(case: Case, threads: int) -> list[list[str]]:
 @contextmanager
 def start(files: Files, case: Case, settings: Sequence[str], conditions: Conditions) -> Iterator[Server]:
     port, slots, names = free_port(), len(case.adapters), case.adapter_names
-    command: list[object] = [install(), "--model", files.gguf_model(), "--host", "127.0.0.1", "--port", port]
+    command: list[object] = [
+        install(),
+        "--model",
+        files.gguf_model(case.packing),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
     command += ["--parallel", slots, "--ctx-size", slots * case.context, "--cache-ram", 0, "--fit", "off"]
     command += ["--offline", "--no-ui"]
     command += ["--ctx-checkpoints", 0]  # They cost a recurrent model passes, and no prompt comes twice.
@@ -83,4 +91,5 @@ def start(files: Files, case: Case, settings: Sequence[str], conditions: Conditi
     with serving(
         command, port, conditions.logs / f"llama.cpp-{case.name}.log", env, conditions.patience
     ) as group:
-        yield Server(concurrently(complete), f"from llama-cpp-python {VERSION}, GGML_NATIVE, bf16", [-group])
+        version = f"from llama-cpp-python {VERSION}, GGML_NATIVE, {case.packing or 'bf16'}"
+        yield Server(concurrently(complete), version, [-group])

@@ -88,10 +88,11 @@ def chart(results: Results) -> str:
     )
 
 
-def as_json(results: Results) -> str:
-    def key(turn: Turn) -> str:
-        return f"{turn[0]}, {turn[1].name}"
+def key(turn: Turn) -> str:
+    return f"{turn[0]}, {turn[1].name}"
 
+
+def as_json(results: Results) -> str:
     content = {
         "shape": asdict(results.size.shape),
         "processor": results.processor,

@@ -1,8 +1,8 @@
 """Starts the systems for one shape, and has them take turns."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from bench.common.report import OURS, progress
 from bench.common.servers import BenchError
@@ -16,6 +16,35 @@ from bench.cpu.systems import Conditions, Server
 from bench.cpu.workload import Measurement, check, measure
 
 TURN_SECONDS = 1  # A shorter case is repeated.
+
+
+@contextmanager
+def dropping(turn: Turn, failures: dict[Turn, str]) -> Iterator[None]:
+    """A turn that fails is reported beside the other figures, and is not taken again."""
+    try:
+        yield
+    except (BenchError, OSError) as error:
+        cause = "it stalled" if isinstance(error, TimeoutError) else str(error)
+        progress(f"dropped {turn[0]}, {turn[1].name}: {cause}")
+        failures[turn] = cause
+
+
+def take_turns(
+    size: Size, servers: Mapping[Turn, Server], index: int, failures: dict[Turn, str]
+) -> dict[Turn, Measurement]:
+    """One round of the size's turns, on servers that are paused."""
+    measured: dict[Turn, Measurement] = {}
+    turns = [turn for turn in size.turns if turn in servers and turn not in failures]
+    # The order alternates, so that a drift in the machine's speed favours nobody.
+    for turn in turns[:: -1 if index % 2 else 1]:
+        (system, case), server, start = turn, servers[turn], time.monotonic()
+        with dropping(turn, failures), server.resumed():
+            measured[turn] = measure(server.generate, size.shape, case, index, TURN_SECONDS)
+            progress(
+                f"{size.name}, round {index + 1}: {system}, {case.name}: "
+                f"{measured[turn].rate:.1f} tokens a second, in {time.monotonic() - start:.0f} s"
+            )
+    return measured
 
 
 class Contest:
@@ -66,16 +95,7 @@ class Contest:
     def run_round(self) -> None:
         index = len(self.results.rounds)
         before = measure_ceilings(self.size.shape, self.conditions.threads)
-        measured: dict[Turn, Measurement] = {}
-        # The order alternates, so that a drift in the machine's speed favours nobody.
-        for turn in self._turns()[:: -1 if index % 2 else 1]:
-            (system, case), server, start = turn, self._servers[turn], time.monotonic()
-            with self._dropping(turn), server.resumed():
-                measured[turn] = measure(server.generate, self.size.shape, case, index, TURN_SECONDS)
-                progress(
-                    f"{self.size.name}, round {index + 1}: {system}, {case.name}: "
-                    f"{measured[turn].rate:.1f} tokens a second, in {time.monotonic() - start:.0f} s"
-                )
+        measured = take_turns(self.size, self._servers, index, self.results.failures)
         ceilings = before.higher(measure_ceilings(self.size.shape, self.conditions.threads))
         if index == 0:
             progress("checking the answers")
@@ -97,12 +117,5 @@ class Contest:
     def _turns(self) -> list[Turn]:
         return [turn for turn in self._wanted if turn not in self.results.failures]
 
-    @contextmanager
-    def _dropping(self, turn: Turn) -> Iterator[None]:
-        """A turn that fails is reported beside the other figures, and is not taken again."""
-        try:
-            yield
-        except (BenchError, OSError) as error:
-            cause = "it stalled" if isinstance(error, TimeoutError) else str(error)
-            progress(f"dropped {turn[0]}, {turn[1].name}: {cause}")
-            self.results.failures[turn] = cause
+    def _dropping(self, turn: Turn) -> AbstractContextManager[None]:
+        return dropping(turn, self.results.failures)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.common.checkpoints import at_load
 from bench.common.servers import troupe_cluster
 from bench.cpu.cases import DORA, FP8, MAIN_CASES, NF4, OWN_HEADS, Case, Size
 from bench.cpu.files import Files
@@ -32,9 +33,9 @@ class Troupe(Server):
 def start(name: str, size: Size, cases: Sequence[Case], conditions: Conditions) -> Iterator[Troupe]:
     files = Files(size.shape)
     settings = {
-        "model": files.model(),
+        "model": files.model(cases[0].packing),
         "adapters": {name: files.adapter(name) for case in cases for name in case.adapter_names},
-        "quantization": cases[0].packing or "none",
+        "quantization": at_load(cases[0].packing),
         "peer_timeout": "1h",  # The nodes are stopped between their turns.
     }
     worker = {"devices": ["cpu"], "threads": conditions.threads, **size.worker}
@@ -45,9 +46,10 @@ def start(name: str, size: Size, cases: Sequence[Case], conditions: Conditions) 
             with troupe_cluster(folder, settings, worker) as cluster:
                 node = cluster.worker_node()
                 named = re.search(r"the CPU back end uses (\w+)", log.read_text())
+                instructions = named[1] if named else "an unnamed instruction set"
                 yield Troupe(
                     openai_client(cluster.port, timeout=600),
-                    f"this checkout, bf16, on {named[1] if named else 'an unnamed instruction set'}",
+                    f"this checkout, {cases[0].packing or 'bf16'}, on {instructions}",
                     [each["pid"] for each in cluster.nodes()],
                     node["pid"],
                     node["workers"][0]["weight_bytes"],

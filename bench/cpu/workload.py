@@ -73,19 +73,20 @@ def measure(generate: Generate, shape: Shape, case: Case, round_index: int, seco
 @lru_cache  # Systems that agree on an answer share one pass of the reference.
 def shortfall(files: Files, packing: str | None, request: Request, answer: Answer) -> float:
     adapter = files.adapter(request.adapter) if request.adapter else None
-    reference = Reference(files.model(), files.shape, adapter, packing=packing)
+    reference = Reference(files.model(packing), files.shape, adapter, packing=packing)
     return float(reference.shortfalls(list(request.prompt), list(answer)).max())
 
 
-def check(files: Files, case: Case, measurement: Measurement) -> None:
-    """Raises BenchError on a wrong answer."""
-    request, answer, tolerance = measurement.request, measurement.answer, files.tolerance()
+def check(files: Files, case: Case, measurement: Measurement, on_base: bool = True) -> None:
+    """Raises BenchError on a wrong answer. With `on_base`, an adapter's must also be wrong for the base."""
+    request, answer, tolerance = measurement.request, measurement.answer, files.tolerance(case.packing)
     if not (worst := shortfall(files, case.packing, request, answer)) <= tolerance:
         raise BenchError(
-            f"wrong answer: a token is {worst:.2f} below the best; bf16 explains {tolerance:.2f}"
+            f"wrong answer: a token is {worst:.2f} below the best; rounding explains {tolerance:.2f}"
         )
     if (
-        request.adapter
+        on_base
+        and request.adapter
         and shortfall(files, case.packing, replace(request, adapter=None), answer) <= tolerance
     ):
         raise BenchError(f"the check can't tell {request.adapter} from the base model")
