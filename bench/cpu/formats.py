@@ -38,7 +38,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="default: both")
     add("--rounds", type=int, default=LEAST_ROUNDS, help="default: %(default)s, the least for a verdict")
     add("--no-check", dest="check", action="store_false", help="leave the answers unchecked; no verdicts")
-    add("--only", choices=["prepare"], help="only build llama.cpp and make the models")
+    add(
+        "--only",
+        choices=["prepare", "trial"],
+        help="only build llama.cpp and make the models; or also try its settings anew",
+    )
     add("--out", type=Path, default=ROOT / "build" / "bench-results", help="for the results and the logs")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -64,6 +68,13 @@ def prepare(results: FormatResults) -> None:
                 llama_cpp.install()
 
 
+def choose_settings(results: FormatResults, conditions: Conditions, anew: bool) -> None:
+    for system, case in results.size.turns:
+        if system != OURS and (system, case) not in results.failures:
+            with dropping((system, case), results.failures):
+                results.settings[system, case] = best_settings(system, results.size, case, conditions, anew)
+
+
 def start(results: FormatResults, conditions: Conditions, stack: ExitStack) -> dict[Turn, Server]:
     """One server for each format, left paused until the stack closes."""
     size, failures = results.size, results.failures
@@ -83,7 +94,7 @@ def start(results: FormatResults, conditions: Conditions, stack: ExitStack) -> d
                     troupe.start(name, size, [each for _, each in turns], conditions)
                 )
             else:
-                settings = results.settings[system, case] = best_settings(system, size, case, conditions)
+                settings = results.settings[system, case]
                 server = stack.enter_context(llama_cpp.start(Files(size.shape), case, settings, conditions))
             stack.enter_context(server.paused())
             servers |= dict.fromkeys(turns, server)
@@ -110,6 +121,8 @@ def run(size: Size, arguments: argparse.Namespace) -> bool:
     conditions = Conditions(processor_name(), len(os.sched_getaffinity(0)), 120, logs)
     results = FormatResults(size, conditions.processor, conditions.threads, arguments.check)
     prepare(results)
+    if arguments.only != "prepare":
+        choose_settings(results, conditions, anew=arguments.only == "trial")
     if arguments.only:
         return not results.failures
 
