@@ -29,7 +29,7 @@ inline constexpr int kPackedBlock = 64;
 inline constexpr int kSmallestGroup = 16;
 inline constexpr int kLargestGroup = 128;
 
-// The kernels take the five below, each with any group that is a power of two within those bounds.
+// The kernels take the five below. Integers may have any group that is a power of two within those bounds.
 struct Packing {
   Codes codes = Codes::none;
   ScaleType scale_type = ScaleType::f32;

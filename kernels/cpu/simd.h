@@ -46,26 +46,34 @@ constexpr size_t paired_index(size_t term, size_t column, size_t columns) {
   return (term / 2 * columns + column) * 2 + term % 2;
 }
 
+// Vectors of so many floats have no quick way to look up floats. They look up a table's values as integers.
+constexpr bool looks_up_integers(int lanes) { return lanes == 4 || lanes == 8; }
+constexpr bool decodes_to_integers(Packing packing, int lanes) {
+  return packing.has_zero_points() || (packing.code_bits() == 4 && looks_up_integers(lanes));
+}
+
 // A strip of packed weights is a run of groups: kStrip scales, as many zero points if there are any, and then
 // the codes of [group][kStrip] weights. Each code begins at this bit of those, which is where vectors of
 // `lanes` floats unpack it fastest.
 constexpr int code_place(Packing packing, int input, int column, int lanes) {
   const int lane = column % lanes;
+  if (!decodes_to_integers(packing, lanes)) {
+    const int weight = input * kStrip + column;
+    const int vector = weight / lanes;
+    return packing.codes == Codes::fp8 ? weight * 8 : (vector / 8 * lanes + lane) * 32 + vector % 8 * 4;
+  }
+  // A vector of integers has two inputs in each lane.
+  const int vector = (input / 2 * kStrip + column) / lanes;
   if (packing.has_zero_points()) {
-    // Each half of a lane serves one of two inputs, for several vectors.
-    const int vector = (input / 2 * kStrip + column) / lanes;
     const int in_half = 16 / packing.code_bits();
     return (vector / in_half * lanes + lane) * 32 + input % 2 * 16 + vector % in_half * packing.code_bits();
   }
-  const int weight = input * kStrip + column;
-  if (packing.codes == Codes::fp8) return weight * 8;
-  const int vector = weight / lanes;
-  const int turn = vector / 8 * 32 * lanes;
-  if (lanes == 16) return turn + lane * 32 + vector % 8 * 4;
-  return turn + (lane / 4 * 16 + vector % 4 * (lanes < 4 ? lanes : 4) + lane % 4) * 8 + vector / 4 % 2 * 4;
+  const int byte = vector / 4 * 4 * lanes + lane / 4 * 16 + vector % 2 * 8 + lane % 4 * 2 + input % 2;
+  return byte * 8 + vector / 2 % 2 * 4;
 }
 
-// Integer codes meet operands of 16-bit integers. Each group of those follows one of these.
+// Codes that are decoded to integers meet operands of 16-bit integers. Each group of those follows one of
+// these.
 struct IntegerGroup {
   float unit;  // what 1 stands for
   float sum;   // of the group's values
@@ -143,7 +151,7 @@ struct Simd {
   void (*multiply)(const Product& product);
   // Leaves out the outputs' factors. `spare` has room for the product's weights as operands.
   void (*multiply_packed)(const Product& product, Packing packing, std::byte* spare);
-  // Makes one row of the operands that integer codes take. Null if they take the usual ones.
+  // Makes one row of the operands that those codes take. Null if they take the usual ones.
   void (*integer_operands)(const float* in, int width, int group, std::byte* out);
   // out[:, :kTileRanks] = scale * in * the kTileRanks rows in `tiles`, which lie at down_index
   void (*shrink)(Operands in, int inputs, const Bf16* tiles, float scale, Rows out);

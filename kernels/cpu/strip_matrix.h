@@ -36,7 +36,9 @@ class StripMatrix final : public Matrix {
   StripMatrix(const Simd& simd, Arena& arena, int outputs, int inputs, Packing packing);
 
   void lay_out(const PackedRows& rows, int first_row, std::span<const int> places);
-  bool takes_integers() const { return packing_.has_zero_points() && simd_.integer_operands != nullptr; }
+  bool takes_integers() const {
+    return decodes_to_integers(packing_, simd_.lanes) && simd_.integer_operands != nullptr;
+  }
   size_t operand_bytes(size_t inputs) const;
   std::byte* bytes_of(size_t strip) const;
   // A bf16 row's elements lie at paired_index from here.

@@ -96,7 +96,9 @@ class Oracle {
     Values y(site == kHeadSite && sequence_.adapter ? sequence_.adapter->vocab : module.weight.rows);
     for (size_t i = 0; i < y.size(); ++i)
       y[i] = dot(row_of(site, i), x) + (i < module.bias.size() ? module.bias[i] : 0);
-    if (module.packed && rounding_ == Rounding::activations) {
+    // Some instruction sets hold NF4's values as integers.
+    const bool rounds_table = spec_.packing == kNf4 && rounding_ != Rounding::nothing;
+    if (module.packed && (rounding_ == Rounding::activations || rounds_table)) {
       for (size_t i = 0; i < y.size(); ++i) y[i] += error_of_rounded_weights(module.weight[i], x);
     }
     Values shrunk(change.down.rows);

@@ -4,16 +4,15 @@
 constexpr int kTurnWeights = std::max(8 * kLanes, 2 * kStrip);
 constexpr int kTurnInputs = kTurnWeights / kStrip;
 
+using Integers = hn::RebindToSigned<Floats>;
+constexpr Integers kIntegers;
+
 HWY_INLINE Pairs load_words(const uint8_t* from) {
   return hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(from));
 }
 
 HWY_INLINE Pairs load_bytes(const uint8_t* from) {
   return hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, Floats>(), from));
-}
-
-HWY_INLINE Vec to_floats(Pairs integers) {
-  return hn::ConvertTo(kFloats, hn::BitCast(hn::RebindToSigned<Floats>(), integers));
 }
 
 // Each kind of code gives the values of a turn's vectors, divided by kScale.
@@ -33,56 +32,65 @@ struct Fp8Codes {
   }
 };
 
-template <Codes kCodes>
+// One of the signed 16-bit integers in each lane of a pair of inputs.
+template <class Decoder>
+HWY_INLINE Vec value_among_pairs(const uint8_t* turn, int vector) {
+  const int input = vector / kStripVectors;
+  const auto both =
+      hn::BitCast(kIntegers, Decoder::pairs(turn, input / 2 * kStripVectors + vector % kStripVectors));
+  return hn::ConvertTo(kFloats, hn::ShiftRight<16>(input % 2 == 0 ? hn::ShiftLeft<16>(both) : both));
+}
+
+template <Packing kKind>
 struct TableCodes {
-  static constexpr Packing kPacking{kCodes};
-  static constexpr float kScale = 1;
-  static constexpr CodeTable kTable = table_of(kCodes);
+  static constexpr Packing kPacking = kKind;
+  static constexpr CodeTable kTable = table_of(kKind.codes);
 
 #if HWY_TARGET == HWY_SCALAR
+  static constexpr float kScale = 1;
   static HWY_INLINE Vec value(const uint8_t* turn, int vector) {
-    const int place = code_place(kPacking, 0, vector, kLanes);
-    return all(kTable[turn[place / 8] >> place % 8 & 15]);
+    return all(kTable[turn[vector / 2] >> vector % 2 * 4 & 15]);
   }
 #elif HWY_TARGET == HWY_AVX3
+  static constexpr float kScale = 1;
   // The table fits one register, and the permutation reads only the low four bits of each lane.
   static HWY_INLINE Vec value(const uint8_t* turn, int vector) {
     return {
         _mm512_permutexvar_ps(hn::ShiftRightSame(load_words(turn), 4 * vector).raw, load(kTable.data()).raw)};
   }
 #else
-  using Bytes = hn::Repartition<uint8_t, Floats>;
+  static_assert(looks_up_integers(kLanes));
+  // A group's sum must fit 32 bits. FP4's values are whole in halves, and NVFP4's small groups leave room to
+  // keep them in the high byte alone. NF4's are off by under 2^-11 of the largest, less than bf16 rounds a
+  // weight by.
+  static constexpr float kScale = kKind == kNvfp4 ? 0x1p-9F : kKind == kMxfp4 ? 0.5F : 1.0F / 914;
 
-  // Byte b of each of the 16 values.
+  // The low and the high byte of each of the 16 integers.
   alignas(16) static constexpr auto kPlanes = [] {
-    std::array<std::array<uint8_t, 16>, 4> planes{};
-    for (int i = 0; i < 64; ++i)
-      planes[i / 16][i % 16] = std::bit_cast<uint32_t>(kTable[i % 16]) >> i / 16 * 8;
+    std::array<std::array<uint8_t, 16>, 2> planes{};
+    for (int i = 0; i < 32; ++i) {
+      const float steps = kTable[i % 16] / kScale;
+      planes[i / 16][i % 16] =
+          static_cast<uint16_t>(static_cast<int>(steps + (steps < 0 ? -0.5F : 0.5F))) >> i / 16 * 8;
+    }
     return planes;
   }();
 
-  static HWY_INLINE hn::Vec<Bytes> plane(int byte, hn::Vec<Bytes> codes) {
-    return hn::TableLookupBytes(hn::LoadDup128(Bytes(), kPlanes[byte].data()), codes);
+  // A vector of columns for two inputs. Two vectors share the look-ups, which the compiler does once.
+  static HWY_INLINE Pairs pairs(const uint8_t* turn, int vector) {
+    const hn::Repartition<uint8_t, Floats> bytes;
+    const Pairs both = load_words(turn + vector / 4 * sizeof(Pairs));
+    const auto codes = hn::BitCast(
+        bytes, hn::And(hn::ShiftRightSame(both, vector / 2 % 2 * 4), hn::Set(kWords, 0x0F0F0F0F)));
+    const auto low = kKind == kNvfp4 ? hn::Zero(bytes)
+                                     : hn::TableLookupBytes(hn::LoadDup128(bytes, kPlanes[0].data()), codes);
+    const auto high = hn::TableLookupBytes(hn::LoadDup128(bytes, kPlanes[1].data()), codes);
+    return hn::BitCast(kWords, vector % 2 == 0 ? hn::InterleaveLower(bytes, low, high)
+                                               : hn::InterleaveUpper(bytes, low, high));
   }
 
-  template <class D>
-  static HWY_INLINE hn::Vec<D> zip(D d, bool upper, hn::Vec<D> a, hn::Vec<D> b) {
-    return upper ? hn::InterleaveUpper(d, a, b) : hn::InterleaveLower(d, a, b);
-  }
-
-  // Looks up each byte of the floats, then puts them together. The vectors of a turn share most of this
-  // work, which the compiler does once. FP4's values have no bits in their low halves.
   static HWY_INLINE Vec value(const uint8_t* turn, int vector) {
-    const Bytes bytes;
-    const hn::Repartition<uint16_t, Floats> halves;
-    const auto both = hn::LoadU(bytes, turn + vector / 8 * sizeof(Vec));
-    vector %= 8;
-    const auto codes = vector < 4 ? hn::And(both, hn::Set(bytes, 15)) : hn::ShiftRight<4>(both);
-    const auto low = kCodes == Codes::fp4
-                         ? hn::Zero(halves)
-                         : hn::BitCast(halves, zip(bytes, vector & 2, plane(0, codes), plane(1, codes)));
-    const auto high = hn::BitCast(halves, zip(bytes, vector & 2, plane(2, codes), plane(3, codes)));
-    return hn::BitCast(kFloats, zip(halves, vector & 1, low, high));
+    return value_among_pairs<TableCodes>(turn, vector);
   }
 #endif
 };
@@ -101,23 +109,39 @@ struct IntegerCodes {
   }
 
   static HWY_INLINE Vec value(const uint8_t* turn, int vector) {
-    const int input = vector / kStripVectors;
-    const Pairs both = pairs(turn, input / 2 * kStripVectors + vector % kStripVectors);
-    return to_floats(input % 2 == 0 ? hn::And(both, hn::Set(kWords, 0xFFFF)) : hn::ShiftRight<16>(both));
+    return value_among_pairs<IntegerCodes>(turn, vector);
   }
 };
 
-HWY_INLINE Vec load_scales(ScaleType type, const uint8_t* group, int vector) {
-  if (type == ScaleType::f32) return load(reinterpret_cast<const float*>(group) + vector * kLanes);
-  if (type == ScaleType::e4m3) return hn::Mul(Fp8Codes::value(group, vector), all(Fp8Codes::kScale));
-  if (type == ScaleType::e8m0)
-    return hn::BitCast(kFloats, hn::ShiftLeft<23>(load_bytes(group + vector * kLanes)));
-  const auto* halves = reinterpret_cast<const hwy::float16_t*>(group) + vector * kLanes;
-  return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), halves));
+// Times the decoder's own.
+template <class Decoder>
+HWY_INLINE Vec load_scales(const uint8_t* group, int vector) {
+  constexpr ScaleType kType = Decoder::kPacking.scale_type;
+  Vec scales;
+  if constexpr (kType == ScaleType::f32) {
+    scales = load(reinterpret_cast<const float*>(group) + vector * kLanes);
+  } else if constexpr (kType == ScaleType::e4m3) {
+    scales = Fp8Codes::value(group, vector);
+  } else if constexpr (kType == ScaleType::e8m0) {
+    scales = hn::BitCast(kFloats, hn::ShiftLeft<23>(load_bytes(group + vector * kLanes)));
+  } else {
+    const auto* halves = reinterpret_cast<const hwy::float16_t*>(group) + vector * kLanes;
+    scales = hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), halves));
+  }
+  return hn::Mul(scales, all(Decoder::kScale * (kType == ScaleType::e4m3 ? Fp8Codes::kScale : 1)));
 }
 
 HWY_INLINE Vec load_zero_points(const uint8_t* group, int vector) {
-  return to_floats(load_bytes(group + kStrip * sizeof(uint16_t) + vector * kLanes));
+  return hn::ConvertTo(
+      kFloats, hn::BitCast(kIntegers, load_bytes(group + kStrip * sizeof(uint16_t) + vector * kLanes)));
+}
+
+// Only integers come in groups of several sizes. For the others the compiler then knows all.
+template <class Decoder>
+HWY_INLINE Packing settled(Packing packing) {
+  Packing known = Decoder::kPacking;
+  if (known.has_zero_points()) known.group = packing.group;
+  return known;
 }
 
 // Where a group's codes begin.

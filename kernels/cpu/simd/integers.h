@@ -1,10 +1,7 @@
-// Part of all.h: products of integer codes and 16-bit integers.
+// Part of all.h: products of weights and operands that are both 16-bit integers.
 //
 // One instruction multiplies twice as many of these as of floats, and a code needs no conversion, so a lone
 // row keeps up with memory. A group's sum is exact, and only then is it scaled.
-
-using Integers = hn::RebindToSigned<Floats>;
-constexpr Integers kIntegers;
 
 // Each element is off by at most 2^-16 of its group's largest.
 inline void integer_operands(const float* in, int width, int group, std::byte* out) {
@@ -54,18 +51,19 @@ constexpr int kIntegerRows = kHas32Registers ? 8 : 5;
 // Adds one group's products to `out`, for kVectors of a strip's vectors from kFirst on.
 template <class Decoder, int kRows, int kVectors, int kFirst>
 HWY_INLINE void add_group(const RowStarts<std::byte, kRows>& rows, size_t operands_at, const uint8_t* group,
-                          int inputs, ptrdiff_t ahead, const Rows& out) {
+                          Packing packing, ptrdiff_t ahead, const Rows& out) {
   constexpr size_t kTurnBytes = kTurnWeights * Decoder::kPacking.code_bits() / 8;
   hn::Vec<Integers> sums[kRows][kVectors];
 #pragma GCC unroll 32
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kIntegers);
 
-  const uint8_t* turn = group + codes_at(Decoder::kPacking);
+  const uint8_t* turn = group + codes_at(packing);
   size_t at = operands_at + sizeof(IntegerGroup);
-  constexpr int kStepInputs = 8;
-  for (const size_t end = at + inputs * sizeof(int16_t); at != end; at += kStepInputs * sizeof(int16_t)) {
+  constexpr int kStepInputs = Decoder::kPacking == kNvfp4 ? kSmallestGroup : 8;
+  for (const size_t end = at + packing.group * sizeof(int16_t); at != end;
+       at += kStepInputs * sizeof(int16_t)) {
     if (kFirst == 0) prefetch(turn + ahead, kStepInputs / kTurnInputs * kTurnBytes);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int input = 0; input < kStepInputs; input += 2) {
       Pairs weights[kVectors];
 #pragma GCC unroll 8
@@ -86,40 +84,44 @@ HWY_INLINE void add_group(const RowStarts<std::byte, kRows>& rows, size_t operan
 
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
-    const Vec scales = load_scales(ScaleType::f16, group, kFirst + v);
-    const Vec zero_points = load_zero_points(group, kFirst + v);
+    constexpr bool kShifted = Decoder::kPacking.has_zero_points();
+    const Vec scales = load_scales<Decoder>(group, kFirst + v);
+    const Vec zero_points = kShifted ? load_zero_points(group, kFirst + v) : all(0);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       IntegerGroup header;
       std::memcpy(&header, rows.at[row] + operands_at, sizeof header);
       const Vec products = hn::Mul(hn::ConvertTo(kFloats, sums[row][v]), all(header.unit));
       float* total = out[row] + (kFirst + v) * kLanes;
-      store(hn::MulAdd(hn::NegMulAdd(zero_points, all(header.sum), products), scales, load(total)), total);
+      store(hn::MulAdd(kShifted ? hn::NegMulAdd(zero_points, all(header.sum), products) : products, scales,
+                       load(total)),
+            total);
     }
   }
   if constexpr (kFirst + kVectors < kStripVectors)
-    add_group<Decoder, kRows, kVectors, kFirst + kVectors>(rows, operands_at, group, inputs, ahead, out);
+    add_group<Decoder, kRows, kVectors, kFirst + kVectors>(rows, operands_at, group, packing, ahead, out);
 }
 
 // Adds to `out` the product of some rows and one strip. The codes `ahead` bytes on are fetched meanwhile.
 template <class Decoder, int kRows>
-HWY_NOINLINE void add_strip(const Operands& in, const uint8_t* strip, int inputs, int group, ptrdiff_t ahead,
-                            const Rows out) {
+HWY_NOINLINE void add_strip(const Operands& in, const uint8_t* strip, int inputs, Packing packing,
+                            ptrdiff_t ahead, const Rows out) {
   if constexpr (kRows > 1) {
-    if (in.count < kRows) return add_strip<Decoder, kRows - 1>(in, strip, inputs, group, ahead, out);
+    if (in.count < kRows) return add_strip<Decoder, kRows - 1>(in, strip, inputs, packing, ahead, out);
   }
   constexpr int kVectors = kRows * kStripVectors <= 2 * kIntegerRows ? kStripVectors : kLanes == 1 ? 8 : 2;
   const RowStarts<std::byte, kRows> rows(in);
-  const size_t group_bytes = integers(Decoder::kPacking.code_bits(), group).bytes(size_t{kStrip} * group);
-  const size_t step = integer_operand_bytes(group, group);
-  for (size_t at = 0; at != inputs / group * step; at += step, strip += group_bytes) {
+  packing = settled<Decoder>(packing);
+  const size_t group_bytes = packing.bytes(size_t{kStrip} * packing.group);
+  const size_t step = integer_operand_bytes(packing.group, packing.group);
+  for (size_t at = 0, end = inputs / packing.group * step; at != end; at += step, strip += group_bytes) {
     prefetch(strip + ahead, codes_at(Decoder::kPacking));
-    add_group<Decoder, kRows, kVectors, 0>(rows, at, strip, group, ahead, out);
+    add_group<Decoder, kRows, kVectors, 0>(rows, at, strip, packing, ahead, out);
   }
 }
 
 template <class Decoder>
-void multiply_integers(const Product& product, int group) {
+void multiply_integers(const Product& product, Packing packing) {
   const auto* weights = reinterpret_cast<const uint8_t*>(product.weights);
   const int passes = (product.in.count + kIntegerRows - 1) / kIntegerRows;
   for (int pass = 0; pass < passes; ++pass) {
@@ -135,7 +137,7 @@ void multiply_integers(const Product& product, int group) {
         pass > 0 && pass + 1 == passes ? product.next - product.weights : kStreamingDistance;
     for (int strip = 0; strip < product.strips; ++strip) {
       add_strip<Decoder, kIntegerRows>(product.in.slice(first, rows), weights + strip * product.strip_bytes,
-                                       product.inputs, group, ahead, out.from_column(strip * kStrip));
+                                       product.inputs, packing, ahead, out.from_column(strip * kStrip));
     }
   }
 }

@@ -21,13 +21,14 @@ template <class Decoder, class Sink>
 HWY_INLINE void unpack_strip(const std::byte* strip, int inputs, Packing packing, Sink& sink) {
   constexpr size_t kTurnBytes = kTurnWeights * Decoder::kPacking.code_bits() / 8;
   const auto* at = reinterpret_cast<const uint8_t*>(strip);
+  packing = settled<Decoder>(packing);
   const size_t header_bytes = codes_at(packing);
   for (size_t input = 0; input < static_cast<size_t>(inputs);) {
     Vec scales[kStripVectors];
     Vec zero_points[kStripVectors];
 #pragma GCC unroll 8
     for (int v = 0; v < kStripVectors; ++v) {
-      scales[v] = hn::Mul(load_scales(packing.scale_type, at, v), all(Decoder::kScale));
+      scales[v] = load_scales<Decoder>(at, v);
       zero_points[v] = Decoder::kPacking.has_zero_points() ? load_zero_points(at, v) : all(0);
     }
     at += header_bytes;
@@ -106,12 +107,12 @@ void multiply_decoded(const Product& product, Packing packing, std::byte* spare)
                         {product.next, product.strip_bytes, packing.bytes(kTileElements)});
 }
 
-template <class Unit, int kBits>
-void multiply_integer_codes(const Product& product, Packing packing, std::byte* spare) {
-  if constexpr (Unit::kReadsRegisters) {
-    multiply_integers<IntegerCodes<kBits>>(product, packing.group);
+template <class Unit, class Decoder>
+void multiply_with(const Product& product, Packing packing, std::byte* spare) {
+  if constexpr (Unit::kReadsRegisters && decodes_to_integers(Decoder::kPacking, kLanes)) {
+    multiply_integers<Decoder>(product, packing);
   } else {
-    multiply_decoded<Unit, IntegerCodes<kBits>>(product, packing, spare);
+    multiply_decoded<Unit, Decoder>(product, packing, spare);
   }
 }
 
@@ -119,15 +120,16 @@ template <class Unit>
 void multiply_packed(const Product& product, Packing packing, std::byte* spare) {
   switch (packing.codes) {
     case Codes::nf4:
-      return multiply_decoded<Unit, TableCodes<Codes::nf4>>(product, packing, spare);
+      return multiply_with<Unit, TableCodes<kNf4>>(product, packing, spare);
     case Codes::fp4:
-      return multiply_decoded<Unit, TableCodes<Codes::fp4>>(product, packing, spare);
+      return (packing == kNvfp4 ? multiply_with<Unit, TableCodes<kNvfp4>>
+                                : multiply_with<Unit, TableCodes<kMxfp4>>)(product, packing, spare);
     case Codes::int4:
-      return multiply_integer_codes<Unit, 4>(product, packing, spare);
+      return multiply_with<Unit, IntegerCodes<4>>(product, packing, spare);
     case Codes::int8:
-      return multiply_integer_codes<Unit, 8>(product, packing, spare);
+      return multiply_with<Unit, IntegerCodes<8>>(product, packing, spare);
     case Codes::fp8:
-      return multiply_decoded<Unit, Fp8Codes>(product, packing, spare);
+      return multiply_with<Unit, Fp8Codes>(product, packing, spare);
     case Codes::none:
       return multiply<Unit>(product);
   }
