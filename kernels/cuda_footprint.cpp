@@ -37,7 +37,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   update_bytes = sizeof(LowRank) * slices * std::max(1, sites);
 
   if (options.packed_inputs == 0) return;
-  const size_t largest_matrix = size_t{2} * model.intermediate * model.hidden;
+  const size_t largest_matrix = size_t{2} * model.most_inputs() * model.hidden;  // about
   widened_elements =
       std::max(std::min(largest_matrix, size_t{1} << 27), size_t{kSlabOutputs} * options.packed_inputs);
   if (options.reorders_inputs) reordered_elements = std::max<size_t>(rows, pairs()) * options.packed_inputs;

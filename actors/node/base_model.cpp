@@ -23,7 +23,7 @@ std::string sample_digest(const Architecture& architecture, const Weights& weigh
 
 wire::Identity identify(const std::filesystem::path& model_folder, const Architecture& architecture,
                         const Weights* weights) {
-  SortedJson config = read_json_object(model_folder / "config.json");
+  SortedJson config = read_json_object(model_folder / "config.json", kMaxModelConfigKeys);
   // These say who saved the model, not what it is.
   for (const char* key : {"_name_or_path", "transformers_version"}) config.erase(key);
   return {TROUPE_VERSION, ucx_version(),

@@ -16,6 +16,9 @@ namespace {
 namespace fi = flashinfer;
 
 template <class Kv>
+constexpr KvType kTypeOf = sizeof(Kv) == 1 ? KvType::fp8 : KvType::bf16;
+
+template <class Kv>
 struct Params : fi::BatchPrefillPagedParams<nv_bfloat16, Kv, nv_bfloat16, int32_t> {
   const SequenceSlice* slices = nullptr;
   float inverse_cap = 0;
@@ -77,7 +80,7 @@ Kernel make_kernel() {
 
 template <class Kv, class Variant, uint32_t kHeadSize>
 Kernel kernel_of_size(bool prefill) {
-  return prefill ? make_kernel<Kv, Variant, kHeadSize, prefill_tile_queries(kHeadSize), 4>()
+  return prefill ? make_kernel<Kv, Variant, kHeadSize, prefill_tile_queries(kHeadSize, kTypeOf<Kv>), 4>()
                  : make_kernel<Kv, Variant, kHeadSize, kDecodeTileQueries, 256 / kHeadSize>();
 }
 
@@ -91,7 +94,7 @@ Kernel kernel_of_variant(int padded_size, bool prefill) {
 template <class Kv>
 Kernel choose_kernel(int padded_size, bool prefill, bool capped) {
   if (padded_size == 512) {  // no family caps the scores of such heads
-    return prefill ? make_kernel<Kv, Scores<false>, 512, prefill_tile_queries(512), 1>()
+    return prefill ? make_kernel<Kv, Scores<false>, 512, prefill_tile_queries(512, kTypeOf<Kv>), 1>()
                    : make_kernel<Kv, Scores<false>, 512, kDecodeTileQueries, 1>();
   }
   return capped ? kernel_of_variant<Kv, Scores<true>>(padded_size, prefill)

@@ -255,13 +255,13 @@ int list_decodes(const HeadLayout& layout, int least_chunks, StepTables& tables)
   return count_of(tables.work_slice) - first;
 }
 
-int list_prefills(const StepPlan& plan, const HeadLayout& layout, StepTables& tables) {
+int list_prefills(const StepPlan& plan, const HeadLayout& layout, KvType type, StepTables& tables) {
   const int first = count_of(tables.work_slice);
   for (int index = 0; index < count_of(plan.slices); ++index) {
     const int tokens = plan.slices[index].token_count;
     if (tokens == 1) continue;
     const int tiles =
-        ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size));
+        ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size, type));
     // Later tiles see more keys, so they start first.
     for (int tile = tiles - 1; tile >= 0; --tile) add_work(tables, index, tile, 0);
   }
@@ -295,10 +295,10 @@ void list_attention(const StepPlan& plan, const Capacity& capacity, int multipro
   const int most_chunks = split_keys(plan, capacity.layout.kv_heads, multiprocessors, tables);
   const int least_chunks = only_decodes ? most_chunks : 0;  // a recorded grid must suit later steps too
   shape.decode_blocks = list_decodes(capacity.layout, least_chunks, tables);
-  shape.prefill_blocks = list_prefills(plan, capacity.layout, tables);
+  shape.prefill_blocks = list_prefills(plan, capacity.layout, capacity.kv_type, tables);
   if (capacity.global_layout.kv_heads == 0) return;
   shape.global_decode_blocks = list_decodes(capacity.global_layout, least_chunks, tables);
-  shape.global_prefill_blocks = list_prefills(plan, capacity.global_layout, tables);
+  shape.global_prefill_blocks = list_prefills(plan, capacity.global_layout, capacity.kv_type, tables);
 }
 
 }  // namespace

@@ -31,8 +31,10 @@ constexpr int padded_head_size(int size) {
 }
 // How many (token, query head) pairs a block of attention takes.
 inline constexpr int kDecodeTileQueries = 16;
-constexpr int prefill_tile_queries(int padded_size) {
-  return padded_size < 256 ? 128 : padded_size == 256 ? 64 : 32;
+constexpr int prefill_tile_queries(int padded_size, KvType type) {
+  // FlashInfer's own layout for 32 of the largest heads in FP8 needs more shared memory than some GPUs have.
+  if (padded_size == 512) return type == KvType::fp8 ? kDecodeTileQueries : 32;
+  return padded_size == 256 ? 64 : 128;
 }
 
 // The defaults are those of a row that only pads the batch.

@@ -94,8 +94,10 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
   return true;
 }
 
+bool is_lfs_pointer(std::string_view content) { return content.starts_with("version https://git-lfs"); }
+
 void refuse_lfs_pointer(std::string_view content, std::string_view what) {
-  if (content.starts_with("version https://git-lfs")) {
+  if (is_lfs_pointer(content)) {
     refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", what);
   }
 }

@@ -12,6 +12,7 @@
 namespace troupe {
 
 // A clone made without Git LFS holds a few lines of text in place of each large file.
+bool is_lfs_pointer(std::string_view content);
 void refuse_lfs_pointer(std::string_view content, std::string_view what);
 
 // By their spelling, so both must be resolved. An empty path is in no folder, and holds nothing.

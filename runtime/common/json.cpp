@@ -109,16 +109,16 @@ Document parse_limited(std::string_view text, std::string_view what, size_t max_
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view what) {
-  return parse_limited<Json>(text, what, kMaxJsonKeys);
+Json parse_json(std::string_view text, std::string_view what, size_t max_keys) {
+  return parse_limited<Json>(text, what, max_keys);
 }
 
 SortedJson parse_sorted_json(std::string_view text, std::string_view what) {
   return parse_limited<SortedJson>(text, what, std::numeric_limits<size_t>::max());
 }
 
-Json read_json_object(const std::filesystem::path& path) {
-  Json object = parse_json(read_file(path, kMaxConfigBytes), path.string());
+Json read_json_object(const std::filesystem::path& path, size_t max_keys) {
+  Json object = parse_json(read_file(path, kMaxConfigBytes), path.string(), max_keys);
   if (!object.is_object()) refuse("{} must hold a JSON object", path.string());
   return object;
 }

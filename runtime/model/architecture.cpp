@@ -143,7 +143,7 @@ std::optional<int> Architecture::find_site(std::string_view path) const {
 
 Architecture read_architecture(const std::filesystem::path& folder, Quantisation wanted) {
   const std::filesystem::path path = folder / "config.json";
-  const ConfigFields file(read_json_object(path), path.string());
+  const ConfigFields file(read_json_object(path, kMaxModelConfigKeys), path.string());
   const ConfigFields text_model = text_model_of(file);
   const Family& family = family_of(text_model);
   const ConfigFields config = in_llama_terms(text_model, family);

@@ -118,9 +118,12 @@ class Checkpoint : public Weights {
     const Module& gate = model.modules[sites.gate];
     const Module& up = model.modules[sites.up];
     const Module& down = model.modules[sites.down];
-    const std::string first_key = sites.path + ".0.gate_proj.weight";
-    if (!gate.has_bias && (files_.has(first_key) || is_packed(first_key, model))) {
-      for (const Module* module : {&gate, &up, &down}) claim_one_by_one(*module, sites.path, model);
+    // Some tools put Gemma 4's experts into a module of their own.
+    const size_t name = sites.path.rfind('.');
+    for (const std::string& holder : {sites.path, std::string(sites.path).insert(name, ".moe")}) {
+      const std::string first_key = holder + ".0.gate_proj.weight";
+      if (gate.has_bias || !(files_.has(first_key) || is_packed(first_key, model))) continue;
+      for (const Module* module : {&gate, &up, &down}) claim_one_by_one(*module, holder, model);
       return;
     }
     const bool old =
@@ -154,7 +157,7 @@ class Checkpoint : public Weights {
 
   void claim_one_by_one(const Module& module, const std::string& holder, const Architecture& model) {
     const auto key_of = [&](int expert) {
-      return fmt::format("{}.{}{}.weight", holder, expert, module.path.substr(holder.size()));
+      return fmt::format("{}.{}{}.weight", holder, expert, module.path.substr(module.path.rfind('.')));
     };
     const bool packed = is_packed(key_of(0), model);
     if (!packed) weights_[module.path] = {.row_step = static_cast<size_t>(module.columns)};

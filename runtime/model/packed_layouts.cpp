@@ -248,26 +248,27 @@ std::vector<float> claim_kv_scales(TensorFiles& files, const std::string& attent
   for (const char* name : {".q_scale", ".q_proj.q_scale", ".prob_scale"}) {
     if (files.has(attention + name)) files.claim(attention + name);
   }
-  std::vector<float> scales;
-  const auto add = [&](const std::string& key) {
-    const std::vector<float> own = files.claim(key).floats();
+  const auto claim = [&](const std::string& key) {
+    std::vector<float> own = files.claim(key).floats();
+    std::ranges::replace(own, 0.0F, 1.0F);  // it was never calibrated
     if ((own.size() != 1 && std::ssize(own) != kv_heads) ||
         !std::ranges::all_of(own, [](float scale) { return std::isnormal(scale) && scale > 0; })) {
       refuse("{}: tensor {} must be a positive scale, for all KV heads or for each", files.folder(), key);
     }
-    for (int head = 0; head < kv_heads; ++head) scales.push_back(own[head % own.size()]);
+    own.resize(kv_heads, float{own.front()});
+    return own;
   };
-  if (files.has(attention + ".kv_scale")) {
-    add(attention + ".kv_scale");
-    scales.resize(2 * scales.size());
-    std::copy_n(scales.begin(), kv_heads, scales.begin() + kv_heads);
-    return scales;
+  std::vector<std::vector<float>> found;
+  for (const auto& names : {std::vector{".k_scale", ".k_proj.k_scale", ".qkv_proj.k_scale", ".kv_scale"},
+                            std::vector{".v_scale", ".v_proj.v_scale", ".qkv_proj.v_scale"}}) {
+    const auto name =
+        std::ranges::find_if(names, [&](const char* one) { return files.has(attention + one); });
+    if (name != names.end()) found.push_back(claim(attention + *name));
   }
-  for (const char* form : {"{0}.{1}_scale", "{0}.{1}_proj.{1}_scale", "{0}.qkv_proj.{1}_scale"}) {
-    if (!files.has(fmt::format(fmt::runtime(form), attention, "k"))) continue;
-    for (const char* letter : {"k", "v"}) add(fmt::format(fmt::runtime(form), attention, letter));
-    break;
-  }
+  if (found.empty()) return {};
+  // A lone scale serves keys and values.
+  std::vector<float> scales = found.front();
+  scales.insert(scales.end(), found.back().begin(), found.back().end());
   return scales;
 }
 

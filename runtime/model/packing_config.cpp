@@ -77,10 +77,6 @@ void choose_packing(const std::filesystem::path& folder, const ConfigFields& fil
   if (!config) return quantise_at_load(model, wanted);
   model.stored_packed = true;
   model.quantisation = config->only_fp8 ? Quantisation::fp8 : config->method;
-  if (wanted != Quantisation::none && wanted != config->method && wanted != model.quantisation) {
-    refuse("{}: the model is stored in {}, so it can't be quantised to {}", file.where(),
-           name_of(model.quantisation), name_of(wanted));
-  }
   for (Module& module : model.modules) {
     if (module.kind == ModuleKind::norm) continue;
     const std::vector<std::string> paths = spellings_of(module, file.has("text_config"));
@@ -92,6 +88,14 @@ void choose_packing(const std::filesystem::path& folder, const ConfigFields& fil
         module.format.packing.packed() && can_stay_packed(module) && reached && !config->leaves_out(paths);
   }
   if (has_weight_files(folder)) follow_tensors(*open_checkpoint(folder, model), model);
+  if (config->has_own_file && std::ranges::none_of(model.modules, &Module::packed)) {
+    model.stored_packed = false;
+    return quantise_at_load(model, wanted);
+  }
+  if (wanted != Quantisation::none && wanted != config->method && wanted != model.quantisation) {
+    refuse("{}: the model is stored in {}, so it can't be quantised to {}", file.where(),
+           name_of(model.quantisation), name_of(wanted));
+  }
   check_inputs(model);
 }
 

@@ -37,7 +37,8 @@ std::vector<std::string> listed_names(const ConfigFields& config, std::initializ
     if (!config.has(key)) continue;
     const auto add = [&](const Json& entry) {
       if (!entry.is_string()) config.refuse_field(key, "it must list modules' names");
-      names.push_back(entry);
+      std::string& name = names.emplace_back(entry);
+      if (name.ends_with('.') && !name.starts_with("re:")) name.pop_back();
     };
     // GPTQ nests its lists.
     for (const Json& entry : config.json()[key]) std::for_each(entry.begin(), entry.end(), add);
@@ -211,7 +212,8 @@ void check_kv_scheme(const ConfigFields& config) {
 
 // A target is a path, else a regex, of which the first in the alphabet counts, or else a class of modules.
 QuantisationConfig read_compressed_tensors(const ConfigFields& config) {
-  for (const char* key : {"sparsity_config", "transform_config"}) require_value(config, key, Json::object());
+  require_value(config, "transform_config", Json::object());
+  if (config.has("sparsity_config")) require_value(config.object("sparsity_config"), "format", "dense");
   check_kv_scheme(config);
   std::map<std::string, WeightFormat> targets;
   const ConfigFields groups =
@@ -261,7 +263,10 @@ WeightFormat modelopt_format(const ConfigFields& config) {
   return {kernels::kNvfp4};
 }
 
-QuantisationConfig read_modelopt(const ConfigFields& config) {
+QuantisationConfig read_modelopt(const ConfigFields& given) {
+  const ConfigFields config = given.has("quantization") ? given.object("quantization") : given;
+  if (!config.has("kv_cache_quant_algo") && !config.has("kv_cache_scheme"))
+    config.text("quant_algo");  // then it is needed
   check_kv_scheme(config);
   if (lower_text(config, "kv_cache_quant_algo", "fp8") != "fp8")
     config.refuse_field("kv_cache_quant_algo", "Troupe supports only FP8");
@@ -270,15 +275,16 @@ QuantisationConfig read_modelopt(const ConfigFields& config) {
   if (lower_text(config, "quant_algo", "") != "mixed_precision")
     return of_one_format(config, Quantisation::modelopt, modelopt_format(config));
 
-  std::map<std::string, WeightFormat> formats;
+  // Each is read only if it is asked for, since some are of modules that no text passes through.
+  auto formats = std::make_shared<std::map<std::string, Json>>();
   const ConfigFields layers = config.object("quantized_layers");
-  for (const auto& entry : layers.json().items())
-    formats[entry.key()] = modelopt_format(layers.object(entry.key()));
+  for (const auto& entry : layers.json().items()) (*formats)[entry.key()] = entry.value();
   QuantisationConfig result = of_one_format(config, Quantisation::modelopt, {});
-  result.format_of = [formats](Spellings paths) {
+  result.format_of = [formats, where = layers.where()](Spellings paths) {
     const auto path =
-        std::ranges::find_if(paths, [&](const std::string& one) { return formats.contains(one); });
-    return path == paths.end() ? WeightFormat{} : formats.at(*path);
+        std::ranges::find_if(paths, [&](const std::string& one) { return formats->contains(one); });
+    if (path == paths.end()) return WeightFormat{};
+    return modelopt_format(ConfigFields(Json{{*path, formats->at(*path)}}, where).object(*path));
   };
   return result;
 }
@@ -311,17 +317,20 @@ QuantisationConfig read_method(const ConfigFields& config, const std::string& im
 
 std::optional<QuantisationConfig> read_quantisation_config(const std::filesystem::path& folder,
                                                            const ConfigFields& file) {
-  const ConfigFields holder =
-      file.has("quantization_config") || !file.has("text_config") ? file : file.object("text_config");
-  if (holder.has("quantization_config")) {
-    const ConfigFields config = holder.object("quantization_config");
+  for (const ConfigFields& holder : {file, file.has("text_config") ? file.object("text_config") : file}) {
+    const std::string key = spelling_in(holder, {"quantization_config", "compression_config"});
+    if (!holder.has(key)) continue;
+    const ConfigFields config = holder.object(key);
     return read_method(config, config.has("quant_algo") ? "modelopt" : "");
   }
   for (const std::string_view name : kQuantisationFiles) {
     if (!exists(folder / name)) continue;
-    const ConfigFields config(read_json_object(folder / name), folder / name);
-    if (name == "hf_quant_config.json") return read_modelopt(config.object("quantization"));
-    return read_method(config, config.has("w_bit") ? "awq" : "gptq");
+    const ConfigFields config(read_json_object(folder / name, kMaxModelConfigKeys), folder / name);
+    QuantisationConfig result = name == "hf_quant_config.json"
+                                    ? read_modelopt(config)
+                                    : read_method(config, config.has("w_bit") ? "awq" : "gptq");
+    result.has_own_file = true;
+    return result;
   }
   return std::nullopt;
 }

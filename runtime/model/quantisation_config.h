@@ -27,6 +27,7 @@ struct QuantisationConfig {
   std::function<WeightFormat(Spellings)> format_of;
   // Tools differ in the details of this, so where there are tensors, those decide.
   std::function<bool(Spellings)> leaves_out;
+  bool has_own_file = false;  // which may have been left beside plain weights
 };
 
 // Empty if the model is not quantised. Refuses, by name, a format or a setting that Troupe can't honour.

@@ -80,8 +80,13 @@ void split_inputs(Sharding& sharding, int site, const Share& share) {
 // Returns the shard's width.
 int split_mlp(Sharding& sharding, const Architecture& model, const std::vector<int>& in, int out) {
   const int width = model.modules[out].columns;
-  // All nodes must cut alike, also those that have no tensors to say which modules are packed.
-  const bool in_blocks = model.modules[out].format.packing.packed() && width % kernels::kPackedBlock == 0;
+  // By the settings alone, since a node without the tensors must cut alike. All layers' experts have one
+  // width.
+  const Module& own = model.modules[out];
+  const auto has_format = [&](const Module& other) {
+    return (own.experts > 0 ? other.experts > 0 : &other == &own) && other.format.packing.packed();
+  };
+  const bool in_blocks = width % kernels::kPackedBlock == 0 && std::ranges::any_of(model.modules, has_format);
   const Share share =
       share_of(width, in_blocks ? kernels::kPackedBlock : kernels::kTileWidth, sharding.shard);
   split_outputs(sharding, model, in, std::vector(2, FusedPart{width, share.range}));

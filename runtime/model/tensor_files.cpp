@@ -44,8 +44,9 @@ bool is_recomputed(std::string_view key) {
 bool has_weight_files(const fs::path& folder) {
   if (!fs::exists(folder / "model.safetensors") && !fs::exists(folder / "model.safetensors.index.json"))
     return false;
-  return std::ranges::all_of(weight_files(folder),
-                             [&](const std::string& name) { return fs::exists(folder / name); });
+  return std::ranges::all_of(weight_files(folder), [&](const std::string& name) {
+    return fs::exists(folder / name) && !is_lfs_pointer(MappedFile(folder / name).bytes());
+  });
 }
 
 TensorFiles::TensorFiles(const fs::path& folder, std::string body, const KeyTest& is_unused)

@@ -124,6 +124,51 @@ TEST_CASE("an old GPTQ checkpoint has its settings in a file of their own, and b
   CHECK((got == wanted));
 }
 
+TEST_CASE("settings in their older or looser forms give the same weights") {
+  RawCheckpoint files("llama_w4a16");
+  const std::vector<Bf16> wanted = Opened(files).values(kDown);
+  Json settings = files.config["quantization_config"];
+  settings["sparsity_config"] = {{"format", "dense"}, {"global_sparsity", 0.14}};
+  files.config.erase("quantization_config");
+  files.config["compression_config"] = settings;
+  files.tensors["model.layers.0.self_attn.k_scale"] = {"F32", {}, std::string(4, '\0')};
+  const Opened opened(files);
+  CHECK((opened.values(kDown) == wanted));
+  CHECK(opened.weights->read_kv_scales(0) == std::vector(4, 1.0F));
+}
+
+TEST_CASE("neither a tool's leftover settings nor files that Git LFS has not fetched mislead") {
+  const TempFolder folder;
+  RawCheckpoint("llama").save(folder.path());
+  folder.write("quantize_config.json", R"({"bits": 4})");
+  CHECK(read_architecture(folder.path(), Quantisation::nf4).quantisation == Quantisation::nf4);
+  RawCheckpoint("llama_nf4").save(folder.path());
+  folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  CHECK(read_architecture(folder.path()).stored_packed);
+}
+
+TEST_CASE("experts have one width in all layers, however many are quantised") {
+  Json config = RawCheckpoint("qwen3_moe").config;
+  config["moe_intermediate_size"] = 192;
+  Json& settings = config["quantization_config"] = {{"quant_algo", "MIXED_PRECISION"}};
+  Json::object_t layers;
+  for (size_t expert = 0; expert <= kMaxJsonKeys; ++expert)
+    layers.emplace_back(fmt::format("mtp.experts.{}.up_proj", expert), Json{{"quant_algo", "unheard of"}});
+  layers.emplace_back("model.layers.0.mlp.experts", Json{{"quant_algo", "NVFP4"}});
+  settings["quantized_layers"] = layers;
+  const TempFolder folder;
+  folder.write("config.json", config.dump());
+  const Architecture model = read_architecture(folder.path());
+  const Sharding sharding = shard_model(model, {0, 2});
+  std::vector<bool> packed;
+  for (const LayerSites& layer : model.layers) {
+    if (!layer.experts) continue;
+    packed.push_back(model.modules[layer.experts->down].packed);
+    CHECK(sharding.sites[layer.experts->down].columns.count == sharding.shape.experts.width);
+  }
+  CHECK(packed == std::vector{true, false});
+}
+
 TEST_CASE("GPTQ's first version takes one off whole words of zero points") {
   RawCheckpoint first("llama_gptq");
   RawCheckpoint second = first;
@@ -190,7 +235,7 @@ TEST_CASE("a setting that can't be honoured is refused by name, with no tensors 
       {"llama_gptq", R"({"dynamic": {"-:(": {}}})", "regular expression"},
       {"llama_awq", R"({"version": "GEMV"})", R"(version is "GEMV")"},
       {"llama_w4a16", R"({"transform_config": {"config_groups": {}}})", "transform_config"},
-      {"llama_w4a16", R"({"sparsity_config": {"format": "sparse-24-bitmask"}})", "sparsity_config"},
+      {"llama_w4a16", R"({"sparsity_config": {"format": "sparse-24-bitmask"}})", "sparsity_config: format"},
       {"llama_w4a16", R"({"kv_cache_scheme": {"type": "int", "num_bits": 8}})", "kv_cache_scheme: type"},
       {"llama_w4a16", R"({"config_groups": {"group_0": {"format": "marlin-24"}}})", "marlin-24"},
       {"llama_w4a16", R"({"config_groups": {"group_0": {"input_activations": {"num_bits": 8}}}})",

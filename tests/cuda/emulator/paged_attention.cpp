@@ -68,7 +68,8 @@ void attend_one_block(const PagedAttentionArgs& args, int block) {
   const int length = slice.first_position + slice.token_count;
   const int seen = args.window != 0 ? args.window : length;
   const int group = args.layout.heads / args.layout.kv_heads;
-  const int tile_size = args.prefill ? prefill_tile_queries(args.layout.padded_size) : kDecodeTileQueries;
+  const int tile_size =
+      args.prefill ? prefill_tile_queries(args.layout.padded_size, args.kv.type) : kDecodeTileQueries;
   const int first_pair = args.work.tile[block] * tile_size;
 
   // Chunks count from the first key that the tile sees.
