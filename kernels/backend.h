@@ -25,7 +25,7 @@ inline constexpr int kMaxAddedTokens = 32768;
 struct StepLimits {
   int tokens = 0;
   int slices = 0;
-  int samples = 0;
+  int samples = 0;  // also the most tokens of a step that has a draft
 };
 
 struct BackendOptions {

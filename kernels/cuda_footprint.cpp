@@ -12,7 +12,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
   hidden = model.hidden;
   sites = model.sites;
   rows = padded_rows(options.limits.tokens);
-  slices = padded_rows(options.limits.slices);
+  slices = padded_rows(std::max(options.limits.slices, options.limits.samples));  // a draft's rows are slices
   sample_rows = padded_rows(std::max(1, options.limits.samples));
   partials = slices + kMaxExtraChunks;
   kv_type = options.kv_type;
@@ -34,7 +34,7 @@ cuda::Capacity::Capacity(const BackendOptions& options) {
       static_cast<int>(std::clamp<int64_t>(kRankOfOneWave * rows * sums_per_rank, 1 << 16, 1 << 25));
   constexpr int kRankOfOneToken = 16384;  // however small the steps
   scratch_floats = std::max(scratch_floats, kRankOfOneToken * sums_per_rank);
-  update_bytes = sizeof(LowRank) * slices * std::max(1, sites);
+  update_bytes = sizeof(LowRank) * padded_rows(options.limits.slices) * std::max(1, sites);
 
   if (options.packed_inputs == 0) return;
   const size_t largest_matrix = size_t{2} * model.most_inputs() * model.hidden;  // about

@@ -40,6 +40,11 @@ struct SequenceSlice {
   // In StepPlan::pages: where a recurrent state is read, unless this is position 0, and where it is written.
   int first_source_page = 0;
   int first_state_page = 0;
+  // So many of the last tokens are a draft, and may be taken back. They leave a recurrent state as it is, and
+  // each of the slice's tokens is computed as a decoded one would be.
+  int draft_count = 0;
+
+  constexpr int certain_count() const { return token_count - draft_count; }
 };
 
 // Consecutive tokens, of one or more whole slices, that use one adapter.

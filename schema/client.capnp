@@ -205,6 +205,7 @@ struct Request {
   badWords @23 :List(Text);
   constraint @24 :Constraint;
   lowerMaxTokens @25 :Bool;
+  prediction @26 :Text;
 }
 
 struct Piece {
@@ -244,6 +245,9 @@ struct Finish {
   promptTokens @2 :Int32;
   cachedTokens @3 :Int32;
   generatedTokens @4 :Int32;
+  steps @5 :Int32;
+  acceptedPredictionTokens @6 :Int32;
+  rejectedPredictionTokens @7 :Int32;
 }
 
 struct Update {

@@ -447,6 +447,7 @@ struct Job {
   bannedPhrases @14 :List(Phrase);
   grammar @15 :Text;
   vocabulary @16 :Text;
+  prediction @17 :List(Int32);
 }
 
 struct Submit {
@@ -525,6 +526,8 @@ struct Scored {
   token @1 :Int32;
   logprob @2 :Float32;
   top @3 :List(Alternative);
+  drafted @4 :Bool;
+  predicted @5 :Bool;
 }
 
 enum Ending {
@@ -543,6 +546,7 @@ struct Progress {
   cachedTokens @3 :Int32;
   ending @4 :Ending;
   failure @5 :C.Failure;
+  rejectedPredictions @6 :Int32;
 }
 
 struct Step {

@@ -8,6 +8,8 @@ namespace troupe {
 namespace {
 
 constexpr size_t kMaxPromptBytes = 8 << 20;
+constexpr size_t kMaxPredictionBytes = 1 << 20;
+constexpr size_t kMaxPredictedTokens = 1 << 20;  // of all n answers, each of which has a copy
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 4096;
 constexpr size_t kMaxListedTokens = 16384;
@@ -95,6 +97,8 @@ void check_limits(const client::Request& request) {
   require(request.n >= 1 && request.n <= kMaxChoices, "n", "n must be from 1 to {}", kMaxChoices);
   require(!request.blend || request.model.source.empty(), "blend",
           "a request has a source or a blend, not both");
+  require(request.prediction.size() <= kMaxPredictionBytes, "prediction", "prediction may have {} bytes",
+          kMaxPredictionBytes);
   require(request.stop.size() <= kMaxStops, "stop", "there may be {} stop strings", kMaxStops);
   for (const std::string& stop : request.stop) {
     require(!stop.empty() && stop.size() <= kMaxStopBytes, "stop", "a stop string has 1 to {} bytes",
@@ -143,7 +147,10 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
                 .allowed_tokens = std::move(request.allowed_token_ids),
                 .banned_phrases = std::move(encoded.banned_phrases),
                 .grammar = std::move(encoded.guidance.grammar),
-                .vocabulary = std::move(encoded.guidance.vocabulary)};
+                .vocabulary = std::move(encoded.guidance.vocabulary),
+                .prediction = std::move(encoded.prediction)};
+  require(job.prediction.size() * request.n <= kMaxPredictedTokens, "prediction",
+          "prediction may have {} tokens for all n answers", kMaxPredictedTokens);
   require(job.grammar.size() * request.n <= kMaxGrammarBytesOfAllAnswers, "n",
           "n may be at most {} for a grammar of this size",
           kMaxGrammarBytesOfAllAnswers / std::max<size_t>(job.grammar.size(), 1));

@@ -27,6 +27,7 @@ struct Encoded {
   std::vector<wire::Phrase> banned_phrases;
   bool starts_text = false;  // the answer doesn't continue the prompt's text
   Guidance guidance;
+  std::vector<client::TokenId> prediction;
 };
 
 // A request that is tokenized and found valid. Its n answers share it.

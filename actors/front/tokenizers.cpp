@@ -163,19 +163,21 @@ void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, cl
 
 void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, client::Request& request,
                         int max_context, Callback<Encoded> done) {
-  size_t bytes = bytes_of(request.prompt);
+  size_t bytes = bytes_of(request.prompt) + request.prediction.size();
   for (const std::string& word : request.bad_words) bytes += 2 * word.size();
   if (request.constraint) bytes += bytes_of(*request.constraint);
   // A few bytes of a schema may take half a second.
   const bool slow = request.constraint ||
                     (request.prompt.chat && request.prompt.chat->tool_choice != client::ToolChoice::unread);
   auto work = [this, words = std::move(request.bad_words), constraint = request.constraint,
+               prediction = std::exchange(request.prediction, {}),
                job = Encoding{text, std::move(request.prompt), max_context}] {
     std::string rendered;
     Encoded encoded{tokens_of(job, rendered), phrases_of(*job.text, words),
                     job.prompt.chat && job.prompt.chat->add_generation_prompt};
     encoded.guidance = guidance_for(*job.text, job.prompt.chat, rendered, constraint);
     if (!encoded.guidance.grammar.empty()) encoded.guidance.vocabulary = vocabularies_.of(*job.text);
+    if (!prediction.empty()) encoded.prediction = job.text->encode(prediction, /*add_special_tokens=*/false);
     return encoded;
   };
   run<Encoded>(errand, text, bytes, std::move(work), std::move(done), slow);

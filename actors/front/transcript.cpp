@@ -69,6 +69,7 @@ int Transcript::next_position() const {
 
 bool Transcript::accept(const wire::Progress& progress) {
   if (generated_.empty()) cached_tokens_ = std::max(cached_tokens_, progress.cached_tokens);
+  rejected_predictions_ += progress.rejected_predictions;
   for (const wire::Scored& scored : progress.tokens) {
     if (finished_) break;
     if (scored.position != next_position()) return false;
@@ -109,6 +110,9 @@ void Transcript::deliver_prompt() {
 
 void Transcript::add_token(const wire::Scored& scored) {
   generated_.push_back(scored.token);
+  // A stop string may end the answer among a step's drafted tokens, before the step's own.
+  steps_ += std::exchange(in_draft_, scored.drafted) ? 0 : 1;
+  accepted_predictions_ += scored.predicted ? 1 : 0;
   const bool stops = std::ranges::count(prepared_->job.stop_tokens, scored.token) > 0;
   client::Token& token = update().tokens.emplace_back(describe(scored));
   if (!stops || (prepared_->request.include_stop && !prepared_->request.constraint))
@@ -126,8 +130,9 @@ void Transcript::finish(client::FinishReason reason) {
     last.tokens.back().delta += stops_.finish();
   }
   if (stops_.matched()) reason = client::FinishReason::stop_string;
-  last.finish = client::Finish{reason, stops_.matched().value_or(""), prepared_->job.prompt_length, cached(),
-                               generated()};
+  last.finish = client::Finish{
+      reason, stops_.matched().value_or(""), prepared_->job.prompt_length, cached(), generated(),
+      steps_, accepted_predictions_,         rejected_predictions_};
 }
 
 client::Update& Transcript::update() {

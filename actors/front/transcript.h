@@ -41,6 +41,10 @@ class Transcript {
   std::vector<client::Token> scored_prompt_;
   std::vector<client::TokenId> generated_;
   int cached_tokens_ = 0;
+  int steps_ = 0;
+  bool in_draft_ = false;
+  int accepted_predictions_ = 0;
+  int rejected_predictions_ = 0;
   Detokenizer detokenizer_;
   StopMatcher stops_;
   bool finished_ = false;

@@ -30,7 +30,8 @@ inline EngineRequest to_engine_request(RequestId id, wire::Job job) {
                         .cache_salt = std::move(job.cache_salt),
                         .priority = job.priority,
                         .min_tokens = job.min_tokens,
-                        .allowed_tokens = std::move(job.allowed_tokens)};
+                        .allowed_tokens = std::move(job.allowed_tokens),
+                        .prediction = std::move(job.prediction)};
   for (wire::Phrase& phrase : job.banned_phrases) request.banned_phrases.push_back(std::move(phrase.tokens));
   for (const auto& [token, bias] : sampling.logit_bias) request.logit_bias.push_back({token, bias});
   return request;

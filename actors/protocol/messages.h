@@ -368,6 +368,7 @@ struct Job {
   std::vector<Phrase> banned_phrases;
   std::string grammar;     // a structural tag, or empty
   std::string vocabulary;  // then the hash of the one that its front has for it
+  std::vector<TokenId> prediction;
 };
 
 struct Submit {
@@ -436,6 +437,8 @@ struct Scored {
   TokenId token = 0;
   float logprob = 0;
   std::vector<Alternative> top;
+  bool drafted = false;
+  bool predicted = false;
 };
 
 enum class Ending { none, finished, handed_over, failed, group_broke, pool_too_small };
@@ -447,6 +450,7 @@ struct Progress {
   int cached_tokens = 0;
   Ending ending = Ending::none;
   std::optional<Failure> failure;
+  int rejected_predictions = 0;
 };
 
 // All that one step of one worker did for this front.

@@ -41,7 +41,7 @@ kernels::PackWriter random_pack(const Architecture& model, int rank) {
 Driver::Driver(const Architecture& model, const std::string& device, size_t pool_bytes)
     : model_(model),
       engine_(model, *random_weights(model, 0),
-              {.device = device, .pool_bytes = pool_bytes, .prefix_cache = false}) {}
+              {.device = device, .pool_bytes = pool_bytes, .prefix_cache = false, .speculation = false}) {}
 
 const std::shared_ptr<const Pack>& Driver::pack(int rank) {
   std::shared_ptr<const Pack>& pack = packs_[rank];

@@ -195,9 +195,8 @@ double largest_error(const Settings& settings, const Architecture& model,
   return largest;
 }
 
-std::vector<int> with_one(std::vector<int> batches) {
-  batches.insert(batches.begin(), 1);
-  return batches;
+std::array<int, 4> with_one(const std::array<int, 3>& batches) {
+  return {1, batches[0], batches[1], batches[2]};
 }
 
 Json measure_bf16(const Settings& settings) {

@@ -203,6 +203,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"tensor_parallel", [&](Value v) { shared.tensor_parallel = v.integer(1, kMaxNodes); }},
       {"quantization", [&](Value v) { shared.quantization = v.parsed(parse_quantization); }},
       {"kv_cache", [&](Value v) { shared.kv_cache = v.parsed(parse_kv_cache); }},
+      {"speculation", [&](Value v) { shared.speculation = v.parsed(parse_speculation); }},
       {"max_context", into(shared.max_context)},
       {"step_tokens", into(shared.step_tokens)},
       {"max_running", into(shared.max_running)},

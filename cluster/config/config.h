@@ -45,6 +45,7 @@ struct SharedConfig {
   int tensor_parallel = 1;
   std::string quantization = "none";
   std::string kv_cache = "bf16";
+  bool speculation = true;
   bool prefix_cache = true;
   bool random_weights = false;
   double grace_seconds = 30;

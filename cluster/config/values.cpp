@@ -136,6 +136,11 @@ std::string parse_kv_cache(std::string_view text) {
                                                                                                 : "bf16";
 }
 
+// Tools that follow YAML 1.1 read `off` as false, and write it back so.
+bool parse_speculation(std::string_view text) {
+  return parse_choice(text, {"auto", "off", "false"}) == "auto";
+}
+
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
   std::vector<std::string> parsed;
   const std::vector<std::string> items = split_list(fmt::to_string(fmt::join(devices, ",")));

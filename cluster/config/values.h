@@ -43,6 +43,8 @@ std::chrono::seconds in_whole_seconds(double seconds);  // rounded up
 std::string parse_quantization(std::string_view text);
 std::string parse_kv_cache(std::string_view text);
 
+bool parse_speculation(std::string_view text);
+
 // "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
 

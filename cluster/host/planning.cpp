@@ -146,7 +146,8 @@ NodeShare share_of(const NodeSpec& spec, const std::vector<NodeConfig>& neighbou
         .step_tokens = spec.shared.step_tokens,
         .max_running = spec.shared.max_running,
         .prefix_cache = spec.shared.prefix_cache,
-        .kv_type = spec.shared.kv_cache == "fp8" ? kernels::KvType::fp8 : kernels::KvType::bf16};
+        .kv_type = spec.shared.kv_cache == "fp8" ? kernels::KvType::fp8 : kernels::KvType::bf16,
+        .speculation = spec.shared.speculation};
     const int default_threads = std::max(1, machine.cores / std::max(users, 1));
     if (users > 1 && !worker.threads) worker.threads = default_threads;
     if (users > 1 && device == "cpu")

@@ -49,7 +49,7 @@ TROUPE_FIELDS(NodeConfig, name, host, devices, pool_bytes, memory_fraction, host
               transfer_port, http, standby)
 TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, tensor_parallel, quantization,
               prefix_cache, random_weights, grace_seconds, peer_timeout_seconds, step_timeout_seconds,
-              json_logs, log_level, kv_cache)
+              json_logs, log_level, kv_cache, speculation)
 TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, pool_pressure,
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
 TROUPE_FIELDS(GroupSeat, index, group, spans_nodes)

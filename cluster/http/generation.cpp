@@ -208,7 +208,9 @@ class Run {
     }
     if (!update.finish) return;
     progress.finished = true;
-    metrics_.count_answer(adapter_, choice.finish.reason, elapsed);
+    metrics_.count_answer(adapter_, choice.finish, elapsed);
+    call_.traffic->finished_tokens += choice.finish.generated_tokens;
+    call_.traffic->steps += choice.finish.steps;
     count_tokens(choice.index, choice.finish.prompt_tokens, choice.finish.generated_tokens);
   }
 
@@ -244,7 +246,7 @@ class Run {
 }  // namespace
 
 size_t list_bytes(const client::Request& request) {
-  size_t bytes = request.allowed_token_ids.size() * sizeof(client::TokenId);
+  size_t bytes = request.allowed_token_ids.size() * sizeof(client::TokenId) + request.prediction.size();
   for (const std::string& word : request.bad_words) bytes += sizeof(std::string) + word.size();
   if (const auto& constraint = request.constraint) {
     bytes += constraint->text.size() + constraint->whitespace_pattern.size();

@@ -60,6 +60,10 @@ struct Metrics::State {
       counters("troupe_adapter_requests_total", "Finished answers, by adapter.");
   Family<Counter>& adapter_tokens =
       counters("troupe_adapter_tokens_total", "Tokens of ended answers, by adapter.");
+  Family<Counter>& adapter_steps =
+      counters("troupe_adapter_steps_total", "Steps that finished answers took, by adapter.");
+  Family<Counter>& adapter_step_tokens =
+      counters("troupe_adapter_step_tokens_total", "Tokens that those steps gave, by adapter.");
   Family<Counter>& tenant_tokens =
       counters("troupe_tenant_tokens_total", "Tokens of ended answers, by tenant.");
   Family<Histogram>& adapter_first_token =
@@ -90,10 +94,13 @@ void Metrics::time_tokens(double seconds, size_t tokens) {
   }
 }
 
-void Metrics::count_answer(const std::string& adapter, client::FinishReason reason, double seconds) {
+void Metrics::count_answer(const std::string& adapter, const client::Finish& finish, double seconds) {
   state_->latency.Observe(seconds);
-  state_->finished(reason == client::FinishReason::length ? "length" : "stop").Increment();
-  state_->adapter_answers.Add({{"adapter", state_->label_of(adapter)}}).Increment();
+  state_->finished(finish.reason == client::FinishReason::length ? "length" : "stop").Increment();
+  const prometheus::Labels labels = {{"adapter", state_->label_of(adapter)}};
+  state_->adapter_answers.Add(labels).Increment();
+  state_->adapter_steps.Add(labels).Increment(finish.steps);
+  state_->adapter_step_tokens.Add(labels).Increment(finish.generated_tokens);
 }
 
 void Metrics::count_tokens(const std::string& adapter, const std::string& tenant, int prompt, int generated) {

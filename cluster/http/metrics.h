@@ -22,7 +22,7 @@ class Metrics {
   void time_first_token(const std::string& adapter, double seconds);
   // Later tokens that arrived together, `seconds` after the one before.
   void time_tokens(double seconds, size_t tokens);
-  void count_answer(const std::string& adapter, client::FinishReason reason, double seconds);
+  void count_answer(const std::string& adapter, const client::Finish& finish, double seconds);
   // Of an answer that has finished, failed or been abandoned.
   void count_tokens(const std::string& adapter, const std::string& tenant, int prompt, int generated);
   void count_abort(int answers);

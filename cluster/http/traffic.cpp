@@ -12,6 +12,8 @@ struct Tally {
   int64_t failed = 0;
   int64_t abandoned = 0;
   int64_t tokens = 0;
+  int64_t finished_tokens = 0;
+  int64_t steps = 0;
   std::vector<double> first_token_seconds;
   std::vector<double> seconds;  // of those that were answered
   std::string fingerprint;
@@ -19,6 +21,8 @@ struct Tally {
   void add(const Traffic::Ended& call) {
     ++requests;
     tokens += call.tokens;
+    finished_tokens += call.finished_tokens;
+    steps += call.steps;
     if (call.first_token_seconds) first_token_seconds.push_back(*call.first_token_seconds);
     if (!call.fingerprint.empty()) fingerprint = call.fingerprint;
     if (call.status < 400) return seconds.push_back(call.seconds);
@@ -42,6 +46,9 @@ Json tally_json(const Tally& tally) {
           {"failed", tally.failed},
           {"abandoned", tally.abandoned},
           {"generated_tokens", tally.tokens},
+          {"tokens_per_step", tally.steps > 0 ? Json(static_cast<double>(tally.finished_tokens) /
+                                                     static_cast<double>(tally.steps))
+                                              : Json()},
           {"first_token_seconds", percentiles(tally.first_token_seconds)},
           {"seconds", percentiles(tally.seconds)}};
 }

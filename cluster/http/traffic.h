@@ -26,6 +26,9 @@ class Traffic {
     std::optional<double> first_token_seconds;
     double seconds = 0;
     Clock::time_point at;
+    // Of its finished answers.
+    int64_t finished_tokens = 0;
+    int64_t steps = 0;
   };
 
   static constexpr auto kWindow = std::chrono::minutes(5);

@@ -74,7 +74,7 @@ class RecurrentLayer {
                                 floats(layer_.convolution) + first, shape_.channels(), size, out[i]);
           }
           for (int i = 0; i < kHistory; ++i)
-            std::copy_n(input(in.count - kHistory + i), size, history + i * size);
+            std::copy_n(input(slice.certain_count() - kHistory + i), size, history + i * size);
         });
     if (value_head >= 0) return;
 
@@ -110,7 +110,7 @@ class RecurrentLayer {
       PagedState(step_, slice)
           .update(shape_.matrix_at(layer_.layer, head) + column * shape_.key_size,
                   kStateColumns * shape_.key_size,
-                  [&](float* state) { step_.simd.delta_rule(tokens, state); });
+                  [&](float* state) { pass_tokens(tokens, slice.certain_count(), state); });
     }
 
     const Rows gates = part_of(projected_, slice, shape_.channels() + head * size);
@@ -121,6 +121,15 @@ class RecurrentLayer {
   }
 
  private:
+  // Those after the certain ones pass through a copy of the state.
+  void pass_tokens(const DeltaTokens& tokens, int certain, float* state) const {
+    step_.simd.delta_rule(tokens.slice(0, certain), state);
+    if (certain == tokens.out.count) return;
+    std::array<float, size_t{kStateColumns} * kMaxRecurrentHeadSize> copy;
+    std::copy_n(state, kStateColumns * shape_.key_size, copy.data());
+    step_.simd.delta_rule(tokens.slice(certain, tokens.out.count - certain), copy.data());
+  }
+
   static Rows part_of(Rows rows, const SequenceSlice& slice, int first_column) {
     return rows.slice(slice.first_token, slice.token_count).from_column(first_column);
   }

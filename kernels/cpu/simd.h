@@ -138,6 +138,13 @@ struct DeltaTokens {
   const float* strengths;
   int key_size;
   Rows out;
+
+  DeltaTokens slice(int first, int count) const {
+    return {queries.slice(first, count), keys.slice(first, count),
+            values.slice(first, count),  decays + first,
+            strengths + first,           key_size,
+            out.slice(first, count)};
+  }
 };
 
 // Widths are multiples of kStrip unless noted.

@@ -85,7 +85,7 @@ void Attender::attend(const Step& step, const Attention& attention, const RowSou
     return AttentionWork{work.slice + block, work.tile + block, work.chunk + block, work.valid + block};
   };
   SliceArrays slices = step.arrays.slices;
-  slices.slices += attention.cache_group * shape.slices;
+  slices.slices += (attention.cache_group + 1) * shape.slices;
   slices.first_page += attention.cache_group * (shape.slices + 1);
   const PagedAttentionArgs common{.layout = layout,
                                   .queries = queries_.get(),

@@ -75,7 +75,7 @@ __global__ void history_kernel(const __grid_constant__ RecurrenceArgs args) {
   if (slice.token_count == 0 || channel >= args.shape.channels()) return;
   for (int tap = 0; tap < kHistory; ++tap) {
     store(state_at(args.step, slice.first_state_page, history_at(args, tap, channel)),
-          input_at(args, slice, slice.token_count - kHistory + tap, channel));
+          input_at(args, slice, slice.certain_count() - kHistory + tap, channel));
   }
 }
 
@@ -133,10 +133,11 @@ __global__ __launch_bounds__(kDeltaThreads) void delta_kernel(const __grid_const
     result = warp_reduce(result, kColumnLanes, Add{}) * rsqrtf(static_cast<float>(shape.key_size));
     if (thread_index() % kColumnLanes == 0)
       args.out[row * shape.value_width() + column].bits = static_cast<uint16_t>(pack_bf16(result, 0));
+    if (token + 1 != slice.certain_count()) continue;
+    for_each_piece([&](int i, int element) {
+      store(state_at(args.step, slice.first_state_page, first_state + element), state[i]);
+    });
   }
-  for_each_piece([&](int i, int element) {
-    store(state_at(args.step, slice.first_state_page, first_state + element), state[i]);
-  });
 }
 
 __global__ void gated_norm_kernel(const __grid_constant__ RecurrenceArgs args) {

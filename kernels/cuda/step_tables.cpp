@@ -4,6 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace troupe::kernels::cuda {
 namespace {
@@ -217,16 +218,28 @@ void add_work(StepTables& tables, int slice, int tile, int chunk, bool valid = t
   tables.work_valid.push_back(valid ? 1 : 0);
 }
 
+// As attention sees them. Each token of a slice with a draft becomes a decode, so such steps replay graphs
+// too.
+std::vector<SequenceSlice> attended_slices(const StepPlan& plan, int group) {
+  std::vector<SequenceSlice> slices;
+  for (SequenceSlice slice : plan.slices_in(group)) {
+    const int count = slice.draft_count > 0 ? std::exchange(slice.token_count, 1) : 1;
+    for (int i = 0; i < count; ++i, ++slice.first_token, ++slice.first_position) slices.push_back(slice);
+  }
+  return slices;
+}
+
 // Only slices of one token are split. A windowed layer then just finds its later chunks empty, so that
 // one list serves layers of any window.
 // Returns the most chunks that a step of this shape has.
-int split_keys(const StepPlan& plan, int kv_heads, int multiprocessors, StepTables& tables) {
+int split_keys(const std::vector<SequenceSlice>& slices, int kv_heads, int multiprocessors,
+               StepTables& tables) {
   StepShape& shape = tables.shape;
   // Two blocks fill a multiprocessor.
   const int extra_chunks = std::clamp(2 * multiprocessors / kv_heads, 4, kMaxExtraChunks);
   int64_t keys = 0;
   int longest = 0;
-  for (const SequenceSlice& slice : plan.slices) {
+  for (const SequenceSlice& slice : slices) {
     if (slice.token_count != 1) continue;
     keys += kv_length(slice);
     longest = std::max(longest, kv_length(slice));
@@ -236,8 +249,8 @@ int split_keys(const StepPlan& plan, int kv_heads, int multiprocessors, StepTabl
 
   tables.first_partial.push_back(0);
   for (int index = 0; index < shape.slices; ++index) {
-    const bool decodes = index < count_of(plan.slices) && plan.slices[index].token_count == 1;
-    const int chunks = decodes ? ceil_div(kv_length(plan.slices[index]), tables.chunk_tokens) : 0;
+    const bool decodes = index < count_of(slices) && slices[index].token_count == 1;
+    const int chunks = decodes ? ceil_div(kv_length(slices[index]), tables.chunk_tokens) : 0;
     tables.first_partial.push_back(tables.first_partial.back() + chunks);
   }
   return shape.slices + (shape.split_keys ? extra_chunks : 0);
@@ -255,10 +268,11 @@ int list_decodes(const HeadLayout& layout, int least_chunks, StepTables& tables)
   return count_of(tables.work_slice) - first;
 }
 
-int list_prefills(const StepPlan& plan, const HeadLayout& layout, KvType type, StepTables& tables) {
+int list_prefills(const std::vector<SequenceSlice>& slices, const HeadLayout& layout, KvType type,
+                  StepTables& tables) {
   const int first = count_of(tables.work_slice);
-  for (int index = 0; index < count_of(plan.slices); ++index) {
-    const int tokens = plan.slices[index].token_count;
+  for (int index = 0; index < count_of(slices); ++index) {
+    const int tokens = slices[index].token_count;
     if (tokens == 1) continue;
     const int tiles =
         ceil_div(tokens * (layout.heads / layout.kv_heads), prefill_tile_queries(layout.padded_size, type));
@@ -271,7 +285,7 @@ int list_prefills(const StepPlan& plan, const HeadLayout& layout, KvType type, S
 void list_pages(const StepPlan& plan, int group, StepTables& tables) {
   const StepShape& shape = tables.shape;
   tables.later_kv_pages.resize(group * shape.rows, kNone);
-  for (SequenceSlice slice : plan.slices_in(group)) {
+  for (SequenceSlice slice : attended_slices(plan, group)) {
     for (int i = 0; i < slice.token_count && group > 0; ++i) {
       tables.later_kv_pages[(group - 1) * shape.rows + slice.first_token + i] =
           plan.page_of(slice, (slice.first_position + i) / kPageTokens);
@@ -280,25 +294,29 @@ void list_pages(const StepPlan& plan, int group, StepTables& tables) {
     tables.slices.push_back(slice);
     tables.first_page.push_back(slice.first_page);
   }
-  tables.slices.resize((group + 1) * shape.slices);
+  tables.slices.resize((group + 2) * shape.slices);
   tables.first_page.resize((group + 1) * (shape.slices + 1), count_of(plan.pages));
 }
 
 void list_attention(const StepPlan& plan, const Capacity& capacity, int multiprocessors, StepTables& tables) {
   StepShape& shape = tables.shape;
-  const bool only_decodes = plan.slices.size() == plan.tokens.size();
-  shape.slices = only_decodes ? shape.rows : count_of(plan.slices);
-  for (const SequenceSlice& slice : plan.slices) tables.first_token.push_back(slice.first_token);
+  const std::vector<SequenceSlice> slices = attended_slices(plan, 0);
+  if (count_of(slices) > capacity.slices) throw std::runtime_error("a step has too many slices");
+  const bool only_decodes = slices.size() == plan.tokens.size();
+  shape.slices = only_decodes ? shape.rows : count_of(slices);
+  tables.slices = plan.slices;
+  tables.slices.resize(shape.slices);
+  for (const SequenceSlice& slice : slices) tables.first_token.push_back(slice.first_token);
   tables.first_token.resize(shape.slices);
   for (int group = 0; group < plan.cache_groups(); ++group) list_pages(plan, group, tables);
 
-  const int most_chunks = split_keys(plan, capacity.layout.kv_heads, multiprocessors, tables);
+  const int most_chunks = split_keys(slices, capacity.layout.kv_heads, multiprocessors, tables);
   const int least_chunks = only_decodes ? most_chunks : 0;  // a recorded grid must suit later steps too
   shape.decode_blocks = list_decodes(capacity.layout, least_chunks, tables);
-  shape.prefill_blocks = list_prefills(plan, capacity.layout, capacity.kv_type, tables);
+  shape.prefill_blocks = list_prefills(slices, capacity.layout, capacity.kv_type, tables);
   if (capacity.global_layout.kv_heads == 0) return;
   shape.global_decode_blocks = list_decodes(capacity.global_layout, least_chunks, tables);
-  shape.global_prefill_blocks = list_prefills(plan, capacity.global_layout, capacity.kv_type, tables);
+  shape.global_prefill_blocks = list_prefills(slices, capacity.global_layout, capacity.kv_type, tables);
 }
 
 }  // namespace
@@ -307,8 +325,7 @@ StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multi
     : most_update_bytes(capacity.update_bytes) {
   shape.rows = padded_rows(count_of(plan.tokens));
   shape.sample_rows = padded_rows(count_of(plan.samples));
-  if (shape.rows == 0 || shape.rows > capacity.rows || shape.sample_rows > capacity.sample_rows ||
-      count_of(plan.slices) > capacity.slices) {
+  if (shape.rows == 0 || shape.rows > capacity.rows || shape.sample_rows > capacity.sample_rows) {
     throw std::runtime_error("a step is empty or exceeds the back end's limits");
   }
   shape.masked = plan.awaits_masks();

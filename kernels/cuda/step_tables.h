@@ -62,7 +62,8 @@ struct StepTables {
 
   // As in SliceArrays and AttentionWork. The decodes' blocks come first, and those for global heads last.
   std::vector<int> first_token;
-  // These two repeat for each cache group. To attention, a sequence begins with its first listed page.
+  // These two repeat for each cache group. To attention, a sequence begins with its first listed page. Before
+  // the groups' slices come the plan's own, for recurrent layers.
   std::vector<SequenceSlice> slices;
   std::vector<int> first_page;
   std::vector<PageId> later_kv_pages;  // each row's, for each group after the first

@@ -63,6 +63,16 @@ bool Batch::try_grow(Sequence& sequence) {
   return states_.try_prepare(sequence, headroom(sequence));
 }
 
+int Batch::grow_by(Sequence& sequence, int tokens) {
+  for (int group = 0; group < sequence.layout.groups(); ++group) {
+    PageTable& table = sequence.tables[group];
+    while (lacking(sequence, group, sequence.known() + tokens) > 0 && pool_.available() > headroom(sequence))
+      table.pages.push_back(pool_.take_page());
+    tokens = std::min(tokens, table.end() * kPageTokens - sequence.known());
+  }
+  return tokens;
+}
+
 void Batch::advance(Sequence& sequence, int computed) {
   for (int group = 0; group < sequence.layout.groups(); ++group) {
     PageTable& table = sequence.tables[group];
@@ -91,6 +101,8 @@ void Batch::remove(Sequence& sequence) { std::erase(running_, &sequence); }
 void Batch::release(Sequence& sequence) {
   release_tables(sequence);
   sequence.launched = 0;
+  sequence.draft = {};
+  sequence.looks_ahead = false;
   if (sequence.adapter != nullptr) pool_.unpin(sequence.adapter->content);
 }
 

@@ -26,6 +26,8 @@ class Batch {
   bool try_admit(Sequence& sequence);
   // Gives a running request the pages for its next tokens, as far as they are available.
   bool try_grow(Sequence& sequence);
+  // The same for a draft, from what the pool can spare. Returns how many of its tokens have pages.
+  int grow_by(Sequence& sequence, int tokens);
   // Offers the pages that the first `computed` tokens fill to the prefix cache, and lets go of those that
   // have left their windows.
   void advance(Sequence& sequence, int computed);

@@ -14,6 +14,17 @@ namespace {
 constexpr auto kAuditInterval = std::chrono::seconds(1);       // an audit reads every page's record
 constexpr auto kLeastPatience = std::chrono::milliseconds(2);  // for a step's guides
 
+// Rough figures on the safe side, for what a device's bandwidth and arithmetic make of a dense model in bf16.
+StepCosts step_costs(const ModelShard& device) {
+  if (!device.options().speculation) return {};
+  const Architecture& model = device.architecture();
+  double rows = device.options().device == "cpu" ? 5 : 64;
+  if (std::ranges::any_of(model.modules, &Module::packed)) rows /= 2;
+  // Each row brings experts of its own, which must be read too.
+  if (model.shape.experts.count > 0) rows = 1.5;
+  return {rows, model.shape.recurrent.layers > 0};
+}
+
 // Returns the pages of the smallest pool, since one page table serves them all.
 int meet_followers(const ModelShard& device, const GroupLinks& links) {
   int pages = device.plan().pages;
@@ -143,7 +154,8 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
                                              .long_rope_after = model.long_rope_after,
                                              .prefix_cache = options.prefix_cache,
                                              .cache_windows = model.cache_windows,
-                                             .state_pages = plan.cache.state_pages});
+                                             .state_pages = plan.cache.state_pages,
+                                             .costs = step_costs(device)});
   state_->earlier_copies = device.backend().finished_copies();
   state_->pipeline_depth = options.pipeline_depth > 0        ? std::min(options.pipeline_depth, 2)
                            : device.backend().asynchronous() ? 2
@@ -157,7 +169,8 @@ EngineEvents Engine::step() {
   StepScheduler& scheduler = *state.scheduler;
 
   state.take_in_adapters();
-  const std::optional<kernels::StepPlan> plan = scheduler.schedule();
+  const std::optional<kernels::StepPlan> plan =
+      scheduler.schedule(std::chrono::steady_clock::now() + kLeastPatience);
   state.start_copies();
   if (plan) state.launch(*plan);
 

@@ -21,6 +21,7 @@ struct EngineOptions {
   bool prefix_cache = true;
   kernels::Shard shard;
   kernels::KvType kv_type = kernels::KvType::bf16;
+  bool speculation = true;
 };
 
 }  // namespace troupe

@@ -21,16 +21,17 @@ kernels::SequenceSlice slice_in(kernels::StepPlan& plan, const Work& work, int f
   const PageTable& table = sequence.tables[group];
   // Earlier pages may be given up while this step is in flight.
   const int first = sequence.layout.first_page(group, work.first_position);
-  const int count = pages_for(work.first_position + work.tokens) - first;
+  const int count = pages_for(work.first_position + work.tokens + work.draft.size()) - first;
   const auto pages = std::span(table.pages).subspan(first - table.skipped, count);
   plan.pages.insert(plan.pages.end(), pages.begin(), pages.end());
   return {.first_token = first_token,
-          .token_count = work.tokens,
+          .token_count = work.tokens + work.draft.size(),
           .first_position = work.first_position,
           .first_page = static_cast<int>(plan.pages.size()) - count,
           .page_count = count,
           .long_rope = sequence.long_rope,
-          .skipped_pages = first};
+          .skipped_pages = first,
+          .draft_count = work.draft.size()};
 }
 
 void add_state(kernels::StepPlan& plan, Work& work) {
@@ -56,18 +57,20 @@ void add_slice(kernels::StepPlan& plan, const Work& work) {
     plan.tokens.push_back(position < sequence.known() ? sequence.request.tokens[position]
                                                       : kernels::pending_token(*sequence.pending_row));
   }
+  plan.tokens.insert(plan.tokens.end(), work.draft.tokens.begin(), work.draft.tokens.end());
 }
 
-void set_choice(kernels::StepPlan& plan, const Sequence& sequence, kernels::SampleRow& row) {
+// The row's input is the last of `drafted`, if there are any.
+void set_choice(kernels::StepPlan& plan, const Sequence& sequence, std::span<const TokenId> drafted,
+                kernels::SampleRow& row) {
   // Dividing by less would overflow, and would choose the same token.
   constexpr float kGreedyBelow = 1e-5F;
-  const std::vector<kernels::TokenAdjustment>& adjustments = sequence.history.adjustments();
   row.sampling = sequence.request.sampling;
   if (row.sampling.temperature < kGreedyBelow) row.sampling.temperature = 0;
   row.first_adjustment = static_cast<int>(plan.adjustments.size());
-  row.adjustment_count = static_cast<int>(adjustments.size());
+  sequence.history.append_adjustments(drafted, plan.adjustments);
+  row.adjustment_count = static_cast<int>(plan.adjustments.size()) - row.first_adjustment;
   row.count_input = sequence.pending_row && sequence.history.penalised();
-  plan.adjustments.insert(plan.adjustments.end(), adjustments.begin(), adjustments.end());
 }
 
 // For the slice last added.
@@ -76,28 +79,30 @@ void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab, int& mask_
   const AdapterEntry* adapter = adapter_of(work);
   const int next_new = sequence.length();
   work.first_sample = static_cast<int>(plan.samples.size());
-  for (int i = 0; i < work.tokens; ++i) {
+  work.vocab = adapter != nullptr ? adapter->directory.vocab : base_vocab;
+  for (int i = 0; i < plan.slices.back().token_count; ++i) {
     const int position = work.first_position + i + 1;
-    if (position != next_new && !sequence.scores(position)) continue;
+    if (position < next_new && !sequence.scores(position)) continue;
     kernels::SampleRow row{
         .token = plan.slices.back().first_token + i,
         .segment = adapter != nullptr ? static_cast<int>(plan.segments.size()) - 1 : kernels::kNoSegment,
-        .vocab = adapter != nullptr ? adapter->directory.vocab : base_vocab,
+        .vocab = work.vocab,
         .position = position,
         .top_logprobs = sequence.request.top_logprobs};
-    if (position == next_new) {
-      set_choice(plan, sequence, row);
+    if (position >= next_new) {
+      set_choice(plan, sequence, std::span(work.draft.tokens).first(position - next_new), row);
       if (rules_apply_at(sequence.request, position)) {
-        work.masked_vocab = row.vocab;
+        ++work.masked_rows;
         row.first_mask_word = std::exchange(mask_words, mask_words + kernels::mask_words(row.vocab));
       }
-      sequence.pending_row = static_cast<int>(plan.samples.size());
     } else {
       row.forced = sequence.request.tokens[position];
     }
     plan.samples.push_back(row);
   }
   work.samples = static_cast<int>(plan.samples.size()) - work.first_sample;
+  if (work.first_position + work.tokens == next_new)
+    sequence.pending_row = static_cast<int>(plan.samples.size()) - 1;
 }
 
 }  // namespace
@@ -110,7 +115,7 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget) {
     most = std::min(most, sequence.adapter_start - sequence.launched);
   if (sequence.layout.state_pages > 0) {
     // A state can be kept only between two slices. A guided request may need the one before its last token.
-    const int last_token = sequence.request.guide ? sequence.length() - 1 : 0;
+    const int last_token = sequence.request.guide && !sequence.looks_ahead ? sequence.length() - 1 : 0;
     for (const int stop : {sequence.branch_point, sequence.turn_point, last_token}) {
       if (sequence.launched < stop) most = std::min(most, stop - sequence.launched);
     }
@@ -137,11 +142,12 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
       current = adapter_of(part);
       add_segment(plan, *current, pool);
     }
-    if (current != nullptr) plan.segments.back().token_count += part.tokens;
+    if (current != nullptr) plan.segments.back().token_count += part.tokens + part.draft.size();
     add_slice(plan, part);
     add_state(plan, part);
     add_samples(plan, part, base_vocab, mask_words);
     part.sequence->launched += part.tokens;
+    part.sequence->verifying = part.draft.size() > 0;
     ++part.sequence->steps_in_flight;
   }
   for (int group = 1; group < work.front().sequence->layout.groups(); ++group) {
@@ -155,9 +161,10 @@ std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
                                          std::chrono::steady_clock::time_point deadline) {
   std::vector<kernels::MaskWord> masks;
   for (Work& part : work) {
-    if (part.masked_vocab == 0) continue;
+    if (part.masked_rows == 0) continue;
     const size_t first = masks.size();
-    masks.resize(first + kernels::mask_words(part.masked_vocab), ~0U);
+    const size_t words = kernels::mask_words(part.vocab);
+    masks.resize(first + part.masked_rows * words, ~0U);
     Sequence& sequence = *part.sequence;
     if (sequence.state == Sequence::State::ended) continue;
     if (sequence.request.guide && !sequence.request.guide->wait(deadline)) {
@@ -169,10 +176,16 @@ std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
       std::swap(sequence.state_pages, part.left_state);
       continue;
     }
+    int row = 0;
     try {
-      apply_rules(sequence.request, part.masked_vocab, std::span(masks).subspan(first));
+      for (; row < part.masked_rows; ++row) {
+        apply_rules(sequence.request, std::span(part.draft.tokens).first(row), part.vocab,
+                    std::span(masks).subspan(first + row * words, words));
+      }
     } catch (const Error& error) {
-      sequence.dead_end = error;
+      // Within a draft, the answer may never get there.
+      if (row == 0) sequence.dead_end = error;
+      if (row > 0) part.samples = row;
     }
   }
   return masks;

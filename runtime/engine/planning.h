@@ -10,12 +10,21 @@ namespace troupe {
 struct Work {
   Sequence* sequence = nullptr;
   int first_position = 0;
-  int tokens = 0;
+  int tokens = 0;  // without the draft's
+  Draft draft;
 
   int first_sample = 0;  // in the plan
   int samples = 0;
-  int masked_vocab = 0;   // of its last sample, if that has a mask
+  int masked_rows = 0;    // the first so many of the samples that choose
+  int vocab = 0;          // of those
   StatePages left_state;  // that the step reads, if it writes another
+
+  // How many of the sequence's tokens need no further step, once so many results count. A recurrent state
+  // stays before the draft, so there the accepted tokens pass once more.
+  int computed_with(size_t results) const {
+    const bool keeps_accepted = draft.size() > 0 && sequence->layout.state_pages == 0;
+    return first_position + tokens + (keeps_accepted ? static_cast<int>(results) - 1 : 0);
+  }
 };
 
 // The most that the sequence can do next within `budget`, which it then lessens. `tokens` may be 0.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/drafts/drafter.h"
 #include "runtime/engine/adapter_table.h"
 #include "runtime/engine/cache_layout.h"
 #include "runtime/engine/token_history.h"
@@ -80,6 +81,12 @@ struct Sequence {
   std::optional<int> pending_row;  // among the last step's samples
   std::optional<Error> dead_end;   // why that step's mask allows no token
   bool mask_is_late = false;       // it sits out the steps until its guide is ready
+
+  // Speculator explains these.
+  std::unique_ptr<Drafter> drafter;
+  Draft draft;               // for its next step
+  bool looks_ahead = false;  // that step waits for its guide before it is planned
+  bool verifying = false;    // its step in flight has a draft
 
   // With recurrent layers. StateKeeper explains them.
   StatePages state_pages;

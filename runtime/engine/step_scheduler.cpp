@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "runtime/engine/delivery.h"
 #include "runtime/engine/victims.h"
 
 namespace troupe {
@@ -85,6 +86,7 @@ void StepScheduler::fail_adapter(const std::string& content, const Error& error)
 
 void StepScheduler::forget_adapter(const std::string& content) {
   adapters_.forget(content);
+  speculator_.forget(content);
   may_schedule_ = true;
 }
 
@@ -105,8 +107,12 @@ void StepScheduler::return_pages(const std::string& content) {
   may_schedule_ = true;
 }
 
-std::optional<kernels::StepPlan> StepScheduler::schedule() {
+std::optional<kernels::StepPlan> StepScheduler::schedule(std::chrono::steady_clock::time_point deadline) {
   may_schedule_ = false;
+  const auto needs_its_token = [](const Sequence* sequence) {
+    return Speculator::needs_its_token(*sequence);
+  };
+  if (!in_flight_.empty() && std::ranges::any_of(batch_.running(), needs_its_token)) return std::nullopt;
   // Only a request that no step refers to can be preempted, so these may wait for the pipeline to drain.
   if (!make_room_to_grow() || !yield_to_fairer_request() || !yield_to_urgent_request()) return std::nullopt;
 
@@ -114,16 +120,23 @@ std::optional<kernels::StepPlan> StepScheduler::schedule() {
   std::vector<Work> work;
   // Decodes come first, so that a long prompt doesn't stall the streams.
   for (Sequence* sequence : batch_.running()) {
-    if (sequence->mask_is_late) sequence->mask_is_late = !sequence->request.guide->wait({});
+    if (sequence->mask_is_late) {
+      sequence->mask_is_late = !sequence->request.guide->wait({});
+    } else if (sequence->looks_ahead && !sequence->pending_row) {
+      sequence->mask_is_late = !sequence->request.guide->wait(deadline);
+    }
     if (!sequence->queued()) give_work(*sequence, budget, work);
   }
   give_turns(budget, work);
   prefetch();
   if (work.empty()) return std::nullopt;
+  speculator_.add_drafts(work, budget, in_flight_.empty(), batch_);
 
   kernels::StepPlan plan = make_plan(work, pool_, options_.vocab);
   for (const Work& part : work) {
     if (part.sequence->queued()) queue_.update(*part.sequence);
+    if (part.draft.size() > 0) queue_.charge(*part.sequence, part.draft.size());
+    counts_.drafted_tokens += part.draft.size();
   }
   const bool has_base = plan.segments.empty() || plan.segments.front().first_token > 0;
   counts_.most_adapters_in_step =
@@ -248,7 +261,7 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
     counts_.cached_prompt_tokens += *sequence.cached_tokens;
     // Not sooner, so that the batch bounds how many grammars are at work. It compiles during the prefill.
     const EngineRequest& request = sequence.request;
-    if (request.guide) request.guide->advance(std::span(request.tokens).subspan(request.prompt_length));
+    if (request.guide) request.guide->advance(std::span(request.tokens).subspan(request.prompt_length), {});
   }
   return Admission::done;
 }
@@ -321,7 +334,7 @@ void StepScheduler::commit(std::span<const kernels::SampleResult> results) {
     Sequence& sequence = *part.sequence;
     batch_.take_back_state(sequence, part.left_state, part.tokens > 0 ? part.first_position : 0);
     if (sequence.state == Sequence::State::running)
-      deliver(part, results.subspan(part.first_sample, part.samples));
+      deliver(part, verified_results(part, results.subspan(part.first_sample, part.samples)));
     if (--sequence.steps_in_flight > 0 || sequence.state != Sequence::State::ended) continue;
     batch_.release(sequence);
     destroy(sequence);
@@ -339,35 +352,20 @@ void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleRes
         Error(ErrorKind::invalid,
               "the model's output is not finite: the adapter's or the base's weights overflow", "model"));
   }
-  batch_.advance(sequence, work.first_position + work.tokens);
-  if (results.empty()) return;
+  if (results.empty()) return batch_.advance(sequence, work.computed_with(0));
 
-  RequestUpdate update{.id = request.id, .cached_tokens = *sequence.cached_tokens};
-  for (const kernels::SampleResult& result : results) {
-    const int position = sequence.next_to_deliver++;
-    const TokenId token = result.chosen.token;
-    update.tokens.push_back({position,
-                             token,
-                             result.chosen.logprob,
-                             {result.top.begin(), result.top.begin() + request.top_logprobs}});
-    // A resumed request's earlier output was delivered by an earlier attempt.
-    if (sequence.next_to_deliver == request.prompt_length) sequence.next_to_deliver = sequence.known();
-    if (position < request.prompt_length) continue;
-
-    request.tokens.push_back(token);
-    sequence.history.add_generated(token);
-    ++counts_.generated_tokens;
-    // A later step that consumed this token has a pending one of its own.
-    if (sequence.launched < sequence.known()) sequence.pending_row.reset();
-    if (std::ranges::count(request.stop_tokens, token) > 0) update.finish = FinishReason::stop_token;
-  }
-  if (update.finish == FinishReason::none && sequence.next_to_deliver == sequence.end)
-    update.finish = FinishReason::length;
+  const int known_before = sequence.known();
+  RequestUpdate update = take_results(work, results);
+  batch_.advance(sequence, work.computed_with(results.size()));
+  const std::span generated = std::span(request.tokens).subspan(known_before);
+  counts_.generated_tokens += generated.size();
+  counts_.accepted_tokens += std::ranges::count_if(update.tokens, &ScoredToken::drafted);
   if (update.finish != FinishReason::none) {
     ++counts_.completed;
     end(sequence);
-  } else if (request.guide && update.tokens.back().position >= request.prompt_length) {
-    request.guide->advance({&request.tokens.back(), 1});
+  } else if (!generated.empty()) {
+    const Lookahead ahead = speculator_.guess(sequence);
+    if (request.guide) request.guide->advance(generated, ahead);
   }
   events_.updates.push_back(std::move(update));
 }
@@ -385,6 +383,7 @@ void StepScheduler::end(Sequence& sequence) {
   const bool ran = std::exchange(sequence.state, Sequence::State::ended) == Sequence::State::running;
   queue_.update(sequence);
   if (ran) {
+    speculator_.remember(sequence);  // also if it was cancelled, as at a stop string
     batch_.remove(sequence);
     if (sequence.steps_in_flight > 0) return;  // commit does the rest
     batch_.release(sequence);

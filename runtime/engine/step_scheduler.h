@@ -8,6 +8,7 @@
 
 #include "runtime/engine/batch.h"
 #include "runtime/engine/planning.h"
+#include "runtime/engine/speculator.h"
 #include "runtime/engine/victims.h"
 
 namespace troupe {
@@ -22,6 +23,7 @@ struct SchedulerOptions {
   bool prefix_cache = true;
   std::vector<int> cache_windows = {0};
   int state_pages = 0;
+  StepCosts costs;
 };
 
 // Decides what each step does. It touches no device: its owner runs the plans and the copies, and reports
@@ -41,8 +43,9 @@ class StepScheduler {
                    std::vector<TokenId> invocation);
   void return_pages(const std::string& content);
 
-  // The next step, if anything can run. At most one earlier step may be uncommitted.
-  std::optional<kernels::StepPlan> schedule();
+  // The next step, if anything can run. At most one earlier step may be uncommitted. Guides that are
+  // drafting are waited for until the deadline.
+  std::optional<kernels::StepPlan> schedule(std::chrono::steady_clock::time_point deadline = {});
   // For a step that awaits masks, once it is the only one in flight.
   std::vector<kernels::MaskWord> make_masks(std::chrono::steady_clock::time_point deadline = {}) {
     return masks_for(in_flight_.back(), deadline);
@@ -95,6 +98,8 @@ class StepScheduler {
   AdapterTable adapters_;
   WaitQueue queue_;
   Batch batch_;
+  Speculator speculator_{options_.costs, options_.limits, options_.vocab, options_.long_rope_after,
+                         options_.prefix_cache};
   std::unordered_map<uint64_t, Sequence>
       sequences_;  // by arrival; ended ones stay while a step refers to them
   std::unordered_map<RequestId, Sequence*> live_;

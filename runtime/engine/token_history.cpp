@@ -1,5 +1,7 @@
 #include "runtime/engine/token_history.h"
 
+#include <algorithm>
+
 namespace troupe {
 
 TokenHistory::TokenHistory(const EngineRequest& request)
@@ -17,6 +19,23 @@ void TokenHistory::add_generated(TokenId token) {
   kernels::TokenAdjustment& adjustment = entry(token);
   adjustment.seen = 1;
   ++adjustment.generated;
+}
+
+void TokenHistory::append_adjustments(std::span<const TokenId> drafted,
+                                      std::vector<kernels::TokenAdjustment>& all) const {
+  const auto first = std::ssize(all);
+  all.insert(all.end(), adjustments_.begin(), adjustments_.end());
+  if (!penalised_) return;
+  for (const TokenId token : drafted) {
+    const auto known = places_.find(token);
+    auto place = all.begin() + first +
+                 static_cast<ptrdiff_t>(known == places_.end() ? adjustments_.size() : known->second);
+    place = std::ranges::find(place, all.end(), token, &kernels::TokenAdjustment::token);
+    kernels::TokenAdjustment& adjustment =
+        place == all.end() ? all.emplace_back(kernels::TokenAdjustment{token}) : *place;
+    adjustment.seen = 1;
+    ++adjustment.generated;
+  }
 }
 
 kernels::TokenAdjustment& TokenHistory::entry(TokenId token) {

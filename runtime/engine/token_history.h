@@ -14,7 +14,8 @@ class TokenHistory {
 
   bool penalised() const { return penalised_; }
   void add_generated(TokenId token);
-  const std::vector<kernels::TokenAdjustment>& adjustments() const { return adjustments_; }
+  // As if `drafted` had been generated too.
+  void append_adjustments(std::span<const TokenId> drafted, std::vector<kernels::TokenAdjustment>& all) const;
 
  private:
   kernels::TokenAdjustment& entry(TokenId token);

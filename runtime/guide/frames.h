@@ -16,12 +16,11 @@ struct Frame {
     kill,        // the process of that `number`
     // To a grammar's process.
     grammar,
-    advance,  // the bytes are token ids
+    advance,  // the bytes are words: the most to draft, `number` accepted tokens, and then a proposal
     forget,
     // From it.
     hello,  // `number` is its id
-    mask,
-    last_mask,  // the answer may end here
+    masks,  // rows as in answer_follower.h, for a draft of `number` tokens
     refusal,
   };
 

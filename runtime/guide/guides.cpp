@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "runtime/common/error.h"
-
+#include "runtime/guide/answer_follower.h"
 #include "runtime/policy/fair_queue.h"
 
 namespace troupe {
@@ -55,8 +55,7 @@ class Guides::Pool {
  public:
   explicit Pool(GuideOptions options) : options(std::move(options)) {}
 
-  void advance(GrammarPointer& grammar, uint64_t& answer, GrammarKey& key, const Share& share,
-               std::string tokens) {
+  void advance(GrammarPointer& grammar, uint64_t& answer, GrammarKey& key, const Share& share, Frame order) {
     const std::lock_guard lock(mutex);
     if (!grammar) {
       const auto [place, is_new] = grammars_.try_emplace(std::move(key));
@@ -71,8 +70,8 @@ class Guides::Pool {
     }
     ++grammar->answers[answer].awaited;
     ++grammar->awaited;
-    grammar->orders +=
-        encode_frame({.kind = Frame::Kind::advance, .answer = answer, .bytes = std::move(tokens)});
+    order.answer = answer;
+    grammar->orders += encode_frame(order);
     join_line(grammar);
   }
 
@@ -264,9 +263,12 @@ class ProcessGuide final : public Guide {
     if (grammar_) pool_->forget(*grammar_, answer_);
   }
 
-  void advance(std::span<const kernels::TokenId> tokens) override {
-    pool_->advance(grammar_, answer_, key_, share_,
-                   {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
+  void advance(std::span<const kernels::TokenId> tokens, const Lookahead& ahead) override {
+    Frame order{.kind = Frame::Kind::advance, .number = tokens.size()};
+    for (const std::span<const int32_t> words :
+         {std::span(&ahead.most, size_t{1}), tokens, std::span(ahead.proposal)})
+      order.bytes.append(reinterpret_cast<const char*>(words.data()), words.size_bytes());
+    pool_->advance(grammar_, answer_, key_, share_, std::move(order));
   }
 
   bool wait(SteadyClock::time_point deadline) override {
@@ -275,17 +277,36 @@ class ProcessGuide final : public Guide {
     return ready() || (deadline > SteadyClock::now() && pool_->news.wait_until(lock, deadline, ready));
   }
 
-  bool fill(std::span<kernels::MaskWord> mask) override {
+  std::vector<kernels::TokenId> draft() override {
+    const std::lock_guard lock(pool_->mutex);
+    std::vector<kernels::TokenId> tokens(grammar_->failure ? 0 : grammar_->answers[answer_].last.number);
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = word_of(row(i), kDraftTokenAt);
+    return tokens;
+  }
+
+  bool fill(int drafted, std::span<kernels::MaskWord> mask) override {
     const std::lock_guard lock(pool_->mutex);
     if (grammar_->failure) throw Error(*grammar_->failure);
     // A model may have more or fewer tokens than its tokenizer.
-    const Frame& frame = grammar_->answers[answer_].last;
     std::ranges::fill(mask, 0);
-    std::memcpy(mask.data(), frame.bytes.data(), std::min(mask.size_bytes(), frame.bytes.size()));
-    return frame.kind == Frame::Kind::last_mask;
+    row(drafted).copy(reinterpret_cast<char*>(mask.data()), mask.size_bytes(),
+                      kMaskAt * sizeof(kernels::MaskWord));
+    return word_of(row(drafted), kMayEndAt) != 0;
   }
 
  private:
+  std::string_view row(size_t index) const {
+    const Frame& frame = grammar_->answers[answer_].last;
+    const size_t bytes = frame.bytes.size() / (frame.number + 1);
+    return std::string_view(frame.bytes).substr(index * bytes, bytes);
+  }
+
+  static int32_t word_of(std::string_view row, size_t index) {
+    int32_t word = 0;
+    row.copy(reinterpret_cast<char*>(&word), sizeof word, index * sizeof word);
+    return word;
+  }
+
   const std::shared_ptr<Guides::Pool> pool_;
   GrammarKey key_;  // until it is first advanced
   const Share share_;

@@ -49,8 +49,16 @@ class XMatcher final : public Matcher {
 
   bool accept(TokenId token) override {
     if (token < 0 || token >= std::ssize(tokens_.all) || !matcher_.AcceptToken(token)) return false;
+    earlier_unfinished_.push_back(unfinished_);
     unicode::take_finished(unfinished_ += tokens_.all[token]);
     return true;
+  }
+
+  void take_back(int tokens) override {
+    if (tokens == 0) return;
+    matcher_.Rollback(tokens);
+    unfinished_ = earlier_unfinished_.at(earlier_unfinished_.size() - tokens);
+    earlier_unfinished_.resize(earlier_unfinished_.size() - tokens);
   }
 
   const std::vector<MaskWord>& next_mask() override {
@@ -80,6 +88,7 @@ class XMatcher final : public Matcher {
   const TokenBytes& tokens_;
   std::vector<MaskWord> mask_;
   std::string unfinished_;
+  std::vector<std::string> earlier_unfinished_;  // before each token
 };
 
 class XCompiled final : public CompiledGrammar {

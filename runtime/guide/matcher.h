@@ -15,6 +15,7 @@ class Matcher {
  public:
   virtual ~Matcher() = default;
   virtual bool accept(kernels::TokenId token) = 0;
+  virtual void take_back(int tokens) = 0;
   // The tokens that may follow. None would break a character.
   virtual const std::vector<kernels::MaskWord>& next_mask() = 0;
   virtual bool is_complete() const = 0;

@@ -13,6 +13,7 @@
 
 #include "runtime/common/error.h"
 #include "runtime/grammar/answer_grammar.h"
+#include "runtime/guide/answer_follower.h"
 #include "runtime/guide/frames.h"
 #include "runtime/guide/matcher.h"
 #include "runtime/guide/processes.h"
@@ -57,7 +58,8 @@ void warm_up(GrammarCompiler& compiler, const std::vector<std::string>& tokens) 
 
 class GrammarProcess {
  public:
-  explicit GrammarProcess(GrammarCompiler& compiler) : compiler_(compiler) {}
+  GrammarProcess(GrammarCompiler& compiler, const std::vector<std::string>& tokens)
+      : compiler_(compiler), tokens_(tokens) {}
 
   [[noreturn]] void serve(int socket) {
     limit_growth(kMaxBytesOfOneGrammar);
@@ -65,11 +67,11 @@ class GrammarProcess {
     try {
       while (const std::optional<Frame> order = receive_frame(socket)) {
         if (order->kind == Frame::Kind::grammar) grammar_ = compiler_.compile(order->bytes);
-        if (order->kind == Frame::Kind::forget) matchers_.erase(order->answer);
+        if (order->kind == Frame::Kind::forget) answers_.erase(order->answer);
         if (order->kind == Frame::Kind::advance) send_frame(socket, advance(*order));
       }
     } catch (const std::bad_alloc&) {
-      matchers_.clear();
+      answers_.clear();
       send_frame(socket, {.kind = Frame::Kind::refusal,
                           .bytes = fmt::format("the grammar takes over {} MiB of memory",
                                                kMaxBytesOfOneGrammar >> 20)});
@@ -83,22 +85,22 @@ class GrammarProcess {
 
  private:
   Frame advance(const Frame& order) {
-    std::unique_ptr<Matcher>& matcher = matchers_[order.answer];
-    if (!matcher) matcher = grammar_->start();
-    for (size_t at = 0; at < order.bytes.size(); at += sizeof(kernels::TokenId)) {
-      kernels::TokenId token = 0;
-      std::memcpy(&token, &order.bytes[at], sizeof token);
-      if (!matcher->accept(token))
-        refuse("the grammar has no place for token {}, which it had allowed", token);
-    }
-    const std::vector<kernels::MaskWord>& mask = matcher->next_mask();
-    return {matcher->is_complete() ? Frame::Kind::last_mask : Frame::Kind::mask, order.answer, 0,
-            std::string(reinterpret_cast<const char*>(mask.data()), mask.size() * sizeof(mask[0]))};
+    if (!answers_.contains(order.answer)) answers_.try_emplace(order.answer, grammar_->start(), tokens_);
+    AnswerFollower& answer = answers_.at(order.answer);
+    std::vector<kernels::TokenId> words(order.bytes.size() / sizeof(kernels::TokenId));
+    std::memcpy(words.data(), order.bytes.data(), order.bytes.size());
+    for (const kernels::TokenId token : std::span(words).subspan(1, order.number)) answer.accept(token);
+    const std::span proposal = std::span(words).subspan(1 + order.number);
+    std::vector<kernels::MaskWord> rows;
+    const uint64_t drafted = answer.look_ahead({{proposal.begin(), proposal.end()}, words[0]}, rows);
+    return {Frame::Kind::masks, order.answer, drafted,
+            std::string(reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(rows[0]))};
   }
 
   GrammarCompiler& compiler_;
+  const std::vector<std::string>& tokens_;
   std::unique_ptr<CompiledGrammar> grammar_;
-  std::map<uint64_t, std::unique_ptr<Matcher>> matchers_;
+  std::map<uint64_t, AnswerFollower> answers_;
 };
 
 }  // namespace
@@ -130,7 +132,7 @@ void serve_grammars() {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != self) _exit(0);
       close(STDIN_FILENO);
-      GrammarProcess(*compiler).serve(socket);
+      GrammarProcess(*compiler, tokens).serve(socket);
     } else {
       close(socket);
     }

@@ -10,6 +10,7 @@
 
 #include "kernels/step.h"
 #include "runtime/common/error.h"
+#include "runtime/request/draft_source.h"
 #include "runtime/request/guide.h"
 
 namespace troupe {
@@ -42,6 +43,8 @@ struct EngineRequest {
   std::vector<TokenId> allowed_tokens;               // empty: all
   std::vector<std::vector<TokenId>> banned_phrases;  // the answer completes none of them
   std::shared_ptr<Guide> guide;                      // of its grammar, if it has one
+  std::vector<TokenId> prediction;                   // of the whole answer
+  std::shared_ptr<DraftSource> draft_source;         // beside the engine's own, if it has one
 };
 
 // Throws an Error that names the field if a setting is out of range or a token id is not below `vocab`.
@@ -52,6 +55,8 @@ struct ScoredToken {
   TokenId token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;
+  bool drafted = false;    // so it took no step of its own
+  bool predicted = false;  // a step with a draft found it in the request's prediction
 };
 
 enum class FinishReason { none, stop_token, length, failed };
@@ -64,6 +69,7 @@ struct RequestUpdate {
   FinishReason finish = FinishReason::none;
   std::optional<Error> error;      // if it failed
   bool needs_larger_pool = false;  // then that was the only cause
+  int rejected_predictions = 0;    // tokens of the prediction that were tried in vain
 };
 
 struct EngineEvents {
@@ -100,7 +106,9 @@ struct EngineStats {
   uint64_t prompt_tokens = 0;
   uint64_t cached_prompt_tokens = 0;
   uint64_t generated_tokens = 0;
-  uint64_t adapter_hits = 0;  // requests that found their adapter in the pool
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_tokens = 0;  // of those
+  uint64_t adapter_hits = 0;     // requests that found their adapter in the pool
   uint64_t adapter_misses = 0;
   int most_adapters_in_step = 0;  // the base counts as one
 };

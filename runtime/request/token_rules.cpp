@@ -1,6 +1,7 @@
 #include "runtime/request/token_rules.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 
@@ -9,14 +10,15 @@ bool rules_apply_at(const EngineRequest& request, int position) {
          !request.banned_phrases.empty() || request.guide;
 }
 
-void apply_rules(const EngineRequest& request, int vocab, std::span<kernels::MaskWord> mask) {
+void apply_rules(const EngineRequest& request, std::span<const TokenId> drafted, int vocab,
+                 std::span<kernels::MaskWord> mask) {
   const auto exists = [vocab](TokenId token) { return token >= 0 && token < vocab; };
   const auto ban = [&](TokenId token) {
     if (exists(token)) mask[token / 32] &= ~(1U << token % 32);
   };
   std::ranges::fill(mask, ~0U);
   if (request.guide) {
-    const bool may_end = request.guide->fill(mask);
+    const bool may_end = request.guide->fill(static_cast<int>(drafted.size()), mask);
     for (const TokenId token : request.stop_tokens) {
       ban(token);
       if (may_end && exists(token)) mask[token / 32] |= 1U << token % 32;
@@ -30,10 +32,17 @@ void apply_rules(const EngineRequest& request, int vocab, std::span<kernels::Mas
     std::ranges::transform(mask, allowed, mask.begin(), std::bit_and());
   }
   const std::span answer = std::span(request.tokens).subspan(request.prompt_length);
-  if (std::ssize(answer) < request.min_tokens) std::ranges::for_each(request.stop_tokens, ban);
+  const size_t length = answer.size() + drafted.size();
+  const auto token_at = [&](size_t place) {
+    return place < answer.size() ? answer[place] : drafted[place - answer.size()];
+  };
+  if (std::cmp_less(length, request.min_tokens)) std::ranges::for_each(request.stop_tokens, ban);
   for (const std::vector<TokenId>& phrase : request.banned_phrases) {
-    if (phrase.empty() || phrase.size() > answer.size() + 1) continue;
-    if (std::equal(phrase.rbegin() + 1, phrase.rend(), answer.rbegin())) ban(phrase.back());
+    if (phrase.empty() || phrase.size() > length + 1) continue;
+    size_t matched = 1;
+    while (matched < phrase.size() && phrase[phrase.size() - 1 - matched] == token_at(length - matched))
+      ++matched;
+    if (matched == phrase.size()) ban(phrase.back());
   }
   if (vocab % 32 != 0) mask.back() &= (1U << vocab % 32) - 1;
   if (std::ranges::any_of(mask, std::identity())) return;

@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "tests/engine/toy_device.h"
+#include "tests/support/random_drafts.h"
 
 namespace troupe::test {
 namespace {
@@ -13,9 +14,13 @@ bool one_in(int count) { return pick(1, count) == count; }
 
 ToyDevice random_device(int pages, const std::vector<int>& windows = {0}, int state_pages = 0) {
   const int slices = pick(1, 6);
-  return {pages,      {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 5)},
-          pick(1, 2), one_in(4) ? pick(8, 50) : 0,
-          windows,    state_pages};
+  return {pages,
+          {.tokens = slices + pick(0, 40), .slices = slices, .samples = slices + pick(0, 12)},
+          pick(1, 2),
+          one_in(4) ? pick(8, 50) : 0,
+          windows,
+          state_pages,
+          {one_in(4) ? 0.0 : 30.0, state_pages > 0}};
 }
 
 std::string random_adapter() { return std::string(1, static_cast<char>('a' + pick(0, 4))); }
@@ -29,9 +34,14 @@ class SlowGuide final : public Guide {
  public:
   explicit SlowGuide(int period) : period_(period) {}
 
-  void advance(std::span<const TokenId>) override { ready_ = false; }
+  void advance(std::span<const TokenId>, const Lookahead& ahead) override {
+    ready_ = false;
+    draft_ = ahead.proposal;
+    draft_.resize(std::min<size_t>(draft_.size(), ahead.most));
+  }
+  std::vector<TokenId> draft() override { return draft_; }
   bool wait(std::chrono::steady_clock::time_point) override { return ready_ |= ++askings_ % period_ < 2; }
-  bool fill(std::span<kernels::MaskWord> mask) override {
+  bool fill(int, std::span<kernels::MaskWord> mask) override {
     std::ranges::fill(mask, ~0U);
     return true;
   }
@@ -40,6 +50,7 @@ class SlowGuide final : public Guide {
   int period_;
   int askings_ = 0;
   bool ready_ = false;
+  std::vector<TokenId> draft_;
 };
 
 // Prompts are nearly alike, so that prefixes are shared wherever they may be.
@@ -55,6 +66,14 @@ EngineRequest random_request(RequestId id) {
   request.tenant_weight = request.tenant == "3" ? 2 : 1;
   request.priority = pick(-1, 1);
   return request;
+}
+
+void give_drafts(const ToyDevice& device, EngineRequest& request) {
+  std::vector<TokenId> whole = request.tokens;
+  for (const auto& [position, token] : device.expected(request).tokens) {
+    if (position == std::ssize(whole)) whole.push_back(token);
+  }
+  request.draft_source = std::make_shared<RandomDrafts>(whole, kToyVocab, pick(0, 999));
 }
 
 void require_right(const ToyDevice& device, const EngineRequest& request) {
@@ -79,7 +98,9 @@ TEST_CASE("in any order of events every request ends with its own answer, and no
     for (int event = pick(1, 400); event > 0; --event) {
       const int kind = pick(0, 49);
       if (kind < 5) {
-        scheduler.submit(requests[event] = random_request(event));
+        EngineRequest& request = requests[event] = random_request(event);
+        if (one_in(2)) give_drafts(device, request);
+        scheduler.submit(request);
       } else if (kind < 6 && !requests.empty()) {
         scheduler.cancel(
             requests.extract(std::next(requests.begin(), pick(0, std::ssize(requests) - 1))).key());

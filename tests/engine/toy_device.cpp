@@ -50,7 +50,7 @@ TokenLogprob toy_choice(uint64_t kv, uint64_t history, TokenId forced) {
 }  // namespace
 
 ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after,
-                     const std::vector<int>& windows, int state_pages)
+                     const std::vector<int>& windows, int state_pages, StepCosts costs)
     : options_{.limits = limits,
                .pages = pages,
                .page_bytes = kToyPageBytes,
@@ -58,7 +58,8 @@ ToyDevice::ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_
                .vocab = kToyVocab,
                .long_rope_after = long_rope_after,
                .cache_windows = windows,
-               .state_pages = state_pages},
+               .state_pages = state_pages,
+               .costs = costs},
       scheduler_(options_),
       depth_(depth),
       pages_(pages) {}
@@ -244,10 +245,11 @@ void ToyDevice::recur(const kernels::StepPlan& plan, const std::vector<TokenId>&
     uint64_t state = slice.first_position == 0 ? 0 : page(slice.first_source_page, 0)[0];
     for (int index = 0; index < options_.state_pages && slice.first_position > 0; ++index)
       require(page(slice.first_source_page, index).back() == state + index, "a state's pages are whole");
-    for (int token = slice.first_token; token < slice.first_token + slice.token_count; ++token)
+    for (int i = 0, token = slice.first_token; i < slice.token_count; ++i, ++token) {
       outputs[token] += state = toy_kv(state, tokens[token], adapter_in(plan, token), slice.long_rope);
-    for (int index = 0; index < options_.state_pages; ++index)
-      page(slice.first_state_page, index).fill(state + index);
+      for (int index = 0; index < options_.state_pages && i < slice.certain_count(); ++index)
+        page(slice.first_state_page, index).fill(state + index);
+    }
   }
 }
 

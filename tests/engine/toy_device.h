@@ -31,7 +31,7 @@ struct ToyAnswer {
 class ToyDevice {
  public:
   ToyDevice(int pages, kernels::StepLimits limits, int depth, int long_rope_after = 0,
-            const std::vector<int>& windows = {0}, int state_pages = 0);
+            const std::vector<int>& windows = {0}, int state_pages = 0, StepCosts costs = {});
 
   CacheLayout layout() const {
     return {options_.cache_windows, options_.limits.tokens, options_.state_pages};

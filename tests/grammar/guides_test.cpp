@@ -35,11 +35,11 @@ struct Rig {
         }()) {}
 
   std::shared_ptr<Guide> begin(Kind kind, const std::string& text, const std::string& tenant = "",
-                               std::string_view answer = "") {
+                               std::string_view answer = "", const Lookahead& ahead = {}) {
     auto guide = guides.guide(vocabulary, grammar::answer_grammar({grammar::Content{kind, text}}), {tenant});
     std::vector<kernels::TokenId> tokens;
     for (const unsigned char byte : answer) tokens.push_back(byte);
-    guide->advance(tokens);
+    guide->advance(tokens, ahead);
     return guide;
   }
 
@@ -48,10 +48,10 @@ struct Rig {
 };
 
 // The bytes that may follow, and then $ if the answer may end.
-std::string next_bytes(Guide& guide) {
+std::string next_bytes(Guide& guide, int drafted = 0) {
   REQUIRE(guide.wait(std::chrono::steady_clock::now() + 120s));
   std::vector<kernels::MaskWord> mask(8);
-  const bool may_end = guide.fill(mask);
+  const bool may_end = guide.fill(drafted, mask);
   std::string bytes;
   for (int byte = 0; byte < 256; ++byte) {
     if (mask[byte / 32] >> byte % 32 & 1) bytes += static_cast<char>(byte);
@@ -79,11 +79,34 @@ std::vector<int> grammar_processes(size_t expected) {
   }
 }
 
+std::string draft_of(Guide& guide) {
+  next_bytes(guide);
+  const std::vector<kernels::TokenId> tokens = guide.draft();
+  return {tokens.begin(), tokens.end()};
+}
+
+TEST_CASE("a guide drafts what its grammar forces, with a mask for each place, and takes it back") {
+  Rig rig;
+  const auto guide = rig.begin(Kind::regex, "[ab]-forced-[0-9]!", "", "a", {.most = 20});
+  CHECK(draft_of(*guide) == "-forced-");
+  CHECK(next_bytes(*guide, 2) == "o");
+  CHECK(next_bytes(*guide, 8) == "0123456789");
+  guide->advance(std::vector<kernels::TokenId>{'-', 'f'}, {.most = 3});
+  CHECK(draft_of(*guide) == "orc");
+}
+
+TEST_CASE("a guide keeps a proposal as far as its grammar allows it") {
+  Rig rig;
+  const auto guide = rig.begin(Kind::regex, "[a-c]{2}end", "", "", {{'c', 'a', 'b', 'n'}, 20});
+  CHECK(draft_of(*guide) == "caend");
+  CHECK(next_bytes(*guide, 5) == "$");
+}
+
 TEST_CASE("a guide follows its answer, also from the middle") {
   Rig rig;
   const auto guide = rig.begin(Kind::regex, "a[bc]d?");
   CHECK(next_bytes(*guide) == "a");
-  guide->advance(std::vector<kernels::TokenId>{'a'});
+  guide->advance(std::vector<kernels::TokenId>{'a'}, {});
   CHECK(next_bytes(*guide) == "bc");
   CHECK(next_bytes(*rig.begin(Kind::regex, "a[bc]d?", "", "ab")) == "d$");
   CHECK(next_bytes(*rig.begin(Kind::grammar, "start: \"a\" (\"b\" | \"c\")", "", "a")) == "bc");

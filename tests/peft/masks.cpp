@@ -31,12 +31,13 @@ class TardyGuide final : public Guide {
 
   static TokenId after(TokenId sum) { return 10 + (7 * sum + 3) % 97; }
 
-  void advance(std::span<const TokenId> tokens) override {
+  void advance(std::span<const TokenId> tokens, const Lookahead&) override {
     for (const TokenId token : tokens) sum_ += token;
     left_to_miss_ = ++advances_ % 3 == 0 ? 0 : misses_;
   }
   bool wait(std::chrono::steady_clock::time_point) override { return left_to_miss_-- <= 0; }
-  bool fill(std::span<kernels::MaskWord> mask) override {
+  std::vector<TokenId> draft() override { return {}; }
+  bool fill(int, std::span<kernels::MaskWord> mask) override {
     std::ranges::fill(mask, 0);
     mask[after(sum_) / 32] = 1U << after(sum_) % 32;
     return false;

@@ -67,6 +67,14 @@ TEST_CASE("Shards apply the same masks", "[shards]") {
   check_masks(setup);
 }
 
+TEST_CASE("Shards verify drafts", "[shards]") {
+  ThreadGroup group(2);
+  ComparisonSetup setup = group.setup("qwen3_5_text");
+  setup.adapters = {"r8"};
+  setup.options.pipeline_depth = 2;
+  CHECK(Comparison(setup).run_with_drafts().differences == std::string());
+}
+
 TEST_CASE("A shard holds and receives only its part", "[shards]") {
   ThreadGroup alone(1);
   ThreadGroup pair(2);

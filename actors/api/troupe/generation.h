@@ -122,6 +122,8 @@ struct Request {
   std::vector<std::string> bad_words;
   std::optional<Constraint> constraint;
   bool lower_max_tokens = false;  // to what fits the context, in place of a refusal
+  // Text that the answer will probably be, in whole or in part. It changes only the speed.
+  std::string prediction;
 };
 
 // A token by itself.
@@ -159,6 +161,9 @@ struct Finish {
   int prompt_tokens = 0;
   int cached_tokens = 0;     // of the prompt
   int generated_tokens = 0;  // with the stop token
+  int steps = 0;             // that gave those; fewer, where drafts were accepted
+  int accepted_prediction_tokens = 0;
+  int rejected_prediction_tokens = 0;  // tried in vain; they are neither generated nor billed
 };
 
 // News of one of a request's n answers. Its first update has `start`, once the request is found valid and

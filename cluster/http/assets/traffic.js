@@ -13,6 +13,7 @@ function trafficRow(name, tally) {
     element("td", "name", name),
     count(tally.requests),
     count(tally.generated_tokens),
+    element("td", "", tally.tokens_per_step?.toFixed(1) ?? "–"),
     count(tally.refused, "bad"),
     count(tally.failed, "bad"),
     count(tally.abandoned),
@@ -23,7 +24,7 @@ function trafficRow(name, tally) {
 
 export function drawTraffic(traffic) {
   const rows = (tallies) => tallies.slice(0, MAX_ROWS).map((tally) => trafficRow(tally.name || "(no key)", tally));
-  const heading = (text) => element("tr", "", Object.assign(element("th", "", text), { colSpan: 8 }));
+  const heading = (text) => element("tr", "", Object.assign(element("th", "", text), { colSpan: 9 }));
   byId("traffic-all").replaceChildren(trafficRow("All", traffic.all));
   byId("traffic-tenants").replaceChildren(heading("By tenant"), ...rows(traffic.tenants));
   byId("traffic-adapters").replaceChildren(heading("By adapter"), ...rows(traffic.adapters));

@@ -9,12 +9,33 @@
 namespace troupe::http {
 namespace {
 
+constexpr size_t kMaxPredictionParts = 4096;
+
 Json token_counts(int64_t prompt, int64_t completion) {
   return {
       {"prompt_tokens", prompt}, {"completion_tokens", completion}, {"total_tokens", prompt + completion}};
 }
 
-Json total_usage(const std::vector<Choice>& choices, int n) {
+std::string read_prediction(Fields& fields) {
+  std::optional<Fields> prediction = fields.object("prediction");
+  if (!prediction) return {};
+  prediction->one_of("type", {"content"});
+  const Json* content = prediction->find("content");
+  if (content == nullptr) prediction->refuse("content", "is needed");
+  std::string text = content->is_array() ? "" : prediction->text("content").value_or("");
+  for (Fields& part :
+       content->is_array() ? prediction->objects("content", kMaxPredictionParts) : std::vector<Fields>()) {
+    part.one_of("type", {"text"});
+    const std::optional<std::string> own = part.text("text");
+    if (!own) part.refuse("text", "is needed");
+    text += *own;
+    part.refuse_unknown();
+  }
+  prediction->refuse_unknown();
+  return text;
+}
+
+Json total_usage(const std::vector<Choice>& choices, int n, bool predicted) {
   int64_t prompt = 0;
   int64_t cached = 0;
   int64_t completion = 0;
@@ -26,6 +47,14 @@ Json total_usage(const std::vector<Choice>& choices, int n) {
   }
   Json usage = token_counts(prompt, completion);
   usage["prompt_tokens_details"]["cached_tokens"] = cached;
+  if (!predicted) return usage;
+  for (const auto& [name, count] :
+       {std::pair("accepted_prediction_tokens", &client::Finish::accepted_prediction_tokens),
+        {"rejected_prediction_tokens", &client::Finish::rejected_prediction_tokens}}) {
+    int64_t sum = 0;
+    for (const Choice& choice : choices) sum += choice.finish.*count;
+    usage["completion_tokens_details"][name] = sum;
+  }
   return usage;
 }
 
@@ -112,6 +141,8 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
   read_format(fields, "response_format", request);
   read_sampling(fields, request);
   n_ = request.n;
+  request.prediction = read_prediction(fields);
+  predicted_ = fields.find("prediction") != nullptr;
   request.prompt.add_special_tokens = fields.boolean("add_special_tokens");
   read_user_and_salt(fields, request);
   if (auto options = fields.object("stream_options")) {
@@ -157,7 +188,7 @@ void OpenAiWriter::send_chunk(Call& call, const Choice& choice, const client::Up
 
 void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {
   Json reply = envelope(choices[0]);
-  reply["usage"] = total_usage(choices, n_);
+  reply["usage"] = total_usage(choices, n_, predicted_);
   if (streams_) {
     if (final_usage_) call.send_event(dump(reply));
     call.send_event("[DONE]");

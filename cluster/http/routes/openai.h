@@ -45,6 +45,7 @@ class OpenAiWriter : public Writer {
   Json head_;
   std::string chunk_start_;  // up to the opening of `choices`
   bool streams_;
+  bool predicted_ = false;
   bool final_usage_ = false;
   bool running_usage_ = false;
   bool with_token_ids_;

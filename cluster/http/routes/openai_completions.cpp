@@ -27,8 +27,9 @@ std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::R
                                       kMaxStopBytesOfAllAnswers / answers, answers));
   }
   if (list_bytes(shared) * count > kMaxListBytesOfAllPrompts)
-    fields.refuse("prompt",
-                  "has too many prompts for a schema, bad_words and allowed_token_ids of this length");
+    fields.refuse(
+        "prompt",
+        "has too many prompts for a schema, prediction, bad_words and allowed_token_ids of this length");
   std::vector<client::Request> requests(count, shared);
   for (size_t i = 0; i < count; ++i) {
     const Json& prompt = several ? (*given)[i] : *given;

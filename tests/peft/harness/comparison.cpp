@@ -7,6 +7,7 @@
 #include "runtime/adapter/build_pack.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "tests/support/files.h"
+#include "tests/support/random_drafts.h"
 
 namespace troupe::test {
 namespace {
@@ -141,6 +142,11 @@ Verdict Comparison::run(bool score_prompts) {
                             .sampling = {.temperature = 0},
                             .top_logprobs = static_cast<int>(one.top_tokens[0].size()),
                             .score_prompt = score_prompts});
+        if (!drafts_) continue;
+        std::vector<TokenId> whole = one.prompt;
+        whole.insert(whole.end(), one.tokens.begin(), one.tokens.end());
+        requests.back().draft_source =
+            std::make_shared<RandomDrafts>(whole, expected.vocab, next_id_ + requests.size());
       }
     }
   }
@@ -156,6 +162,18 @@ Verdict Comparison::run(bool score_prompts) {
     }
   }
   return verdict;
+}
+
+Verdict Comparison::run_with_drafts() {
+  Verdict all;
+  drafts_ = true;
+  for (int round = 0; round < 4; ++round) all.differences += run(false).differences;
+  drafts_ = false;
+  const EngineStats stats = engine_->stats();
+  if (stats.accepted_tokens == 0 || stats.accepted_tokens == stats.drafted_tokens)
+    all.differences +=
+        fmt::format("{} of {} draft tokens were accepted", stats.accepted_tokens, stats.drafted_tokens);
+  return all;
 }
 
 std::vector<Reply> Comparison::serve(std::vector<EngineRequest> requests) {

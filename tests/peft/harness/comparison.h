@@ -52,6 +52,9 @@ class Comparison {
   // Asks every question of every adapter at once. A second call finds the first one's prefixes cached.
   Verdict run(bool score_prompts = true);
 
+  // The same, several times over, with drafts that are partly right. Some must be accepted, and some not.
+  Verdict run_with_drafts();
+
   // Submits the requests together, and steps until all have ended. Their adapters go by name.
   std::vector<Reply> serve(std::vector<EngineRequest> requests);
 
@@ -61,6 +64,7 @@ class Comparison {
  private:
   std::map<std::string, Expected> answers_;
   int copies_;
+  bool drafts_ = false;
   std::unique_ptr<Engine> engine_;
   std::map<std::string, std::shared_ptr<const Pack>> packs_;
   RequestId next_id_ = 1;

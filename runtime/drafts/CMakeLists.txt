@@ -1,0 +1,1 @@
+troupe_library(drafts PUBLIC troupe_policy troupe_request)

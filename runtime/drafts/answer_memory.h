@@ -1,0 +1,50 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "runtime/drafts/match_index.h"
+#include "runtime/request/request.h"
+
+namespace troupe {
+
+// What each adapter's content has answered, apart for each tenant and cache salt. Over its budget, the tenant
+// that holds the most for its weight loses what it used longest ago.
+class AnswerMemory {
+ public:
+  explicit AnswerMemory(size_t budget_bytes) : budget_bytes_(budget_bytes) {}
+
+  // Null if there are none. They become empty when they are dropped.
+  std::shared_ptr<const MatchIndex> answers_for(const EngineRequest& request) const;
+  void remember(const EngineRequest& request);
+  void forget(const std::string& adapter);
+  size_t bytes() const { return bytes_; }
+
+ private:
+  using Key = std::pair<std::string, std::string>;  // the adapter and the salt
+
+  struct Shelf {
+    Key key;
+    std::shared_ptr<MatchIndex> answers = std::make_shared<MatchIndex>();
+    size_t bytes = 0;
+  };
+  using Shelves = std::list<Shelf>;
+
+  struct Tenant {
+    Shelves shelves;  // the latest first
+    std::map<Key, Shelves::iterator> by_key;
+    size_t bytes = 0;
+    double weight = 1;
+  };
+
+  void set_bytes(Tenant& tenant, Shelf& shelf, size_t bytes);
+  void drop(Tenant& tenant, Shelves::iterator shelf);
+
+  size_t budget_bytes_;
+  size_t bytes_ = 0;
+  std::map<std::string, Tenant> tenants_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,63 @@
+#include "runtime/engine/delivery.h"
+
+#include <cmath>
+
+namespace troupe {
+namespace {
+
+// `tokens` are all that the step gave: the accepted ones, and then one of its own.
+void credit_draft(const Draft& draft, RequestUpdate& update) {
+  const auto agreed = std::ranges::mismatch(update.tokens, draft.predicted, {}, &ScoredToken::token).in1;
+  for (auto token = update.tokens.begin(); token != update.tokens.end(); ++token) {
+    token->drafted = token + 1 != update.tokens.end();
+    token->predicted = token < agreed;
+  }
+  const auto tried = std::ranges::mismatch(draft.tokens, draft.predicted).in1 - draft.tokens.begin();
+  update.rejected_predictions =
+      static_cast<int>(std::max<ptrdiff_t>(tried - (agreed - update.tokens.begin()), 0));
+}
+
+}  // namespace
+
+std::span<const kernels::SampleResult> verified_results(const Work& work,
+                                                        std::span<const kernels::SampleResult> results) {
+  if (work.draft.size() == 0) return results;
+  // A row that fails is left to the next step, so that the tokens before it are delivered first.
+  size_t count = 1;
+  while (count < results.size() && results[count - 1].chosen.token == work.draft.tokens[count - 1] &&
+         std::isfinite(results[count].chosen.logprob)) {
+    ++count;
+  }
+  return results.first(count);
+}
+
+RequestUpdate take_results(const Work& work, std::span<const kernels::SampleResult> results) {
+  Sequence& sequence = *work.sequence;
+  EngineRequest& request = sequence.request;
+  if (std::exchange(sequence.verifying, false)) sequence.launched = work.computed_with(results.size());
+
+  RequestUpdate update{.id = request.id, .cached_tokens = *sequence.cached_tokens};
+  for (const kernels::SampleResult& result : results) {
+    const int position = sequence.next_to_deliver++;
+    const TokenId token = result.chosen.token;
+    update.tokens.push_back({position,
+                             token,
+                             result.chosen.logprob,
+                             {result.top.begin(), result.top.begin() + request.top_logprobs}});
+    // A resumed request's earlier output was delivered by an earlier attempt.
+    if (sequence.next_to_deliver == request.prompt_length) sequence.next_to_deliver = sequence.known();
+    if (position < request.prompt_length) continue;
+
+    request.tokens.push_back(token);
+    sequence.history.add_generated(token);
+    // A later step that consumed this token has a pending one of its own.
+    if (sequence.launched < sequence.known()) sequence.pending_row.reset();
+    if (std::ranges::count(request.stop_tokens, token) > 0) update.finish = FinishReason::stop_token;
+  }
+  if (update.finish == FinishReason::none && sequence.next_to_deliver == sequence.end)
+    update.finish = FinishReason::length;
+  if (work.draft.size() > 0) credit_draft(work.draft, update);
+  return update;
+}
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/engine/planning.h"
+
+namespace troupe {
+
+// The results that count. Of a draft's rows, those are the ones that going token by token would have reached.
+std::span<const kernels::SampleResult> verified_results(const Work& work,
+                                                        std::span<const kernels::SampleResult> results);
+
+// Adds such results to their sequence, and takes back the rest of the draft. The update says if that ends it.
+RequestUpdate take_results(const Work& work, std::span<const kernels::SampleResult> results);
+
+}  // namespace troupe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/engine/batch.h"
+#include "runtime/engine/planning.h"
+
+namespace troupe {
+
+// Gives a step's decoding requests their drafts. A request's draft is guessed when its last token is read,
+// and is cut to length when the next step's other rows are known.
+class Speculator {
+ public:
+  Speculator(StepCosts costs, kernels::StepLimits limits, int vocab, int long_rope_after, bool prefix_cache);
+
+  // After a step has added to the sequence's answer. Returns what to ask of its guide.
+  Lookahead guess(Sequence& sequence);
+  // A draft must follow a token that has been read, so for a sequence that has one no step is launched ahead.
+  static bool needs_its_token(const Sequence& sequence);
+  // With no step in flight, `may_draft` is true. `budget` is what the work has left.
+  void add_drafts(std::vector<Work>& work, const kernels::StepLimits& budget, bool may_draft, Batch& batch);
+
+  void remember(const Sequence& sequence);
+  void forget(const std::string& adapter) { memory_.forget(adapter); }
+
+ private:
+  int most_for(const Sequence& sequence) const;
+  int worthwhile(const Chances& chances) const;
+  void drop_unfit_tokens(const Sequence& sequence, Draft& draft) const;
+
+  bool enabled_;
+  DraftLengths lengths_;
+  kernels::StepLimits limits_;
+  int vocab_;
+  int long_rope_after_;
+  bool prefix_cache_;
+  AnswerMemory memory_;
+  int decoding_rows_ = 1;  // of the last step, which stand for the next one's
+};
+
+}  // namespace troupe
