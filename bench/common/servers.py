@@ -128,7 +128,11 @@ class Cluster:
 def troupe_cluster(
     folder: Path, settings: Mapping[str, object], worker: Mapping[str, object]
 ) -> Iterator[Cluster]:
-    """A head and one worker node, with their state in `folder`. The base model's name is "base"."""
+    """A head and one worker node, with their state in `folder`. The base model's name is "base".
+
+    Speculation is off unless `settings` say otherwise: random weights repeat themselves, which would
+    flatter any rate.
+    """
     cluster = Cluster(free_port(), folder / "nodes.yaml")
     nodes = [
         {"name": "head", "host": "127.0.0.1", "devices": []},
@@ -138,6 +142,7 @@ def troupe_cluster(
         "name": "base",
         "http": f"127.0.0.1:{cluster.port}",
         "state_dir": "state",
+        "speculation": "off",
         "nodes": nodes,
         **settings,
     }

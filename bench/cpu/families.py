@@ -147,7 +147,9 @@ def main() -> int:
         files.check(rounds[0])
         rates = [{turn: each.rate for turn, each in measured.items()} for measured in rounds]
         print(f"## {TITLES[name]}\n")
-        print(f"{conditions.processor}, {conditions.threads} threads, {len(rounds)} rounds.\n")
+        print(
+            f"{conditions.processor}, {conditions.threads} threads, {len(rounds)} rounds, speculation off.\n"
+        )
         print(table(rates), flush=True)
     return 0
 

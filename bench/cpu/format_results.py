@@ -81,7 +81,7 @@ class FormatResults:
         ]
         targets = [[t.name, f"≥ {t.bound}", with_spread(t.rounds, 2), t.verdict] for t in self.targets()]
         blocks = [
-            f"{self.processor}, {self.threads} threads, {len(self.rounds)} rounds.\n",
+            f"{self.processor}, {self.threads} threads, {len(self.rounds)} rounds, speculation off.\n",
             markdown_table(["Tokens a second", *header], rates),
             *([markdown_table(["Ratio", "Target", "Measured", "Result"], targets)] if targets else []),
             *(f"{turn[0]}'s settings: `{' '.join(words)}`\n" for turn, words in self.settings.items()),

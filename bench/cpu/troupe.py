@@ -49,7 +49,7 @@ def start(name: str, size: Size, cases: Sequence[Case], conditions: Conditions) 
                 instructions = named[1] if named else "an unnamed instruction set"
                 yield Troupe(
                     openai_client(cluster.port, timeout=600),
-                    f"this checkout, {cases[0].packing or 'bf16'}, on {instructions}",
+                    f"this checkout, {cases[0].packing or 'bf16'}, on {instructions}, speculation off",
                     [each["pid"] for each in cluster.nodes()],
                     node["pid"],
                     node["workers"][0]["weight_bytes"],

@@ -195,7 +195,8 @@ class Results:
             f"{ceilings['upload_bytes_per_second'] / 1e9:.1f} GB/s from the host, "
             f"{ceilings['flops'] / 1e12:.0f} TFLOP/s in bf16.\n",
             f"The models have {scale.shape.layers} layers for the steps and the peers, "
-            f"{scale.served_shape.layers} over HTTP, and {scale.large_shape.layers} for the large one.\n",
+            f"{scale.served_shape.layers} over HTTP, and {scale.large_shape.layers} for the large one. "
+            "Speculation is off.\n",
             targets_table(self.targets()),
         ]
         if rows := list(self._step_rows()):

@@ -97,7 +97,7 @@ def main() -> int:
             failures[name] = str(error)
 
     extent = f"{len(windows)} windows of {arguments.window_tokens:,} tokens of {arguments.text.name}"
-    page = f"{MODEL}, on {extent}.\n\n{markdown(scores, failures)}"
+    page = f"{MODEL}, on {extent}, with speculation off.\n\n{markdown(scores, failures)}"
     content = {
         "model": f"{MODEL}@{model.name}",
         "text_sha256": hashlib.sha256(arguments.text.read_bytes()).hexdigest(),
