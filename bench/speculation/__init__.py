@@ -1,0 +1,1 @@
+"""What speculation gains on a real model, and that it changes no answer."""
