@@ -21,14 +21,15 @@ std::string sample_digest(const Architecture& architecture, const Weights& weigh
   return short_digest(sample);
 }
 
-wire::Identity identify(const std::filesystem::path& model_folder, const Architecture& architecture,
+// It names the quantisation that is asked for, since a node without tensors may not know how they are stored.
+wire::Identity identify(const NodeSettings& settings, const Architecture& architecture,
                         const Weights* weights) {
-  SortedJson config = read_json_object(model_folder / "config.json", kMaxModelConfigKeys);
+  SortedJson config = read_json_object(settings.model_folder / "config.json", kMaxModelConfigKeys);
   // These say who saved the model, not what it is.
   for (const char* key : {"_name_or_path", "transformers_version"}) config.erase(key);
   return {TROUPE_VERSION, ucx_version(),
           fmt::format("{} with config {} and quantisation {}", architecture.family,
-                      short_digest(config.dump()), name_of(architecture.quantisation)),
+                      short_digest(config.dump()), name_of(settings.quantization)),
           weights ? sample_digest(architecture, *weights) : ""};
 }
 
@@ -42,7 +43,7 @@ BaseModel read_base_model(const NodeSettings& settings) {
   }
   if (settings.front || settings.head)
     model.text = std::make_shared<ModelText>(read_text_files(settings.model_folder));
-  model.identity = identify(settings.model_folder, model.architecture, model.weights.get());
+  model.identity = identify(settings, model.architecture, model.weights.get());
   return model;
 }
 

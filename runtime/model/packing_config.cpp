@@ -87,8 +87,11 @@ void choose_packing(const std::filesystem::path& folder, const ConfigFields& fil
     module.packed =
         module.format.packing.packed() && can_stay_packed(module) && reached && !config->leaves_out(paths);
   }
-  if (has_weight_files(folder)) follow_tensors(*open_checkpoint(folder, model), model);
-  if (config->has_own_file && std::ranges::none_of(model.modules, &Module::packed)) {
+  const bool has_tensors = has_weight_files(folder);
+  if (has_tensors) follow_tensors(*open_checkpoint(folder, model), model);
+  // Only a node with the tensors can tell whether the file was left over.
+  const bool may_be_plain = !has_tensors && wanted != Quantisation::none && wanted != config->method;
+  if (config->has_own_file && (may_be_plain || std::ranges::none_of(model.modules, &Module::packed))) {
     model.stored_packed = false;
     return quantise_at_load(model, wanted);
   }

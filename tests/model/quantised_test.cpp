@@ -142,6 +142,8 @@ TEST_CASE("neither a tool's leftover settings nor files that Git LFS has not fet
   RawCheckpoint("llama").save(folder.path());
   folder.write("quantize_config.json", R"({"bits": 4})");
   CHECK(read_architecture(folder.path(), Quantisation::nf4).quantisation == Quantisation::nf4);
+  std::filesystem::remove(folder.path() / "model.safetensors");
+  CHECK(read_architecture(folder.path(), Quantisation::nf4).quantisation == Quantisation::nf4);
   RawCheckpoint("llama_nf4").save(folder.path());
   folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
   CHECK(read_architecture(folder.path()).stored_packed);
