@@ -151,6 +151,8 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
                 .prediction = std::move(encoded.prediction)};
   require(job.prediction.size() * request.n <= kMaxPredictedTokens, "prediction",
           "prediction may have {} tokens for all n answers", kMaxPredictedTokens);
+  // The worker indexes all of it between two steps, and the answer could not get further into it.
+  job.prediction.resize(std::min<size_t>(job.prediction.size(), max_context));
   require(job.grammar.size() * request.n <= kMaxGrammarBytesOfAllAnswers, "n",
           "n may be at most {} for a grammar of this size",
           kMaxGrammarBytesOfAllAnswers / std::max<size_t>(job.grammar.size(), 1));

@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "runtime/engine/step_costs.h"
 #include "runtime/engine/step_scheduler.h"
 #include "runtime/group/messages.h"
 #include "runtime/group/pack_courier.h"
@@ -13,17 +14,6 @@ namespace {
 
 constexpr auto kAuditInterval = std::chrono::seconds(1);       // an audit reads every page's record
 constexpr auto kLeastPatience = std::chrono::milliseconds(2);  // for a step's guides
-
-// Rough figures on the safe side, for what a device's bandwidth and arithmetic make of a dense model in bf16.
-StepCosts step_costs(const ModelShard& device) {
-  if (!device.options().speculation) return {};
-  const Architecture& model = device.architecture();
-  double rows = device.options().device == "cpu" ? 5 : 64;
-  if (std::ranges::any_of(model.modules, &Module::packed)) rows /= 2;
-  // Each row brings experts of its own, which must be read too.
-  if (model.shape.experts.count > 0) rows = 1.5;
-  return {rows, model.shape.recurrent.layers > 0};
-}
 
 // Returns the pages of the smallest pool, since one page table serves them all.
 int meet_followers(const ModelShard& device, const GroupLinks& links) {
@@ -146,16 +136,17 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
                   .weight_bytes = plan.weight_bytes,
                   .workspace_bytes = plan.workspace_bytes,
                   .graph_bytes = plan.graph_bytes};
-  state_->scheduler.emplace(SchedulerOptions{.limits = device.limits(),
-                                             .pages = plan.pages,
-                                             .page_bytes = plan.page_bytes,
-                                             .max_context = state_->info.max_context,
-                                             .vocab = model.shape.vocab,
-                                             .long_rope_after = model.long_rope_after,
-                                             .prefix_cache = options.prefix_cache,
-                                             .cache_windows = model.cache_windows,
-                                             .state_pages = plan.cache.state_pages,
-                                             .costs = step_costs(device)});
+  state_->scheduler.emplace(SchedulerOptions{
+      .limits = device.limits(),
+      .pages = plan.pages,
+      .page_bytes = plan.page_bytes,
+      .max_context = state_->info.max_context,
+      .vocab = model.shape.vocab,
+      .long_rope_after = model.long_rope_after,
+      .prefix_cache = options.prefix_cache,
+      .cache_windows = model.cache_windows,
+      .state_pages = plan.cache.state_pages,
+      .costs = options.speculation ? step_costs(model, options.device != "cpu") : StepCosts{}});
   state_->earlier_copies = device.backend().finished_copies();
   state_->pipeline_depth = options.pipeline_depth > 0        ? std::min(options.pipeline_depth, 2)
                            : device.backend().asynchronous() ? 2

@@ -6,6 +6,8 @@ namespace {
 constexpr size_t kRememberedBytes = 32 << 20;
 // A longer draft would add little, and each of its tokens may need a mask.
 constexpr int kLongestDraft = 31;
+// Each of a draft's rows has a copy of its request's biases and penalties.
+constexpr int kMostCopiedAdjustments = 1 << 15;
 
 // Whether the work ends with the sequence's last token, and so chooses the next.
 bool chooses(const Work& work) { return work.first_position + work.tokens == work.sequence->length(); }
@@ -24,16 +26,13 @@ Speculator::Speculator(StepCosts costs, kernels::StepLimits limits, int vocab, i
 
 int Speculator::most_for(const Sequence& sequence) const {
   const int known = sequence.known();
-  int most = std::min({kLongestDraft, lengths_.spare_rows(decoding_rows_), sequence.end - 1 - known});
+  int most = std::min({kLongestDraft, lengths_.spare_rows(next_load_.rows), sequence.end - 1 - known,
+                       kMostCopiedAdjustments / (sequence.history.size() + 1)});
   if (long_rope_after_ > 0 && !sequence.long_rope) most = std::min(most, long_rope_after_ - known);
   // A recurrent state's snapshot needs a step that ends with a page.
   if (sequence.layout.state_pages > 0 && prefix_cache_)
     most = std::min(most, kernels::kPageTokens - 1 - known % kernels::kPageTokens);
   return std::max(most, 0);
-}
-
-int Speculator::worthwhile(const Chances& chances) const {
-  return lengths_.choose({&chances, 1}, decoding_rows_, kLongestDraft).front();
 }
 
 // Nothing follows a stop token, and a prediction may have any.
@@ -52,17 +51,28 @@ Lookahead Speculator::guess(Sequence& sequence) {
   if (most > 0 && !sequence.drafter) sequence.drafter = std::make_unique<Drafter>(sequence.request, memory_);
   Draft& draft = sequence.draft = sequence.drafter ? sequence.drafter->propose(most) : Draft{};
   drop_unfit_tokens(sequence, draft);
-  draft.keep_first(worthwhile(draft.chances));
+  draft.keep_first(lengths_.worthwhile({draft.chances, sequence.known()}, next_load_));
   if (!sequence.request.guide) return {};
 
   Lookahead ahead{draft.tokens};
-  if (most > 0)
-    ahead.most = std::min(most, draft.size() + worthwhile(sequence.drafter->chances_of_grammar(most)));
+  if (most > 0) {
+    const DraftOffer forced{sequence.drafter->chances_of_grammar(most), sequence.known()};
+    ahead.most = std::min(most, draft.size() + lengths_.worthwhile(forced, next_load_));
+  }
   // Behind a step that is launched already, a draft only shows that the next one will be worth waiting for.
   if (sequence.pending_row) ahead.most = std::min(ahead.most, 1);
   // A recurrent state could not be taken back over several tokens for a late mask.
   sequence.looks_ahead = ahead.most > 0 || sequence.uncomputed() > 1;
   return ahead;
+}
+
+void Speculator::await_draft(Sequence& sequence, std::chrono::steady_clock::time_point deadline, bool alone) {
+  if (!sequence.looks_ahead || sequence.pending_row || sequence.request.guide->wait(deadline)) return;
+  if (alone || sequence.uncomputed() > 1) {
+    sequence.mask_is_late = true;
+  } else {
+    sequence.looks_ahead = false;  // it forgoes the draft, and its guide has the forward pass's time too
+  }
 }
 
 bool Speculator::needs_its_token(const Sequence& sequence) {
@@ -75,12 +85,14 @@ bool Speculator::needs_its_token(const Sequence& sequence) {
 void Speculator::add_drafts(std::vector<Work>& work, const kernels::StepLimits& budget, bool may_draft,
                             Batch& batch) {
   if (!enabled_) return;
-  std::vector<Chances> chances(work.size());
-  decoding_rows_ = 0;
+  std::vector<DraftOffer> offers(work.size());
+  next_load_ = {.requests = static_cast<int>(work.size()), .rows = 0};
   for (size_t i = 0; i < work.size(); ++i) {
-    if (!chooses(work[i])) continue;
-    ++decoding_rows_;
     Sequence& sequence = *work[i].sequence;
+    next_load_.shared |= sequence.share.tenant != work.front().sequence->share.tenant;
+    next_load_.rows += chooses(work[i]) ? 1 : work[i].tokens;
+    if (!chooses(work[i])) continue;
+    offers[i].context = sequence.known();
     Draft draft = std::exchange(sequence.draft, {});
     const bool looked_ahead = std::exchange(sequence.looks_ahead, false);
     if (!may_draft || !sequence.drafter || (sequence.request.guide && !looked_ahead)) continue;
@@ -88,15 +100,15 @@ void Speculator::add_drafts(std::vector<Work>& work, const kernels::StepLimits& 
       draft = sequence.drafter->follow_grammar(std::move(draft), most_for(sequence));
       drop_unfit_tokens(sequence, draft);
     }
-    chances[i] = draft.chances;
+    offers[i].chances = draft.chances;
     work[i].draft = std::move(draft);
   }
-  decoding_rows_ = std::max(decoding_rows_, 1);
 
   // A GPU gives each verified row a slice of its own, and has room for as many slices as samples.
   const int busy_rows = limits_.tokens - budget.tokens;
   const int room = std::min({budget.tokens, budget.samples, limits_.samples - busy_rows});
-  const std::vector<int> lengths = lengths_.choose(chances, busy_rows, room);
+  const std::vector<int> lengths =
+      lengths_.choose(offers, {next_load_.requests, busy_rows, next_load_.shared}, room);
   for (size_t i = 0; i < work.size(); ++i) {
     Sequence& sequence = *work[i].sequence;
     work[i].draft.keep_first(lengths[i] == 0 ? 0 : batch.grow_by(sequence, lengths[i]));

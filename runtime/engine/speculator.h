@@ -15,6 +15,8 @@ class Speculator {
 
   // After a step has added to the sequence's answer. Returns what to ask of its guide.
   Lookahead guess(Sequence& sequence);
+  // Before a step is planned, for a sequence whose guide may have a draft.
+  static void await_draft(Sequence& sequence, std::chrono::steady_clock::time_point deadline, bool alone);
   // A draft must follow a token that has been read, so for a sequence that has one no step is launched ahead.
   static bool needs_its_token(const Sequence& sequence);
   // With no step in flight, `may_draft` is true. `budget` is what the work has left.
@@ -25,7 +27,6 @@ class Speculator {
 
  private:
   int most_for(const Sequence& sequence) const;
-  int worthwhile(const Chances& chances) const;
   void drop_unfit_tokens(const Sequence& sequence, Draft& draft) const;
 
   bool enabled_;
@@ -35,7 +36,7 @@ class Speculator {
   int long_rope_after_;
   bool prefix_cache_;
   AnswerMemory memory_;
-  int decoding_rows_ = 1;  // of the last step, which stand for the next one's
+  StepLoad next_load_;  // judged by the last step
 };
 
 }  // namespace troupe

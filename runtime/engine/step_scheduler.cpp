@@ -122,8 +122,8 @@ std::optional<kernels::StepPlan> StepScheduler::schedule(std::chrono::steady_clo
   for (Sequence* sequence : batch_.running()) {
     if (sequence->mask_is_late) {
       sequence->mask_is_late = !sequence->request.guide->wait({});
-    } else if (sequence->looks_ahead && !sequence->pending_row) {
-      sequence->mask_is_late = !sequence->request.guide->wait(deadline);
+    } else {
+      Speculator::await_draft(*sequence, deadline, batch_.running().size() == 1);
     }
     if (!sequence->queued()) give_work(*sequence, budget, work);
   }

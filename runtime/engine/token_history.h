@@ -13,6 +13,7 @@ class TokenHistory {
   explicit TokenHistory(const EngineRequest& request);
 
   bool penalised() const { return penalised_; }
+  int size() const { return static_cast<int>(adjustments_.size()); }
   void add_generated(TokenId token);
   // As if `drafted` had been generated too.
   void append_adjustments(std::span<const TokenId> drafted, std::vector<kernels::TokenAdjustment>& all) const;

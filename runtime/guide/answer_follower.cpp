@@ -14,6 +14,8 @@ using kernels::TokenId;
 
 // With more tokens to choose from, the answer is in free text.
 constexpr size_t kMostChoices = 2048;
+// A slow grammar gets short drafts, so that they never bring it to its limit of time.
+constexpr auto kLongestLookahead = std::chrono::milliseconds(20);
 
 bool allows(std::span<const MaskWord> mask, TokenId token) {
   return token >= 0 && token / 32 < std::ssize(mask) && (mask[token / 32] >> token % 32 & 1) != 0;
@@ -69,6 +71,7 @@ std::optional<TokenId> AnswerFollower::likely_token(std::span<const MaskWord> ma
 }
 
 int AnswerFollower::look_ahead(const Lookahead& ahead, std::vector<MaskWord>& rows) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestLookahead;
   int drafted = 0;
   bool on_proposal = true;
   for (TokenId before = last_;; ++drafted) {
@@ -76,7 +79,7 @@ int AnswerFollower::look_ahead(const Lookahead& ahead, std::vector<MaskWord>& ro
     const size_t row = rows.size();
     rows.insert(rows.end(), {0, matcher_->is_complete() ? 1U : 0U});
     rows.insert(rows.end(), mask.begin(), mask.end());
-    if (drafted == ahead.most) break;
+    if (drafted == ahead.most || std::chrono::steady_clock::now() > deadline) break;
     on_proposal =
         on_proposal && drafted < std::ssize(ahead.proposal) && allows(mask, ahead.proposal[drafted]);
     const std::optional<TokenId> next = on_proposal ? ahead.proposal[drafted] : likely_token(mask, before);

@@ -1,6 +1,7 @@
 #include "runtime/policy/draft_lengths.h"
 
 #include <algorithm>
+#include <cmath>
 #include <queue>
 
 namespace troupe {
@@ -17,6 +18,8 @@ constexpr double kCaution = 1.15;
 // Beyond so many reads' worth of rows, a step is bound by its arithmetic.
 constexpr double kMostReads = 4;
 constexpr int kLeastFullStep = 24;
+// The part of its time that drafts may add to a step in which another tenant waits too.
+constexpr double kMostSharedDelay = 0.15;
 
 size_t tally_of(int matched) {
   return std::ranges::lower_bound(kLongestMatches, matched) - kLongestMatches.begin();
@@ -42,26 +45,51 @@ int DraftLengths::spare_rows(int busy_rows) const {
                   0);
 }
 
-std::vector<int> DraftLengths::choose(std::span<const Chances> drafts, int busy_rows, int room) const {
+std::vector<int> DraftLengths::choose(std::span<const DraftOffer> drafts, StepLoad load, int room) const {
+  struct Growing {
+    double tokens = 1;  // that the request can expect of the step
+    double chance = 1;  // that its next draft token is accepted
+    double cost = 0;    // of that one
+  };
   std::vector<int> lengths(drafts.size());
-  // Each draft's next token, by the chance that it is accepted.
+  std::vector<Growing> growing(drafts.size());
+  // Each draft's next token, by the part that it adds to its request's tokens for a row's time.
   std::priority_queue<std::pair<double, size_t>> next;
+  const auto offer = [&](size_t index) {
+    if (lengths[index] == std::ssize(drafts[index].chances)) return;
+    auto& [tokens, chance, cost] = growing[index];
+    chance *= drafts[index].chances[lengths[index]];
+    cost = row_of(drafts[index]) * (costs_.replays ? 1 + chance : 1);
+    next.emplace(chance / tokens / cost, index);
+  };
+
+  double time = costs_.rows_per_read + load.rows;
   for (size_t index = 0; index < drafts.size(); ++index) {
-    if (!drafts[index].empty()) next.emplace(drafts[index].front(), index);
+    time += row_of(drafts[index]) - 1;
+    offer(index);
   }
-  double tokens = busy_rows;
-  double time = costs_.rows_per_read + busy_rows;
-  for (room = std::min(room, spare_rows(busy_rows)); room > 0 && !next.empty(); --room) {
-    const auto [chance, index] = next.top();
-    const double cost = costs_.replays ? 1 + chance : 1;
-    if (chance / cost <= kCaution * tokens / time) break;
-    tokens += chance;
-    time += cost;
+  const double longest_if_shared = time * (1 + kMostSharedDelay);
+  for (room = std::min(room, spare_rows(load.rows)); room > 0 && !next.empty(); --room) {
+    const auto [worth, index] = next.top();
     next.pop();
-    if (++lengths[index] < std::ssize(drafts[index]))
-      next.emplace(chance * drafts[index][lengths[index]], index);
+    if (worth <= kCaution * load.requests / time) break;
+    time += growing[index].cost;
+    if (load.shared && time > longest_if_shared) break;
+    growing[index].tokens += growing[index].chance;
+    ++lengths[index];
+    offer(index);
   }
   return lengths;
+}
+
+int DraftLengths::worthwhile(const DraftOffer& draft, StepLoad load) const {
+  const int length = choose({&draft, 1}, load, spare_rows(load.rows)).front();
+  double tokens = 1;
+  double chance = 1;
+  for (int i = 0; i < length; ++i) tokens += chance *= draft.chances[i];
+  const double delay = (length * row_of(draft) + costs_.rows_of_drain) /
+                       (costs_.rows_per_read + load.rows - 1 + row_of(draft));
+  return std::log(tokens) > load.requests * std::log1p(delay) ? length : 0;
 }
 
 }  // namespace troupe

@@ -23,16 +23,32 @@ class Acceptance {
   std::array<Tally, 7> tallies_;
 };
 
-// A step's time is taken to be that of reading the weights, plus that of each row's arithmetic.
+// A step's time is taken to be that of reading the weights, plus that of each row's arithmetic. It is counted
+// in rows.
 struct StepCosts {
   double rows_per_read = 0;  // so many rows take as long as the reading; 0: no drafts
   bool replays = false;      // an accepted token passes through the model once more
+  double rows_per_key = 0;   // what each token of its context adds to a row
+  double rows_of_drain = 0;  // for which the device stands idle, if a step can't be launched ahead
 };
 
 // The chance of each of a draft's tokens, if those before it are right.
 using Chances = std::vector<float>;
 
-// A draft token is taken if it promises more tokens a second than the step gives without it.
+struct DraftOffer {
+  Chances chances;
+  int context = 0;
+};
+
+// A step without its drafts.
+struct StepLoad {
+  int requests = 1;
+  int rows = requests;
+  bool shared = false;  // by several tenants
+};
+
+// A draft token is taken if it speeds its request up by a greater part than it slows all the step's requests
+// down, together.
 class DraftLengths {
  public:
   explicit DraftLengths(StepCosts costs) : costs_(costs) {}
@@ -40,9 +56,13 @@ class DraftLengths {
   // The most draft tokens in a step that has so many other rows.
   int spare_rows(int busy_rows) const;
   // A length for each draft, at most `room` in all.
-  std::vector<int> choose(std::span<const Chances> drafts, int busy_rows, int room) const;
+  std::vector<int> choose(std::span<const DraftOffer> drafts, StepLoad load, int room) const;
+  // The length that is worth waiting for the step before.
+  int worthwhile(const DraftOffer& draft, StepLoad load) const;
 
  private:
+  double row_of(const DraftOffer& draft) const { return 1 + costs_.rows_per_key * draft.context; }
+
   StepCosts costs_;
 };
 

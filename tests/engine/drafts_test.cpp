@@ -73,18 +73,30 @@ TEST_CASE("the memory of answers keeps to its budget, at the cost of the tenant 
 
 TEST_CASE("a draft is as long as its chances and the step's spare arithmetic allow") {
   const DraftLengths lengths({.rows_per_read = 5});
-  const std::vector<Chances> drafts = {Chances(40, 0.99F), Chances(40, 0.5F), Chances(40, 0.05F)};
-  const auto alone = [&](size_t index, int busy_rows) {
-    return lengths.choose({&drafts[index], 1}, busy_rows, 99)[0];
-  };
-  CHECK(alone(0, 1) > 12);
-  CHECK(alone(1, 1) == 2);
-  CHECK(alone(2, 1) == 0);
-  CHECK(alone(1, 16) == 0);
-  CHECK(alone(0, 24) == 0);
-  CHECK(lengths.choose(drafts, 3, 4) == std::vector{4, 0, 0});
-  CHECK(DraftLengths({}).choose(drafts, 1, 99) == std::vector{0, 0, 0});
-  CHECK(DraftLengths({5, true}).choose({&drafts[0], 1}, 1, 99)[0] < alone(0, 1));
+  const std::vector<DraftOffer> drafts = {{Chances(40, 0.99F)}, {Chances(40, 0.5F)}, {Chances(40, 0.05F)}};
+  CHECK(lengths.worthwhile(drafts[0], {1}) > 12);
+  CHECK(lengths.worthwhile(drafts[1], {1}) == 2);
+  CHECK(lengths.worthwhile(drafts[2], {1}) == 0);
+  CHECK(lengths.worthwhile(drafts[1], {16}) == 0);
+  CHECK(lengths.worthwhile(drafts[0], {24}) == 0);
+  CHECK(lengths.choose(drafts, {3}, 3) == std::vector{2, 1, 0});
+  CHECK(DraftLengths({}).choose(drafts, {1}, 99) == std::vector{0, 0, 0});
+  CHECK(DraftLengths({5, true}).worthwhile(drafts[0], {1}) < lengths.worthwhile(drafts[0], {1}));
+}
+
+TEST_CASE("a draft makes others wait little, and another tenant hardly at all") {
+  const DraftOffer certain{Chances(31, 1)};
+  CHECK(DraftLengths({5}).worthwhile(certain, {.requests = 2}) == 4);
+  CHECK(DraftLengths({5}).worthwhile(certain, {.requests = 2, .shared = true}) == 1);
+  CHECK(DraftLengths({64}).worthwhile(certain, {.requests = 2, .shared = true}) == 9);
+}
+
+TEST_CASE("a draft must be worth a drained pipeline, and the reading of its context") {
+  const DraftLengths lengths({.rows_per_read = 64, .rows_per_key = 1.0 / 2048, .rows_of_drain = 6.4});
+  CHECK(lengths.worthwhile({Chances(31, 0.08F)}, {1}) == 0);
+  CHECK(lengths.worthwhile({Chances(31, 0.99F)}, {200}) == 0);
+  CHECK(lengths.worthwhile({Chances(31, 0.5F)}, {1}) == 4);
+  CHECK(lengths.worthwhile({Chances(31, 0.5F), 32768}, {1}) == 1);
 }
 
 TEST_CASE("a right prediction saves most steps, and a wrong one is soon given up") {
