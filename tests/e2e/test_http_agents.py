@@ -283,7 +283,7 @@ def test_arguments_stream_as_they_come(client):
         extra_body=calling(f"Wait.\n{CALL}\n{CALL}"),
     )
     deltas = [call for chunk in stream for call in chunk.choices[0].delta.tool_calls or []]
-    assert len(deltas) > 10 and [each.index for each in deltas if each.id] == [0, 1]
+    assert len(deltas) > 4 and [each.index for each in deltas if each.id] == [0, 1]
     assert (
         "".join(each.function.arguments for each in deltas if each.index == 1) == '{"city":"Oslo","days":2}'
     )

@@ -163,7 +163,8 @@ def test_the_page_shows_traffic_and_lets_an_admin_promote_and_roll_back(start_cl
         assert json.loads(cluster.run("adapter list", "--json").stdout)[0]["version"] == version
 
     sign_in("acme")
-    cells = ["acme", "3", "7", "1", "0", "0", re.compile(r"s / .*s"), re.compile(r"s / .*s")]
+    tokens_a_step, times = re.compile(r"^1\.\d$"), re.compile(r"s / .*s")
+    cells = ["acme", "3", "7", tokens_a_step, "1", "0", "0", times, times]
     expect(page.locator("#traffic-tenants td")).to_have_text(cells)
     expect(page.get_by_role("button", name=re.compile("Promote|Roll back"))).to_have_count(0)
 
