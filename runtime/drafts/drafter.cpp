@@ -1,6 +1,7 @@
 #include "runtime/drafts/drafter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/drafts/sources.h"
 

@@ -188,8 +188,8 @@ TEST_CASE("experts in FP8 may be stacked in one tensor") {
   const Opened apart(files);
   const std::string experts = "model.layers.0.mlp.experts.";
   for (const std::string suffix : {"", "_scale_inv"}) {
-    RawTensor& stack = files.tensors[experts + "down_proj" + suffix];
-    RawTensor& fused = files.tensors[experts + "gate_up_proj" + suffix];
+    RawTensor& stack = files.tensors[fmt::format("{}down_proj{}", experts, suffix)];
+    RawTensor& fused = files.tensors[fmt::format("{}gate_up_proj{}", experts, suffix)];
     for (int expert = 0; expert < 6; ++expert) {
       const auto take = [&](const char* name, RawTensor& into) {
         const RawTensor part =

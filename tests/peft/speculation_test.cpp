@@ -118,7 +118,10 @@ TEST_CASE("on the CPU, random drafts change neither a token nor a bit of a log-p
 
 TEST_CASE("verified drafts answer as PEFT does", "[drafts]") {
   const std::string model = GENERATE("qwen3", "gemma4_text", "gpt_oss", "qwen3_5_text");
-  ComparisonSetup setup{.model = model, .adapters = {model == "qwen3" ? "grown" : model == "gpt_oss" ? "all_linear" : "r8"}};
+  ComparisonSetup setup{.model = model,
+                        .adapters = {model == "qwen3"     ? "grown"
+                                     : model == "gpt_oss" ? "all_linear"
+                                                          : "r8"}};
   setup.options.pipeline_depth = 2;
   CAPTURE(model);
   CHECK(Comparison(setup).run_with_drafts().differences == std::string());
