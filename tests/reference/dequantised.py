@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from answers import LEAST_EFFECT_IN_TOLERANCES, distance, draw_prompts, logprobs, make_answers
-from make_peft_data import DATA, prepare, report, seed, write_answers
+from make_peft_data import DATA, make_named, prepare, report, seed, write_answers
 from peft import PeftModel
 from routing import in_bf16
 from safetensors.torch import load_file, save_file
@@ -128,11 +128,7 @@ def answer_all(checkpoint, weights):
 
 
 def make_chosen(checkpoints):
-    """Makes those that the command line names, or all."""
-    prepare()
-    by_name = {checkpoint.name: checkpoint for checkpoint in checkpoints}
-    for name in sys.argv[1:] or by_name:
-        make(by_name[name])
+    make_named(checkpoints, make)
 
 
 if __name__ == "__main__":

@@ -100,12 +100,13 @@ def prepare():
     os.chdir(DATA / "models")  # so that adapters name their base by a relative path
 
 
-def main():
+def make_named(specs, maker):
+    """Makes those that the command line names, or all."""
     prepare()
-    models = {spec.name: spec for spec in MODELS}
-    for name in sys.argv[1:] or models:
-        make(models[name])
+    by_name = {spec.name: spec for spec in specs}
+    for name in sys.argv[1:] or by_name:
+        maker(by_name[name])
 
 
 if __name__ == "__main__":
-    main()
+    make_named(MODELS, make)
