@@ -75,6 +75,12 @@ bool Node::wait_until_ready(std::chrono::milliseconds timeout) const {
   return ready.value();
 }
 
+client::NodeStatus Node::status() const {
+  wire::Answer answer = ask_agent(parts_->cast->network(), wire::StatusQuery{false});
+  if (const auto* failure = std::get_if<Failure>(&answer)) throw to_error(*failure);
+  return std::get<client::NodeStatus>(std::move(answer));
+}
+
 client::Client Node::client() const {
   if (!parts_->cast->connection()) refuse("node '{}' is not a front", parts_->cast->settings().name);
   return client::Client(parts_->cast->connection());

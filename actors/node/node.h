@@ -74,6 +74,9 @@ class Node {
   // Throws an Error if the head refused it.
   bool wait_until_ready(std::chrono::milliseconds timeout) const;
 
+  // What its own actors say of it. Throws an Error if they don't answer.
+  client::NodeStatus status() const;
+
   // Of a front: a client that needs no socket. Its calls fail as unavailable once the node is gone.
   client::Client client() const;
 

@@ -54,7 +54,8 @@ TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, po
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
 TROUPE_FIELDS(GroupSeat, index, group, spans_nodes)
 TROUPE_FIELDS(HeadSpec, adapter_dirs, adapter_dirs_setting, join_port, autoscale)
-TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, front)
+TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, front,
+              foreground, keys_folder)
 TROUPE_FIELDS(NodeReport, token, error, serving)
 TROUPE_FIELDS(HostAccess, ssh, state_dir, program)
 TROUPE_FIELDS(Member, name, host, access, standby, drained)

@@ -33,6 +33,9 @@ struct NodeSpec {
   std::optional<HeadSpec> head;
   Address head_address;  // of any other node
   http::Options front;   // if node.http is set
+
+  bool foreground = false;            // under `cluster run`
+  std::filesystem::path keys_folder;  // with ca.crt, tls.crt and tls.key; empty: its keys are in the state
 };
 
 // A running node takes up `front`, `adapter_dirs` and `log_level`.
