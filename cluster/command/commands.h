@@ -19,6 +19,7 @@ void add_generate_command(const Command& program);
 void add_adapter_commands(const Command& program);
 void add_tenant_commands(const Command& program);
 void add_usage_commands(const Command& program);
+void add_cache_commands(const Command& program);
 void add_bench_command(const Command& program);
 void add_doctor_command(const Command& program);
 

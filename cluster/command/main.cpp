@@ -58,6 +58,7 @@ int main(int count, char** words) {
   add_adapter_commands(program);
   add_tenant_commands(program);
   add_usage_commands(program);
+  add_cache_commands(program);
   add_bench_command(program);
   add_doctor_command(program);
   add_internal_command(program);

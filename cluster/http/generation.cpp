@@ -115,10 +115,10 @@ class Run {
 
   Problem explain(const client::Failure& failure) const {
     Problem problem(failure);
-    // For the caller, a name that the hub can't supply is an unknown name.
+    // For the caller, a name that the hub refuses is an unknown name. An outage stays one.
     const bool looked_up =
         !started_ && failure.field == "model" && requests_[0].model.source == "hf://" + adapter_;
-    if (!looked_up || (problem.status != 403 && problem.status != 503)) return problem;
+    if (!looked_up || problem.status != 403) return problem;
     return {404,
             fmt::format("no adapter is named '{}', and the hub gave none: {}", excerpt(adapter_),
                         failure.message),
@@ -284,7 +284,8 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
 
 client::Model model_or_source(const std::string& name) {
   if (name.starts_with('/') || name.starts_with("hf://") || name.starts_with("s3://")) return {name, name};
-  const bool hub_id = match_wildcards("*/*", name) && !name.starts_with('.');
+  // The hub would take models/a/b for a/b, which a tenant with the pattern models/* may not use.
+  const bool hub_id = match_wildcards("*/*", name) && !name.starts_with('.') && !name.starts_with("models/");
   return {name, hub_id ? "hf://" + name : ""};
 }
 

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "cluster/host/planning.h"
+#include "runtime/source/cached_copies.h"
 #include "runtime/source/source.h"
 
 namespace troupe {
@@ -42,6 +43,7 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.model_source = spec.shared.model;
   settings.random_weights = spec.shared.random_weights;
   settings.quantization = parse_quantisation(spec.shared.quantization);
+  source::hold_cached_copy(settings.model_folder);
   settings.workers = share.workers;
   for (const GroupSeat& seat : spec.seats) settings.groups.push_back(seat.group);
   settings.host_cache_bytes = share.host_cache_bytes;

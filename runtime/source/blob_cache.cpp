@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <fstream>
 
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
@@ -74,6 +75,26 @@ HttpResponse download_blob(const Blob& blob, const fs::path& file, const std::st
 }
 
 }  // namespace
+
+Reference BlobCache::reference(const std::string& name) const {
+  const fs::path file = folder_ / "refs" / name;
+  std::error_code unreadable;
+  const std::string text = is_regular_file(file, unreadable) ? read_file(file, 4096) : "";
+  const size_t line_end = std::min(text.find('\n'), text.size());
+  const std::string_view snapshot = trimmed({text.data(), line_end});
+  if (snapshot.find_first_not_of("0123456789abcdef") != std::string_view::npos) return {};
+  return {std::string(snapshot), std::string(trimmed(text.substr(line_end)))};
+}
+
+void BlobCache::set_reference(const std::string& name, const Reference& target) const {
+  if (reference(name).snapshot == target.snapshot) return;
+  const fs::path file = folder_ / "refs" / name;
+  const fs::path temporary = fmt::format("{}.{}.tmp", file.string(), gettid());
+  create_directories(file.parent_path());
+  if (std::ofstream(temporary) << target.snapshot << (target.source.empty() ? "" : "\n") << target.source
+                               << std::flush)
+    fs::rename(temporary, file);
+}
 
 HttpResponse BlobCache::place(const Blob& blob, const fs::path& link, const FetchOptions& options) const {
   const fs::path file = folder_ / "blobs" / blob.name;

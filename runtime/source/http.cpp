@@ -1,14 +1,17 @@
 #include "runtime/source/http.h"
 
 #include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 #include <thread>
 #include <utility>
 
 #include "runtime/common/error.h"
+#include "runtime/common/sha256.h"
 
 namespace troupe::source {
 namespace {
@@ -16,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxResponseBytes = 64 << 20;
-constexpr int kMaxRetryAfterSeconds = 30;
+constexpr long kLongestPause = 86400;  // seconds
 
 bool is_cancelled(const FetchOptions& options) { return options.cancel && *options.cancel; }
 
@@ -28,15 +31,18 @@ class Transfer {
 
   Transfer(const HttpRequest& request, const FetchOptions& options, Sink sink = {})
       : options_(options), sink_(std::move(sink)) {
-    for (const std::string& header : request.headers) {
-      if (header.find_first_of("\r\n") != std::string::npos) refuse("a token or a key holds a line break");
-      headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
-    }
+    for (const std::string& header : request.headers) add_header(header);
+    if (request.aws_keys) sign(request);
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_HTTPHEADER, headers_.get());
     set(CURLOPT_USERAGENT, "troupe");
     set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_NOBODY, long{request.head});
+    set(CURLOPT_NOBODY, long{request.method == "HEAD"});
+    set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    if (request.method == "PUT" || request.method == "POST") {
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+    }
     set(CURLOPT_FOLLOWLOCATION, long{request.follow_redirects});
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_NOSIGNAL, 1L);
@@ -45,11 +51,7 @@ class Transfer {
     set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.max_silence.count()));
     set(CURLOPT_BUFFERSIZE, 512L << 10);
     if (!request.ca_bundle.empty()) set(CURLOPT_CAINFO, request.ca_bundle.c_str());
-    if (!request.aws_key_id.empty()) {
-      set(CURLOPT_AWS_SIGV4, ("aws:amz:" + request.aws_region + ":s3").c_str());
-      set(CURLOPT_USERNAME, request.aws_key_id.c_str());
-      set(CURLOPT_PASSWORD, request.aws_secret.c_str());
-    }
+    if (!request.use_proxy) set(CURLOPT_PROXY, "");
     set(CURLOPT_WRITEFUNCTION, on_body);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_XFERINFOFUNCTION, on_tick);
@@ -60,6 +62,9 @@ class Transfer {
   CURLcode perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response.status);
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &retry_after);
+    response.retry_after = retry_after;
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header));) {
       std::string name = header->name;
@@ -75,6 +80,21 @@ class Transfer {
   template <class Setting>
   void set(CURLoption option, Setting value) {
     curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  void add_header(const std::string& line) {
+    if (line.find_first_of("\r\n") != std::string::npos) refuse("a token or a key holds a line break");
+    headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+  }
+
+  void sign(const HttpRequest& request) {
+    add_header("x-amz-content-sha256: " + sha256_hex(request.body));
+    const AwsKeys keys = request.aws_keys();
+    if (keys.id.empty()) return;
+    if (!keys.session_token.empty()) add_header("x-amz-security-token: " + keys.session_token);
+    set(CURLOPT_AWS_SIGV4, ("aws:amz:" + request.aws_scope).c_str());
+    set(CURLOPT_USERNAME, keys.id.c_str());
+    set(CURLOPT_PASSWORD, keys.secret.c_str());
   }
 
   static size_t on_body(char* data, size_t, size_t size, void* context) {
@@ -99,20 +119,36 @@ bool may_pass(CURLcode code) {
          code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
 }
 
+// The hub sends no Retry-After, but the seconds until each used-up quota is renewed: "api";r=0;t=55
+std::chrono::seconds pause_asked_by(const HttpResponse& response) {
+  long seconds = response.retry_after;
+  std::string quotas = response.status == 429 ? response.header("ratelimit") : "";
+  std::erase(quotas, ' ');
+  std::istringstream list(quotas);
+  for (std::string quota; std::getline(list, quota, ',');) {
+    const size_t time = quota.find(";t=");
+    // One more, as the time is rounded down.
+    if ((quota + ";").find(";r=0;") != std::string::npos && time != std::string::npos)
+      seconds = std::max(seconds, 1 + std::min(std::strtol(&quota[time + 3], nullptr, 10), kLongestPause));
+  }
+  return std::chrono::seconds(std::min(seconds, kLongestPause));
+}
+
 // True if the response is final. Otherwise waits for the next try, or throws if there is to be none.
 bool settle(const HttpRequest& request, CURLcode code, const HttpResponse& response, int failures,
             const FetchOptions& options) {
   const bool busy = response.status == 408 || response.status == 429 || response.status >= 500;
   if (code == CURLE_OK && !busy) return true;
   pause_for(0ms, options);
-  if (failures + 1 >= request.attempts || !may_pass(code)) {
-    fail(ErrorKind::unavailable, "cannot fetch {}: {}", request.url.substr(0, request.url.find('?')),
-         code == CURLE_OK            ? fmt::format("the server answers {}", response.status)
-         : code == CURLE_WRITE_ERROR ? "the response is too long"
-                                     : curl_easy_strerror(code));
-  }
-  const std::chrono::seconds asked(
-      std::clamp(std::atoi(response.header("retry-after").c_str()), 0, kMaxRetryAfterSeconds));
+  const std::string url = request.url.substr(0, request.url.find('?'));
+  const std::chrono::seconds asked = pause_asked_by(response);
+  std::string cause = code == CURLE_OK            ? fmt::format("the server answers {}", response.status)
+                      : code == CURLE_WRITE_ERROR ? "the response is too long"
+                                                  : curl_easy_strerror(code);
+  if (asked > 0s) cause += fmt::format(", and asks for a pause of {} s", asked.count());
+  if (failures + 1 >= options.attempts || !may_pass(code) || asked > options.max_wait)
+    fail(ErrorKind::unavailable, "cannot {} {}: {}", request.body.empty() ? "fetch" : "send to", url, cause);
+  if (asked > 1s) spdlog::warn("waiting for {}: {}", url, cause);
   pause_for(std::max<std::chrono::milliseconds>(asked, 200ms * (1 << failures)), options);
   return false;
 }
@@ -166,6 +202,14 @@ std::string url_escape(std::string_view text, std::string_view keep) {
     escaped += plain ? std::string(1, byte) : fmt::format("%{:02X}", static_cast<uint8_t>(byte));
   }
   return escaped;
+}
+
+std::string url_unescape(std::string_view text) {
+  int size = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), static_cast<int>(text.size()), &size),
+      curl_free);
+  return {plain.get(), static_cast<size_t>(size)};
 }
 
 void pause_for(std::chrono::milliseconds time, const FetchOptions& options) {

@@ -3,6 +3,8 @@
 #include <memory>
 #include <set>
 
+#include "runtime/common/error.h"
+#include "runtime/source/hub_address.h"
 #include "runtime/source/source.h"
 
 namespace troupe::source {
@@ -25,11 +27,25 @@ class RemoteFolder {
 
 enum class Content { model, adapter };
 
-// org/repo[/subfolder][@revision]
-std::unique_ptr<RemoteFolder> open_hub_folder(std::string_view address, const FetchOptions& options);
-// bucket[/prefix]
-std::unique_ptr<RemoteFolder> open_s3_folder(std::string_view address, Content content,
+// The hub has the repository, and not this revision.
+struct MissingRevision : Error {
+  using Error::Error;
+};
+// The hub says the same of a private repository, to a token that has expired.
+struct MissingRepository : Error {
+  using Error::Error;
+};
+
+std::unique_ptr<RemoteFolder> open_hub_folder(const HubAddress& address, const FetchOptions& options);
+std::unique_ptr<RemoteFolder> open_s3_folder(const std::string& address, Content content,
                                              const FetchOptions& options);
+
+// The `local` of the last fetch that finished, or an empty path. They send nothing.
+std::filesystem::path cached_hub_folder(const HubAddress& address);
+std::filesystem::path cached_s3_folder(const std::string& address, Content content);
+
+std::filesystem::path hub_cache_root();
+std::filesystem::path s3_cache_root(Content content);
 
 // Whether a name from a user or a server stays inside the folder that it is joined to.
 bool is_plain_path(std::string_view path);

@@ -1,5 +1,7 @@
 #include "runtime/source/source.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -7,6 +9,9 @@
 #include "runtime/common/files.h"
 #include "runtime/common/json.h"
 #include "runtime/model/quantisation_config.h"
+#include "runtime/source/cached_copies.h"
+#include "runtime/source/environment.h"
+#include "runtime/source/http.h"
 #include "runtime/source/remote_folder.h"
 #include "runtime/text/model_text.h"
 
@@ -19,15 +24,8 @@ constexpr size_t kMaxPathBytes = 1024;
 // The files to take from one folder of a source, within the limit on their total size.
 class Selection {
  public:
-  Selection(const std::string& address, Content content, const FetchOptions& options)
-      : address_(address), room_(options.max_bytes) {
-    const size_t scheme_end = address.find("://");
-    const std::string scheme = is_remote_source(address) ? address.substr(0, scheme_end) : "hf";
-    const std::string rest = is_remote_source(address) ? address.substr(scheme_end + 3) : address;
-    if (scheme != "hf" && scheme != "s3")
-      refuse("cannot read {}: a source is a folder, hf://... or s3://...", address);
-    remote_ = scheme == "hf" ? open_hub_folder(rest, options) : open_s3_folder(rest, content, options);
-  }
+  Selection(std::string address, std::unique_ptr<RemoteFolder> remote, uint64_t max_bytes)
+      : address_(std::move(address)), room_(max_bytes), remote_(std::move(remote)) {}
 
   std::filesystem::path model(ModelFiles files) {
     require("config.json");
@@ -109,10 +107,102 @@ class Selection {
   std::string subfolder_;
 };
 
-template <class Fetch>
-std::filesystem::path with_plain_errors(const std::string& address, Fetch fetch) {
+// What an earlier fetch left.
+class CachedFolder : public RemoteFolder {
+ public:
+  explicit CachedFolder(const std::filesystem::path& folder) {
+    local = folder;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(local)) {
+      if (entry.is_regular_file()) files.insert(entry.path().lexically_relative(local));
+    }
+  }
+
+  uint64_t fetch(const std::string& name, uint64_t max_bytes) override {
+    if (!files.contains(name)) fail(ErrorKind::not_found, "it has no {}", name);
+    check_download_size(name, file_size(local / name), max_bytes);
+    return file_size(local / name);
+  }
+};
+
+// One fetch of a source, from its server or else from the cache.
+class Fetch {
+ public:
+  using Take = std::function<std::filesystem::path(Selection)>;
+
+  Fetch(const std::string& address, Content content, FetchOptions options, Take take)
+      : address_(address), content_(content), options_(std::move(options)), take_(std::move(take)) {
+    if (address.starts_with("s3://")) return;
+    if (is_remote_source(address) && !address.starts_with("hf://"))
+      refuse("cannot read {}: a source is a folder, hf://... or s3://...", address);
+    readings_ = parse_hub_address(address);
+    std::erase_if(readings_,
+                  [&](const HubAddress& each) { return options_.admits && !options_.admits(each.text()); });
+    if (readings_.empty()) fail(ErrorKind::forbidden, "{} may not be fetched", address);
+  }
+
+  std::filesystem::path run() {
+    std::string lack;
+    std::filesystem::path cached = from_cache(lack);
+    if (!readings_.empty() && is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
+      if (!cached.empty()) return cached;
+      fail(ErrorKind::not_found, "{} is not in the cache at {}{}, and HF_HUB_OFFLINE is set", address_,
+           hub_cache_root().string(), lack);
+    }
+    if (cached.empty()) return from_server();
+    options_.attempts = 2;
+    options_.max_wait = {};
+    try {
+      return from_server();
+    } catch (const Error& error) {
+      pause_for({}, options_);
+      const bool hidden =
+          error.kind() == ErrorKind::forbidden || dynamic_cast<const MissingRepository*>(&error);
+      if (!hidden && error.kind() != ErrorKind::unavailable) throw;
+      spdlog::warn("using the cached copy of {}: {}", address_, error.what());
+      return cached;
+    }
+  }
+
+ private:
+  // Empty unless all that is wanted is there.
+  std::filesystem::path from_cache(std::string& lack) const {
+    std::vector<std::filesystem::path> folders;
+    if (readings_.empty()) folders.push_back(cached_s3_folder(address_, content_));
+    for (const HubAddress& reading : readings_) folders.push_back(cached_hub_folder(reading));
+    for (const std::filesystem::path& folder : folders) {
+      try {
+        if (is_directory(folder))
+          return take_({"it", std::make_unique<CachedFolder>(folder), options_.max_bytes});
+      } catch (const Error& error) {
+        lack = fmt::format(" ({})", error.what());
+      }
+    }
+    return {};
+  }
+
+  std::filesystem::path from_server() const {
+    if (readings_.empty())
+      return take_({address_, open_s3_folder(address_, content_, options_), options_.max_bytes});
+    for (size_t i = 0;; ++i) {
+      try {
+        return take_({address_, open_hub_folder(readings_[i], options_), options_.max_bytes});
+      } catch (const MissingRevision&) {
+        if (i + 1 == readings_.size()) throw;
+      }
+    }
+  }
+
+  std::string address_;
+  Content content_;
+  FetchOptions options_;
+  Take take_;
+  std::vector<HubAddress> readings_;  // none for S3
+};
+
+std::filesystem::path fetch(const std::string& address, Content content, const FetchOptions& options,
+                            Fetch::Take take) {
   try {
-    return fetch();
+    return Fetch(address, content, options, std::move(take)).run();
   } catch (const SortedJson::exception& error) {
     refuse("the list of files of {} is malformed: {}", address, error.what());
   } catch (const std::filesystem::filesystem_error& error) {
@@ -139,19 +229,30 @@ void check_download_size(std::string_view name, uint64_t size, uint64_t max_byte
 
 bool is_remote_source(std::string_view source) { return source.find("://") != std::string_view::npos; }
 
+std::vector<std::string> readings_of(const std::string& source) {
+  if (!source.starts_with("hf://")) return {source};
+  std::vector<std::string> readings;
+  for (const source::HubAddress& reading : source::parse_hub_address(source))
+    readings.push_back(reading.text());
+  return readings;
+}
+
 std::filesystem::path resolve_model(const std::string& model, ModelFiles files, const FetchOptions& options) {
-  if (!is_remote_source(model)) {
-    std::error_code unreadable;
-    if (std::filesystem::is_directory(model, unreadable)) return model;
-    if (!source::is_plain_path(model)) fail(ErrorKind::not_found, "the model folder {} doesn't exist", model);
+  std::filesystem::path folder = model;
+  std::error_code unreadable;
+  if (is_remote_source(model) || !is_directory(folder, unreadable)) {
+    if (!is_remote_source(model) && !source::is_plain_path(model))
+      fail(ErrorKind::not_found, "the model folder {} doesn't exist", model);
+    folder = source::fetch(model, source::Content::model, options,
+                           [&](source::Selection from) { return from.model(files); });
   }
-  return source::with_plain_errors(
-      model, [&] { return source::Selection(model, source::Content::model, options).model(files); });
+  source::hold_cached_copy(folder);
+  return folder;
 }
 
 std::filesystem::path fetch_adapter(const std::string& source, const FetchOptions& options) {
-  return source::with_plain_errors(
-      source, [&] { return source::Selection(source, source::Content::adapter, options).adapter(); });
+  return source::fetch(source, source::Content::adapter, options,
+                       [](source::Selection from) { return from.adapter(); });
 }
 
 }  // namespace troupe

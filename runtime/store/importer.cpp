@@ -61,12 +61,13 @@ std::vector<std::string> spellings_of_folder(const fs::path& real, const std::ve
   return spellings;
 }
 
-std::vector<std::string> spellings_of_url(const std::string& url) {
+// Of one reading of `source`. As it is written, that may begin with models/, so there it needs its scheme.
+std::vector<std::string> spellings_of_url(const std::string& source, const std::string& url) {
   constexpr std::string_view kHub = "hf://";
   if (!url.starts_with(kHub)) return {url};
   const std::string id = url.substr(kHub.size());
   const std::string repository = id.substr(0, id.find('@'));
-  return {url, id, repository, std::string(kHub) + repository};
+  return {source, url, id, repository, std::string(kHub) + repository};
 }
 
 void require_access(const SourceAccess& access, const std::string& source,
@@ -104,8 +105,13 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
     refuse("an adapter's source must be a path or a URL of 1 to {} bytes", kMaxSourceBytes);
   }
   if (is_remote_source(source)) {
-    require_access(access, source, spellings_of_url(source));
-    const FetchOptions fetch{.progress = false, .max_bytes = options_.max_bytes};
+    FetchOptions fetch{.progress = false, .max_bytes = options_.max_bytes};
+    fetch.admits = [&](const std::string& reading) {
+      return !access.admits || std::ranges::any_of(spellings_of_url(source, reading), access.admits);
+    };
+    if (std::ranges::none_of(readings_of(source), fetch.admits)) require_access(access, source, {});
+    // A client is told of a rate limit at once, since waiting would hold a thread that other tenants need.
+    if (access.confined) fetch.max_wait = std::chrono::seconds(5);
     return import_folder(AdapterFolder(fetch_adapter(source, fetch)), source);
   }
   const std::vector<fs::path> dirs = adapter_dirs();

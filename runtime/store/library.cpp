@@ -3,6 +3,7 @@
 #include "runtime/adapter/check.h"
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
+#include "runtime/source/source.h"
 
 namespace troupe {
 namespace {
@@ -70,7 +71,8 @@ StagedContent Library::stage_first_use(const std::string& name, const std::strin
   const std::string found = importer_.find_by_name(name).value_or(source);
   if (found.empty()) fail(ErrorKind::not_found, "there is no model or adapter named '{}'", name);
   check_adapter_name(name);
-  return stage_source(found, {.confined = true});
+  const auto import = [&] { return stage_source(found, {.confined = true}); };
+  return is_remote_source(found) ? first_uses_.unless_refused(found, import) : import();
 }
 
 ContentFacts Library::examine(const std::string& content) const {

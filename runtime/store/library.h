@@ -2,6 +2,7 @@
 
 #include "runtime/adapter/blend.h"
 #include "runtime/store/importer.h"
+#include "runtime/store/recent_refusals.h"
 #include "runtime/store/store.h"
 #include "runtime/text/model_text.h"
 
@@ -56,6 +57,7 @@ class Library {
   ModelText base_text_;
   Store store_;
   Importer importer_;
+  RecentRefusals first_uses_;
 };
 
 }  // namespace troupe

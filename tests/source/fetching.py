@@ -1,5 +1,6 @@
 """Runs fetch_source with a home folder and an environment of its own."""
 
+import contextlib
 import subprocess
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class Fetcher:
             env=self.environment | environment,
             cwd=self.home,
             text=True,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
@@ -27,6 +29,17 @@ class Fetcher:
         output, self.progress = process.communicate(timeout=120)
         assert process.returncode == status, output + self.progress
         return output
+
+    @contextlib.contextmanager
+    def bucket(self, address, **environment):
+        """Yields call(verb, name, file), which one process answers."""
+        with self.start("bucket", address, **environment) as process:
+
+            def call(verb, name="", file=""):
+                print(f'{verb} "{name}" "{file}"', file=process.stdin, flush=True)
+                return process.stdout.readline().rstrip("\n")
+
+            yield call
 
     def folder(self, *words, **environment):
         return Path(self.run(0, *words, **environment))

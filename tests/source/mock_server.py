@@ -9,7 +9,7 @@ class Exchange(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.answer(self)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_PUT = do_POST = do_GET
 
     def reply(self, status, body=b"", headers=None):
         self.send_response(status)

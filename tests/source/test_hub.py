@@ -1,18 +1,23 @@
 """The hub client, against a mock that answers as Hugging Face's hub does."""
 
+import contextlib
 import hashlib
 import json
+import os
 import signal
+import time
 from urllib.parse import unquote
 
 import pytest
 from fetching import ADAPTER, Fetcher
+from harness import MODELS, Cluster, check_answer, open_url, run
 from mock_server import serving
 from whole_cluster import FILES, check_served_by_both_workers
 
 WEIGHTS = ADAPTER["adapter_model.safetensors"]
 TEXT = {"config.json": b"{ }", "tokenizer.json": b"[]"}
 MODEL = TEXT | {"model.safetensors": WEIGHTS}
+CACHE_AT_HOME = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME"], "")
 CLUTTER = {"README.md": b"x", "optimizer.pt": b"x", "onnx/model.onnx": b"x", "consolidated.safetensors": b"x"}
 
 
@@ -24,6 +29,8 @@ class Hub:
         self.revisions = {}
         self.token = None
         self.outage = 0
+        self.refusals = []  # (status, headers), used up in turn
+        self.asked = []
         self.faults = []
         self.downloads = []
 
@@ -34,6 +41,10 @@ class Hub:
         return commit
 
     def answer(self, exchange):
+        self.asked.append(exchange.path)
+        if self.refusals:
+            status, headers = self.refusals.pop(0)
+            return exchange.reply(status, headers=headers)
         if self.outage:
             self.outage -= 1
             return exchange.reply(503)
@@ -171,6 +182,100 @@ def test_the_cache_serves_without_the_hub(hub, fetch):
 
 
 @pytest.mark.parametrize(
+    "refusal", [(401, {}), (401, {"X-Error-Code": "RepoNotFound"}), (403, {}), (429, {"Retry-After": 300})]
+)
+def test_the_cache_serves_when_the_hub_refuses(hub, fetch, refusal):
+    hub.push(MODEL)
+    fetch.folder("model", "acme/tune")
+    hub.refusals = [refusal]
+    assert fetch.files("model", "acme/tune", HF_TOKEN="expired") == MODEL
+    assert "using the cached copy" in fetch.progress
+
+
+def test_a_rate_limit_is_waited_out(hub, fetch):
+    hub.push(MODEL)
+    hub.refusals = [(429, {"RateLimit": '"pages";r=7;t=900, "api";r=0;t=1'})]
+    assert fetch.files("model", "acme/tune") == MODEL
+    assert "asks for a pause of 2 s" in fetch.progress
+
+
+def test_a_client_is_told_of_an_outage_and_a_mistyped_name_is_looked_up_once(hub, tmp_path):
+    hub.push(FILES)
+    environment = CACHE_AT_HOME | {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_ENDPOINT": hub.url}
+    with contextlib.closing(Cluster(tmp_path, environment)) as cluster:
+        cluster.up()
+
+        def status(model):
+            with open_url(f"{cluster.url}/v1/completions", {"model": model, "prompt": "a"}) as reply:
+                return reply.status
+
+        assert [status("acme/tuen") for _ in range(10)] == [404] * 10
+        assert len(hub.asked) == 1
+        for refusals in [(429, {"RateLimit": '"api";r=0;t=55'})], [(200, {})], [(400, {})]:
+            hub.refusals = refusals
+            assert status("acme/tune") == 503
+        check_answer(cluster.url, "acme/tune", "r5")
+
+
+@pytest.mark.parametrize(
+    ("address", "mark"),
+    [
+        ("acme/tune/sql@v3", "v3:sql"),
+        ("acme/tune@v3/sql", "v3:sql"),
+        ("models/acme/tune@v3/sql/", "v3:sql"),
+        ("models/acme/tune", "main:"),
+        ("acme/tune@refs/pr/1", "refs/pr/1:"),
+        ("acme/tune@refs/pr/1/sql", "refs/pr/1:sql"),
+        ("acme/tune@team/new", "team/new:"),
+        ("acme/tune@team%2Fnew/sql", "team/new:sql"),
+        ("acme/tune/sql@team/new", "team/new:sql"),
+    ],
+)
+def test_addresses_in_our_spelling_and_the_hubs(hub, fetch, address, mark):
+    for revision in "main", "v3", "refs/pr/1", "team/new":
+        files = ADAPTER | {f"sql/{name}": content for name, content in ADAPTER.items()}
+        marks = {"adapter_config.json": f"{revision}:", "sql/adapter_config.json": f"{revision}:sql"}
+        hub.push(files | {name: text.encode() for name, text in marks.items()}, revision)
+    for offline in "01":
+        files = fetch.folder("adapter", f"hf://{address}", HF_HUB_OFFLINE=offline)
+        assert (files / "adapter_config.json").read_text() == mark
+
+
+def test_cached_models_are_listed_removed_and_pruned(hub, fetch):
+    def cache(*words, status=0):
+        return run("cache", *words, status=status, env=fetch.environment | CACHE_AT_HOME)
+
+    def listed():
+        return {row["source"]: row for row in json.loads(cache("list", "--json").stdout)}
+
+    assert listed() == {}
+    hub.push(MODEL, "old")
+    hub.push(MODEL | {"config.json": b"{}"})
+    hub.push({file.name: file.read_bytes() for file in (MODELS / "llama").iterdir()}, "llama")
+    old, new = fetch.folder("model", "acme/tune@old"), fetch.folder("model", "acme/tune")
+    assert listed()["hf://acme/tune@old"]["bytes"] == sum(map(len, MODEL.values()))
+    assert "hf://acme/tune@main" in cache("list").stdout
+
+    assert "would remove" in cache("remove", "acme/tune@old", "--dry-run").stdout and old.exists()
+    assert "not cached" in cache("remove", "acme/tun", status=1).stderr
+    cache("remove", "acme/tune@old")
+    assert not old.exists() and (new / "model.safetensors").read_bytes() == WEIGHTS
+    assert len(list(new.parents[1].glob("blobs/*"))) == len(MODEL)
+
+    environment = fetch.environment | CACHE_AT_HOME | {"HF_HUB_OFFLINE": "0"}
+    with contextlib.closing(Cluster(fetch.home, environment, model="acme/tune@llama")) as cluster:
+        cluster.up()
+        assert "in use" in cache("remove", "acme/tune", status=1).stderr
+        assert "removed" not in cache("prune", "--unused-for", "30d").stdout
+        for path in new.parents[1].rglob("*"):
+            os.utime(path, (time.time() - 31 * 86400,) * 2)
+        cache("prune", "--unused-for", "30d")
+        assert list(listed()) == ["hf://acme/tune@llama"]
+    cache("remove", "hf://acme/tune")
+    assert not new.parents[1].exists()
+
+
+@pytest.mark.parametrize(
     ("faults", "ranges"),
     [
         (["cut"] * 6, [None] + [f"bytes={kilobytes}000-" for kilobytes in range(1, 7)]),
@@ -229,6 +334,7 @@ def test_the_token_goes_to_the_hub_and_not_to_storage(hub, fetch):
         (["adapter", "hf://acme/tune@v9"], "not_found: the hub doesn't have the revision v9"),
         (["adapter", "hf://acme/tune/../other"], "invalid: 'acme/tune/../other' is not a hub address"),
         (["adapter", "hf://acme/tune@../../x"], "invalid: 'acme/tune@../../x' is not a hub address"),
+        (["adapter", "hf://datasets/acme/tune"], "invalid: 'datasets/acme/tune' is among the hub's datasets"),
         (["adapter", "gs://acme/tune"], "invalid: cannot read gs://acme/tune"),
         (["adapter", "hf://acme/tune", "1000"], "invalid: adapter_model.safetensors has 256000 bytes"),
     ],

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import pytest
 from fetching import ADAPTER, PROGRAM, Fetcher
 from harness import free_port
+from mock_s3 import MockS3
 from mock_server import serving
 from whole_cluster import FILES, check_served_by_both_workers
 
@@ -113,6 +114,60 @@ def test_only_the_adapter_is_fetched_and_a_change_is_seen(bucket, fetch):
     assert "Downloading" not in fetch.progress
 
 
+def check_objects(call, folder, put="put", size=3 << 20):
+    (folder / "in").write_bytes(content := os.urandom(size))
+    (folder / "empty").touch()
+    name = "a b/ü+&=(1)"
+    assert call("exists", name) == "no"
+    assert call("get", name, "out").startswith("not_found") and not (folder / "out").exists()
+    assert [call(put, name, "in"), call("put", "none", "empty"), call("exists", name)] == [
+        "done",
+        "done",
+        "yes",
+    ]
+    assert call("get", name, "out") == "done" and (folder / "out").read_bytes() == content
+    assert call("get", "none", "out") == "done" and (folder / "out").read_bytes() == b""
+    listed, listed_size, modified = call("list", "a").removesuffix(";").split(":")
+    assert (listed, int(listed_size)) == (name, size) and abs(int(modified) - time.time()) < 600
+    assert [call("remove", each) for each in (name, name, "none")] == ["done"] * 3
+    assert call("list") == ""
+    assert call("put", "../x", "in").startswith("invalid")
+
+
+@pytest.mark.parametrize("put", ["put", "put-parts"])
+def test_objects_are_put_got_listed_and_removed(fetch, put):
+    with fetch.bucket("s3://tunes/store", **KEYS) as call:
+        check_objects(call, fetch.home, put, 11 << 20)
+    with fetch.bucket("s3://absent/store", **KEYS | {"AWS_SECRET_ACCESS_KEY": "x"}) as call:
+        assert all(
+            call(verb, "a", "in").startswith("forbidden") for verb in (put, "get", "exists", "list", "remove")
+        )
+
+
+def test_the_mock_behaves_alike_and_an_outage_is_no_missing_object(tmp_path):
+    with MockS3() as s3, Fetcher(tmp_path, **s3.environment).bucket("s3://tunes/store") as call:
+        s3.outage = 1
+        assert call("put", "first", __file__) == "done"
+        assert s3.objects.pop("tunes/store/first") == Path(__file__).read_bytes()
+        check_objects(call, tmp_path)
+        s3.objects = {f"tunes/store/{number}": b"" for number in range(1001)}
+        assert call("list").count(";") == 1001
+        s3.outage = 5
+        assert call("exists", "1").startswith("unavailable")
+
+
+def test_a_cached_model_serves_when_its_bucket_does_not(tmp_path):
+    with MockS3() as s3, MockS3() as other:
+        s3.objects = {"tunes/m/config.json": b"{}", "tunes/m/model.safetensors": b"x"}
+        fetch = Fetcher(tmp_path, **s3.environment)
+        folder = fetch.folder("model", "s3://tunes/m")
+        s3.secrets = other.secrets = {}
+        assert fetch.folder("model", "s3://tunes/m/") == folder and "using the cached copy" in fetch.progress
+        assert fetch.error("model", "s3://tunes/m", AWS_ENDPOINT_URL=other.url).startswith("forbidden")
+        s3.outage = 100
+        assert fetch.folder("model", "s3://tunes/m") == folder
+
+
 def test_listings_go_past_the_first_page(bucket, fetch):
     bucket.put_files("paged", ADAPTER | {"aaa [0001-1010]": b""})
     assert fetch.files("adapter", "s3://tunes/paged", **KEYS) == ADAPTER
@@ -142,6 +197,11 @@ def test_refusals_name_their_cause(fetch):
     assert "limit" in fetch.error("adapter", "s3://tunes/plain", "1000", **KEYS)
 
 
+def listing(entries):
+    contents = "".join(f"<Contents>{entry}</Contents>" for entry in entries)
+    return f"<ListBucketResult>{contents}</ListBucketResult>".encode()
+
+
 def test_throttling_another_region_and_a_session_token(tmp_path):
     throttled = set()
     entries = [
@@ -158,7 +218,7 @@ def test_throttling_another_region_and_a_session_token(tmp_path):
             throttled.add(exchange.path)
             exchange.reply(503, b"<Error><Code>SlowDown</Code></Error>")
         elif "list-type" in exchange.path:
-            exchange.reply(200, "".join(f"<Contents>{entry}</Contents>" for entry in entries).encode())
+            exchange.reply(200, listing(entries))
         else:
             exchange.reply(
                 200 if exchange.headers["If-Match"] == '"1"' else 412, ADAPTER[Path(exchange.path).name]
@@ -179,7 +239,7 @@ def objects(tmp_path):
         if "list-type" not in exchange.path:
             return exchange.reply(200, held[exchange.path.removeprefix("/tunes/")])
         entries = [f"<Key>{key}</Key><ETag>1</ETag><Size>{len(body)}</Size>" for key, body in held.items()]
-        exchange.reply(200, "".join(f"<Contents>{entry}</Contents>" for entry in entries).encode())
+        exchange.reply(200, listing(entries))
 
     with serving(answer) as url:
         yield held, Fetcher(tmp_path, AWS_ENDPOINT_URL=url)
