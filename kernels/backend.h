@@ -102,7 +102,7 @@ class Backend {
   // A step whose plan awaits masks stops short of choosing, and this call ends it. Between the two only the
   // step before may be collected, so masks can depend on its tokens and be made during the forward pass.
   virtual void apply_masks(std::span<const MaskWord> masks) = 0;
-  // Waits for the oldest step. One result for each of its samples.
+  // Waits for the oldest step. One result for each of its samples, and then for each of its pooled rows.
   virtual std::vector<SampleResult> collect() = 0;
 
   // Operations on the step's tokens. Each applies the changes of each token's adapter (pack_layout.h).
@@ -133,7 +133,7 @@ class Backend {
   virtual void gate_layer_input(const LayerInput& input, Activations& gates, Activations& projected,
                                 Activations& embedded, Activations& out) = 0;
   // Computes the logits of the plan's samples from the normed `hidden`, and chooses or scores.
-  // A group sums its shards' logits before the soft cap.
+  // A group sums its shards' logits before the soft cap. The pooled rows are read from `hidden` too.
   virtual void sample(const Head& head, Activations& hidden) = 0;
 };
 

@@ -56,9 +56,9 @@ Footprint cuda_footprint(const BackendOptions& options, std::span<const int> wid
   const size_t floats = samples * capacity.most_logits + (capacity.partials + capacity.rows) * layout.heads +
                         2 * capacity.rows + capacity.scratch_floats +
                         (capacity.widened_elements > 0 ? cuda::kPartialSums : 0);
-  const size_t others = (samples + 1) * sizeof(SampleResult) + cuda::kMatmulWorkspaceBytes +
-                        (cuda::kStepTables - 1) * cuda::kStepTableBytes + capacity.update_bytes +
-                        capacity.pairs() * sizeof(cuda::Choice) +
+  const size_t others = capacity.result_bytes() + capacity.top_bytes() + capacity.value_bytes() +
+                        cuda::kMatmulWorkspaceBytes + (cuda::kStepTables - 1) * cuda::kStepTableBytes +
+                        capacity.update_bytes + capacity.pairs() * sizeof(cuda::Choice) +
                         capacity.experts.count * (capacity.rows + 1) * sizeof(int);
 
   // Estimates, never measured: the context and the libraries' kernels, the graphs, NCCL's buffers.

@@ -20,6 +20,7 @@ inline constexpr int kTileBytes = 512;
 inline constexpr int kTileRanks = 8;
 inline constexpr int kTileWidth = 32;
 inline constexpr int kMaxExpertRank = 512;
+inline constexpr int kMaxLabels = 4096;
 
 // Where an array begins, in tiles. The directory is at 0, so 0 also means "absent".
 using TileIndex = uint32_t;
@@ -48,7 +49,10 @@ struct SiteChange {
   // At a site of experts, the tiles from one expert's matrix to the next one's; 0: they share one.
   uint32_t down_step = 0;
   uint32_t up_step = 0;
-  uint32_t padding[3] = {};  // to 64 bytes, so that no entry straddles a tile
+  // At the head of a classifier, which has no other change there and gives no tokens.
+  uint32_t labels = 0;
+  TileIndex score = 0;   // fp32 [labels, hidden], row-major
+  uint32_t padding = 0;  // to 64 bytes, so that no entry straddles a tile
 };
 
 // The host's copy of a pack's directory.

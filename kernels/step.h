@@ -2,7 +2,6 @@
 
 // One step's work and its result, as plain data. Making a plan touches no device.
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,7 +14,7 @@ using TokenId = int32_t;
 using PageId = int32_t;
 
 inline constexpr int kPageTokens = 16;
-inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxTopLogprobs = 100;
 inline constexpr int kNoSegment = -1;
 inline constexpr int kNoMask = -1;
 
@@ -91,6 +90,16 @@ struct SampleRow {
   // The row's input was pending when the adjustments were listed: count it as generated once more.
   bool count_input = false;
   int first_mask_word = kNoMask;  // in what Backend::apply_masks brings
+  // Log-probabilities are of the distribution that the token is drawn from. At temperature 0 they follow
+  // the mask and the adjustments alone.
+  bool processed = false;
+};
+
+// A token whose last, normed hidden state is wanted: as it is, or through its adapter's score matrix.
+struct PooledRow {
+  int token = 0;  // in StepPlan::tokens
+  int segment = kNoSegment;
+  int labels = 0;  // of that matrix; 0: the state itself
 };
 
 // Slices, segments and samples are each in the order of their tokens. Tokens in no segment use the base.
@@ -103,6 +112,7 @@ struct StepPlan {
   std::vector<TokenAdjustment> adjustments;
   // The slices once more for each cache group after the first, with that group's pages.
   std::vector<SequenceSlice> later_slices;
+  std::vector<PooledRow> pooled;  // they count as samples in a step's limits
 
   int cache_groups() const {
     return slices.empty() ? 1 : 1 + static_cast<int>(later_slices.size() / slices.size());
@@ -129,11 +139,13 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Log-probabilities are the model's own, before any adjustment or temperature. If a row's logits hold NaN
-// or +infinity, chosen.logprob is not finite, chosen.token is still below `vocab`, and no other row suffers.
+// Unless the row is `processed`, log-probabilities are the model's own. If a row's logits hold NaN or
+// +infinity, chosen.logprob is not finite, chosen.token is still below `vocab`, and no other row suffers.
 struct SampleResult {
   TokenLogprob chosen;
-  std::array<TokenLogprob, kMaxTopLogprobs> top;  // the first `top_logprobs`, most likely first
+  std::vector<TokenLogprob> top;  // `top_logprobs` of them, most likely first
+  int rank = 0;                   // of a forced token: one more than the tokens that are likelier
+  std::vector<float> values;      // all that a pooled row has
 };
 
 }  // namespace troupe::kernels

@@ -178,6 +178,12 @@ struct Constraint {
   field @5 :Text;
 }
 
+enum Output {
+  tokens @0;
+  scores @1;
+  vector @2;
+}
+
 struct Request {
   model @0 :Model;
   blend @1 :Blend;
@@ -206,6 +212,9 @@ struct Request {
   constraint @24 :Constraint;
   lowerMaxTokens @25 :Bool;
   prediction @26 :Text;
+  processedLogprobs @27 :Bool;
+  output @28 :Output;
+  handle @29 :Text;
 }
 
 struct Piece {
@@ -220,6 +229,7 @@ struct Token {
   piece @0 :Piece;
   delta @1 :Text;
   top @2 :List(Piece);
+  rank @3 :Int32;
 }
 
 struct Start {
@@ -237,6 +247,7 @@ enum FinishReason {
   length @0;
   stopToken @1;
   stopString @2;
+  aborted @3;
 }
 
 struct Finish {
@@ -248,6 +259,7 @@ struct Finish {
   steps @5 :Int32;
   acceptedPredictionTokens @6 :Int32;
   rejectedPredictionTokens @7 :Int32;
+  values @8 :List(Float32);
 }
 
 struct Update {
@@ -258,6 +270,27 @@ struct Update {
   finish @4 :Finish;
   failure @5 :Failure;
   last @6 :Bool;
+}
+
+enum SteeringAction {
+  none @0;
+  pauseAndAbort @1;
+  pauseAndWait @2;
+  pauseAndKeep @3;
+  resume @4;
+  abort @5;
+}
+
+struct Steering {
+  action @0 :SteeringAction;
+  ids @1 :List(Text);
+  forgetPrefixes @2 :Bool;
+  tenant @3 :Text;
+}
+
+struct Steered {
+  paused @0 :Bool;
+  aborted @1 :Int32;
 }
 
 struct Tokenized {

@@ -68,6 +68,8 @@ struct Answer {
     usage @22 :C.Usage;
     audit @23 :C.AuditTrail;
     vocabulary @24 :Vocabulary;
+    steered @25 :C.Steered;
+    gate @26 :Gate;
   }
 }
 
@@ -199,6 +201,11 @@ struct Forget {
   content @0 :Text;
 }
 
+struct Succeed {
+  earlier @0 :Text;
+  content @1 :Text;
+}
+
 struct Drain {
   node @0 :Text;
 }
@@ -218,6 +225,7 @@ struct ToScheduler {
     place @6 :Place;
     locate @7 :Locate;
     forget @8 :Forget;
+    succeed @9 :Succeed;
   }
 }
 
@@ -448,6 +456,8 @@ struct Job {
   grammar @15 :Text;
   vocabulary @16 :Text;
   prediction @17 :List(Int32);
+  processedLogprobs @18 :Bool;
+  output @19 :C.Output;
 }
 
 struct Submit {
@@ -528,6 +538,7 @@ struct Scored {
   top @3 :List(Alternative);
   drafted @4 :Bool;
   predicted @5 :Bool;
+  rank @6 :Int32;
 }
 
 enum Ending {
@@ -547,6 +558,7 @@ struct Progress {
   ending @4 :Ending;
   failure @5 :C.Failure;
   rejectedPredictions @6 :Int32;
+  values @7 :List(Float32);
 }
 
 struct Step {
@@ -564,6 +576,28 @@ struct WhichInUse {
 
 struct AskVocabulary {
   request @0 :UInt64;
+}
+
+enum Flow {
+  open @0;
+  finishing @1;
+  frozen @2;
+}
+
+struct Gate {
+  tenant @0 :Text;
+  turn @1 :UInt64;
+  flow @2 :Flow;
+  cacheEpoch @3 :UInt64;
+}
+
+struct AskGate {
+  tenant @0 :Text;
+}
+
+struct SetGates {
+  gates @0 :List(Gate);
+  order @1 :C.Steering;
 }
 
 struct ToFront {
@@ -588,5 +622,8 @@ struct ToFront {
     abandon @17 :Abandon;
     flushUsage @18 :Void;
     askVocabulary @19 :AskVocabulary;
+    steer @20 :C.Steering;
+    askGate @21 :AskGate;
+    setGates @22 :SetGates;
   }
 }

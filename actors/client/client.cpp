@@ -200,6 +200,15 @@ Completion Client::complete(Request request) const {
   return whole;
 }
 
+void Client::steer(Steering order, Callback<Steered> done) const {
+  if (!caller_->tenant.empty()) order.tenant = caller_->tenant;
+  connection_->ask(std::move(order), std::move(done));
+}
+
+Steered Client::steer(Steering order) const {
+  return blocking<Steered>([&](auto done) { steer(std::move(order), done); });
+}
+
 void Client::tokenize(Model model, Prompt prompt, bool with_pieces, Callback<Tokenized> done) const {
   connection_->ask(wire::Tokenize{std::move(model), std::move(prompt), with_pieces, *caller_},
                    std::move(done));

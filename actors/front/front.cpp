@@ -2,18 +2,12 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
 
-#include "actors/front/lane.h"
-#include "actors/front/names.h"
-#include "actors/front/tokenizers.h"
+#include "actors/front/generations.h"
 #include "actors/front/transcript.h"
-#include "actors/front/usage_meter.h"
 #include "actors/head/roster.h"
 #include "actors/protocol/process_names.h"
 #include "actors/protocol/versions.h"
-#include "runtime/common/sha256.h"
-#include "runtime/policy/waiting_limit.h"
 
 namespace troupe {
 namespace {
@@ -26,12 +20,6 @@ client::NodeStatus down_status(const wire::Member& member) {
           wire::NodeState::down, member.peer == wire::kHead, member.front};
 }
 
-// From 0 to 1, and the same on every front.
-double lot_of(const std::string& adapter, const std::string& user) {
-  const Sha256 hash = sha256(adapter + '\0' + user);
-  return (hash[0] << 16 | hash[1] << 8 | hash[2]) / double{1 << 24};
-}
-
 class Front final : public Recipient<wire::ToFront> {
  public:
   Front(Network& network, Transfers& transfers, FrontSettings settings)
@@ -40,11 +28,6 @@ class Front final : public Recipient<wire::ToFront> {
         names_(*this, {{settings_.base.name}, settings_.base.vocab}, settings_.peer_timeout),
         tokenizers_(*this, transfers, settings_.text),
         max_context_(settings_.base.max_context) {
-    const auto listener = [this](const GroupKey& key, bool stopped_waiting, bool ended) {
-      post([=, this] { count_down(key, stopped_waiting, ended); });
-    };
-    lanes_.resize(std::clamp(network.platform().cores() / 4, 2, 8));
-    for (auto& lane : lanes_) lane = std::make_unique<Lane>(network, listener);
     every(1s, [this] {
       roster_.clear_loads();
       errands_.tidy();
@@ -52,50 +35,28 @@ class Front final : public Recipient<wire::ToFront> {
     every(Names::kWatchPeriod, [this] { names_.watch(); });
   }
 
-  // Tokens go straight to the lanes, so that no call waits behind them.
   void deliver(const Sender& from, wire::ToFront message) override {
     if (auto* step = std::get_if<wire::Step>(&message)) return on(from, std::move(*step));
     Recipient::deliver(from, std::move(message));
   }
 
-  void on(const Sender& from, wire::Step step) const {
-    std::vector<std::vector<wire::Progress>> parts(lanes_.size());
-    for (wire::Progress& progress : step.progress)
-      parts[lane_of(progress.request)].push_back(std::move(progress));
-    for (size_t lane = 0; lane < parts.size(); ++lane) {
-      if (!parts[lane].empty()) lanes_[lane]->advance(from.peer, std::move(parts[lane]));
-    }
-  }
+  void on(const Sender& from, wire::Step step) const { generations_.advance(from.peer, std::move(step)); }
 
   void notify(const LostPeer& lost) override {
     Recipient::notify(lost);
-    for (const auto& lane : lanes_) lane->notify(lost);
+    generations_.notify(lost);
   }
 
   // From clients.
 
-  void on(const Sender& from, wire::Generate order) {
-    check_limits(order.request);
-    if (closed_) fail(ErrorKind::unavailable, "this node is stopping");
-    const GroupKey key(from.peer, order.generation);
-    if (groups_.contains(key)) refuse("generation {} is already running", order.generation);
-    waiting_.admit(order.request.tenant, order.request.n);
-    network.answer(from, Done{});
+  void on(const Sender& from, wire::Generate order) { generations_.open(from, std::move(order)); }
 
-    Group& group = groups_[key];
-    group.request = std::move(order.request);
-    order.caller.tenant = group.request.tenant;
-    order.caller.weight = group.request.tenant_weight;
-    order.caller.call = network.unique_id();  // its caller's other prompts go on without it
-    group.errand = std::make_shared<Errand>(Errand{std::move(order.caller)});
-    group.waiting = group.request.n;
-    // Below 2^53, so that it survives a JSON reader that has only doubles.
-    if (!group.request.sampling.seed) group.request.sampling.seed = network.platform().random() >> 12;
-    names_.resolve(group.errand, group.request.model, group.request.blend,
-                   step_of<wire::Versions>(key, &Front::resolved));
+  void on(const Sender& from, wire::Cancel order) { generations_.cancel({from.peer, order.generation}); }
+
+  void on(const Sender& from, const client::Steering& order) {
+    check_limits(order);
+    generations_.gates.steer(order, answering<client::Steered>(from));
   }
-
-  void on(const Sender& from, wire::Cancel order) { cancel({from.peer, order.generation}); }
 
   void on(const Sender& from, wire::Abandon order) {
     for (const ErrandPointer& errand : errands_.drop_call(from.peer, order.call)) tell_head_of_drop(*errand);
@@ -199,12 +160,16 @@ class Front final : public Recipient<wire::ToFront> {
   // From workers.
 
   void on(const Sender& from, wire::AskVocabulary question) {
-    const uint64_t first_id = question.request / kMaxChoices * kMaxChoices;
-    const auto group = std::ranges::find_if(
-        groups_, [&](const auto& each) { return each.second.open > 0 && each.second.first_id == first_id; });
-    if (group == groups_.end()) fail(ErrorKind::unavailable, "the request has ended");
-    tokenizers_.pack_vocabulary(group->second.errand, group->second.text, answering<wire::Vocabulary>(from));
+    generations_.pack_vocabulary(question.request, answering<wire::Vocabulary>(from));
   }
+
+  // From fronts.
+
+  void on(const Sender& from, const wire::AskGate& question) {
+    network.answer(from, generations_.gates.of(question.tenant));
+  }
+
+  void on(const Sender& from, const wire::SetGates& news) { generations_.obey(from, news); }
 
   // From the lanes, the head and the node's agent.
 
@@ -220,10 +185,7 @@ class Front final : public Recipient<wire::ToFront> {
   }
 
   void on(const Sender& from, wire::WhichInUse question) {
-    std::set<std::string_view> used;
-    for (const auto& [key, group] : groups_) used.insert(group.version.adapter.fingerprint);
-    std::erase_if(question.contents.hashes,
-                  [&](const std::string& content) { return !used.contains(content); });
+    generations_.keep_used(question.contents.hashes);
     network.answer(from, std::move(question.contents));
   }
 
@@ -231,9 +193,13 @@ class Front final : public Recipient<wire::ToFront> {
     for (const auto& [name, member] : membership.changes) {
       const bool lives = member && member->state != wire::NodeState::down;
       const auto old = members_.extract(name);
-      if (old && (!lives || old.mapped().peer != member->peer)) roster_.remove(old.mapped().peer);
+      if (old && (!lives || old.mapped().peer != member->peer)) {
+        roster_.remove(old.mapped().peer);
+        generations_.gates.remove_front(old.mapped().peer);
+      }
       if (member) members_[name] = *member;
       if (lives) roster_.update(*member);
+      if (lives && member->front) generations_.gates.add_front(member->peer);
     }
     max_context_ = roster_.max_context().value_or(max_context_);
   }
@@ -241,103 +207,27 @@ class Front final : public Recipient<wire::ToFront> {
   void on(const Sender&, wire::Joined) { names_.subscribe(); }
 
   void on(const Sender& from, wire::Settle) {
-    closed_ = true;
+    generations_.close();
     // The node may never come back, so its usage counts as one more request until the head has it.
-    network.answer(from,
-                   groups_.empty() ? static_cast<int>(usage_.has_news()) : static_cast<int>(groups_.size()));
+    network.answer(from, std::max<int>(generations_.count(), usage_.has_news()));
   }
 
   void on(const Sender& from, wire::FlushUsage) {
     usage_.flush([=, this] { network.answer(from, Done{}); });
   }
 
-  void on(const Sender& from, wire::CountRequests) { network.answer(from, static_cast<int>(groups_.size())); }
+  void on(const Sender& from, wire::CountRequests) { network.answer(from, generations_.count()); }
 
  private:
-  // A client's request with its n answers. It holds its version from the moment that it has one.
-  struct Group {
-    client::Request request;  // until it is prepared
-    ErrandPointer errand;
-    wire::Version version;
-    TextPointer text;
-    uint64_t first_id = 0;
-    int waiting = 0;  // of its requests, those without a first token
-    int open = 0;     // and those in its lane
-  };
-
   void receive(const Sender& from, wire::ToFront& message) override { unpack(*this, from, message); }
 
   void peer_lost(const LostPeer& lost) override {
     if (lost.peer == wire::kHead) names_.head_lost(lost);
     for (const ErrandPointer& errand : errands_.drop_all(lost.peer)) tell_head_of_drop(*errand);
-    for (auto each = groups_.lower_bound({lost.peer, 0});
-         each != groups_.end() && each->first.first == lost.peer;)
-      cancel((each++)->first);
+    generations_.cancel_all(lost.peer);
   }
 
-  void end_turn() override { expect(!groups_.empty() || waiting_.total() == 0, "only open requests wait"); }
-
-  // The next step in preparing a group, unless it has been cancelled. Any failure ends the group.
-  template <class T>
-  Callback<T> step_of(const GroupKey& key, void (Front::*step)(const GroupKey&, Group&, T&)) {
-    return [=, this](Result<T> result) {
-      const auto group = groups_.find(key);
-      if (group == groups_.end()) return;
-      try {
-        (this->*step)(key, group->second, result.value());
-      } catch (...) {
-        network.send(key.first, wire::ToClient{{{key.second, {.failure = current_failure()}}}});
-        cancel(key);
-      }
-    };
-  }
-
-  void resolved(const GroupKey& key, Group& group, wire::Versions& live) {
-    double lot = 0;
-    if (live.versions.size() > 1) {
-      const std::string& user = group.request.user;
-      lot = lot_of(live.versions[0].adapter.name,
-                   user.empty() ? std::to_string(network.platform().random()) : user);
-    }
-    group.version = draw(live, lot);
-    tokenizers_.find_text(*group.errand, group.version, step_of<TextPointer>(key, &Front::found_text));
-  }
-
-  void found_text(const GroupKey& key, Group& group, TextPointer& text) {
-    group.text = text;
-    tokenizers_.encode(group.errand, text, group.request, max_context_,
-                       step_of<Encoded>(key, &Front::tokenized));
-  }
-
-  void tokenized(const GroupKey& key, Group& group, Encoded& encoded) {
-    const auto prepared = std::make_shared<Prepared>(
-        prepare(std::move(group.request), std::move(encoded), group.version, group.text, max_context_));
-    prepared->account = usage_.account(prepared->request.tenant,
-                                       prepared->request.blend ? "(blend)" : group.version.adapter.name);
-    group.first_id = last_first_id_ += kMaxChoices;
-    group.open = prepared->request.n;
-    lanes_[lane_of(group.first_id)]->start(key, group.first_id, prepared);
-  }
-
-  size_t lane_of(uint64_t request) const { return request / kMaxChoices % lanes_.size(); }
-
-  void cancel(const GroupKey& key) {
-    const auto found = groups_.find(key);
-    if (found == groups_.end()) return;
-    const Group& group = found->second;
-    if (group.open > 0) return lanes_[lane_of(group.first_id)]->cancel(group.first_id);
-    group.errand->dropped = true;
-    tell_head_of_drop(*group.errand);
-    waiting_.release(group.errand->caller.tenant, group.waiting);
-    groups_.erase(found);
-  }
-
-  void count_down(const GroupKey& key, int stopped_waiting, int ended) {
-    Group& group = groups_.at(key);
-    group.waiting -= stopped_waiting;
-    waiting_.release(group.errand->caller.tenant, stopped_waiting);
-    if ((group.open -= ended) == 0) groups_.erase(key);
-  }
+  void end_turn() override { generations_.check_invariants(); }
 
   void with_model(const Sender& asker, const ErrandPointer& errand, const client::Model& model,
                   const std::function<void(const wire::Version&, const TextPointer&)>& next) {
@@ -390,12 +280,8 @@ class Front final : public Recipient<wire::ToFront> {
   std::map<std::string, wire::Member> members_;  // by name
   Roster roster_;
   int max_context_;
-
-  WaitingLimit waiting_;
-  std::map<GroupKey, Group> groups_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  uint64_t last_first_id_ = 0;
-  bool closed_ = false;
+  Generations generations_{
+      *this, {names_, tokenizers_, usage_, max_context_, std::bind_front(&Front::tell_head_of_drop, this)}};
 };
 
 }  // namespace

@@ -6,6 +6,8 @@ namespace troupe {
 namespace {
 
 constexpr size_t kBatchBytes = 1 << 20;
+// A shorter prompt costs less to compute again than the step that its answers would wait.
+constexpr int kLeastSharedPrompt = 32;
 
 // No less than it takes in a message.
 size_t bytes_of(const client::Update& update) {
@@ -19,26 +21,36 @@ size_t bytes_of(const client::Update& update) {
       for (const client::Piece& piece : token.top) bytes += of_piece(piece);
     }
   }
+  if (update.finish) bytes += std::span(update.finish->values).size_bytes();
   return bytes + (update.failure ? update.failure->message.size() : 0);
 }
 
 }  // namespace
 
-void Lane::start(const GroupKey& group, uint64_t first_id, std::shared_ptr<const Prepared> prepared) {
-  post([this, group, first_id, prepared = std::move(prepared)] {
+void Lane::start(const GroupKey& group, uint64_t first_id, std::shared_ptr<const Prepared> prepared,
+                 Course course) {
+  post([this, group, first_id, course, prepared = std::move(prepared)] {
+    const bool shares_prompt = prepared->job.prompt_length >= kLeastSharedPrompt;
     for (int choice = 0; choice < prepared->request.n; ++choice) {
       const uint64_t id = first_id + choice;
-      (requests_[id] = std::make_shared<Request>(*this, group, id, choice, prepared))->start();
+      Request* leader = shares_prompt && choice > 0 ? requests_.at(first_id).get() : nullptr;
+      (requests_[id] = std::make_shared<Request>(*this, group, id, choice, prepared))->start(leader, course);
     }
   });
 }
 
-void Lane::cancel(uint64_t first_id) {
-  post([this, first_id] {
+void Lane::for_group(uint64_t first_id, std::function<void(Request&)> work) {
+  post([this, first_id, work = std::move(work)] {
     const auto end = requests_.lower_bound(first_id + kMaxChoices);
-    for (auto each = requests_.lower_bound(first_id); each != end; ++each) each->second->end();
+    for (auto each = requests_.lower_bound(first_id); each != end; ++each) work(*each->second);
   });
 }
+
+void Lane::steer(uint64_t first_id, Course course) {
+  for_group(first_id, [course](Request& request) { request.steer(course); });
+}
+
+void Lane::cancel(uint64_t first_id) { for_group(first_id, &Request::end); }
 
 void Lane::advance(const std::string& worker, std::vector<wire::Progress> step) {
   post([this, worker, step = std::move(step)] {

@@ -9,6 +9,8 @@ class Request;
 
 using GroupKey = std::pair<std::string, uint64_t>;  // a client, and its generation
 
+enum class Course { run, freeze, abort };
+
 // One of a front's actors that follow requests to their end. A step's tokens come to it as one message and
 // leave as one for each client, without passing through the front's own mailbox.
 class Lane final : public Actor {
@@ -18,8 +20,10 @@ class Lane final : public Actor {
 
   Lane(Network& network, Listener listener) : Actor(network), listener(std::move(listener)) {}
 
-  // Any thread may call these three. A group's requests have the ids from `first_id` on.
-  void start(const GroupKey& group, uint64_t first_id, std::shared_ptr<const Prepared> prepared);
+  // Any thread may call these four. A group's requests have the ids from `first_id` on.
+  void start(const GroupKey& group, uint64_t first_id, std::shared_ptr<const Prepared> prepared,
+             Course course);
+  void steer(uint64_t first_id, Course course);
   void cancel(uint64_t first_id);
   void advance(const std::string& worker, std::vector<wire::Progress> step);
 
@@ -32,6 +36,7 @@ class Lane final : public Actor {
   void peer_lost(const LostPeer& lost) override;
   void end_turn() override;
   void flush();
+  void for_group(uint64_t first_id, std::function<void(Request&)> work);
 
   std::map<uint64_t, std::shared_ptr<Request>> requests_;
   std::vector<uint64_t> ended_;

@@ -14,6 +14,7 @@ constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 4096;
 constexpr size_t kMaxListedTokens = 16384;
 constexpr size_t kMaxLabelBytes = 1024;
+constexpr size_t kMaxAbortedIds = 16384;
 constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxBadWordBytes = 256;
 constexpr size_t kMaxConstraintBytes = 1 << 20;
@@ -68,6 +69,17 @@ void take_file_defaults(client::Request& request, const ModelText& text, int roo
     request.max_tokens = std::min(std::max({*file.max_new_tokens, request.min_tokens, 1}), room);
 }
 
+void prepare_pooling(client::Request& request, Encoded& encoded, const ModelText& text) {
+  require(request.n == 1, "n", "a request for scores or a vector has one answer");
+  require(encoded.guidance.grammar.empty(), "output", "a request for scores or a vector takes no constraint");
+  request.max_tokens = request.max_tokens.value_or(0);
+  request.file_defaults = {};
+  if (request.output != client::Output::scores) return;
+  // transformers reads a classifier at the last token that is no padding.
+  while (encoded.prompt.size() > 1 && encoded.prompt.back() == text.padding_token())
+    encoded.prompt.pop_back();
+}
+
 }  // namespace
 
 size_t bytes_of(const client::Prompt& prompt) {
@@ -118,14 +130,25 @@ void check_limits(const client::Request& request) {
   for (const auto& [field, label] : {std::pair("tenant", &request.tenant),
                                      {"cache_salt", &request.cache_salt},
                                      {"id", &request.id},
+                                     {"handle", &request.handle},
                                      {"user", &request.user}}) {
     require(label->size() <= kMaxLabelBytes, field, "{} may have {} bytes", field, kMaxLabelBytes);
   }
 }
 
+void check_limits(const client::Steering& order) {
+  require(order.tenant.size() <= kMaxLabelBytes, "tenant", "tenant may have {} bytes", kMaxLabelBytes);
+  require(order.ids.empty() || order.action == client::SteeringAction::abort, "ids",
+          "only an abort takes ids");
+  require(order.ids.size() <= kMaxAbortedIds, "ids", "there may be {} ids", kMaxAbortedIds);
+  for (const std::string& id : order.ids)
+    require(!id.empty() && id.size() <= kMaxLabelBytes, "ids", "an id has 1 to {} bytes", kMaxLabelBytes);
+}
+
 Prepared prepare(client::Request request, Encoded encoded, wire::Version version, TextPointer text,
                  int max_context) {
   check_endings(request, encoded.guidance);
+  if (request.output != client::Output::tokens) prepare_pooling(request, encoded, *text);
   const int length = static_cast<int>(encoded.prompt.size());
   const int room = std::max(1, max_context - length);
   if (request.lower_max_tokens && request.max_tokens > room) request.max_tokens.reset();
@@ -148,7 +171,9 @@ Prepared prepare(client::Request request, Encoded encoded, wire::Version version
                 .banned_phrases = std::move(encoded.banned_phrases),
                 .grammar = std::move(encoded.guidance.grammar),
                 .vocabulary = std::move(encoded.guidance.vocabulary),
-                .prediction = std::move(encoded.prediction)};
+                .prediction = std::move(encoded.prediction),
+                .processed_logprobs = request.processed_logprobs,
+                .output = request.output};
   require(job.prediction.size() * request.n <= kMaxPredictedTokens, "prediction",
           "prediction may have {} tokens for all n answers", kMaxPredictedTokens);
   // The worker indexes all of it between two steps, and the answer could not get further into it.

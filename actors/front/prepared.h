@@ -41,7 +41,9 @@ struct Prepared {
   bool starts_text = false;
   Guidance guidance;  // without what the job has
   std::shared_ptr<Account> account;
-  mutable bool prompt_billed = false;  // only its lane touches this
+  // Only its lane touches these.
+  mutable bool prompt_billed = false;
+  mutable std::vector<client::Token> scored_prompt;  // the first answer's, for the others
 };
 
 size_t bytes_of(const client::Prompt& prompt);
@@ -50,6 +52,7 @@ size_t bytes_of(const client::Constraint& constraint);
 // Refuses what is beyond the limits in docs/limits.md, before any work is spent on it.
 void check_limits(const client::Request& request);
 void check_limits(const client::Prompt& prompt);
+void check_limits(const client::Steering& order);
 
 // Refuses, by its field, a setting that is out of range or a request that can't fit the context.
 // `request` has a seed by now.

@@ -22,11 +22,40 @@ void Request::guarded(Work work) try {
   fail(current_failure());
 }
 
-void Request::start() {
+void Request::start(Request* leader, Course course) {
   guarded([&] {
     transcript_.emplace(prepared_, choice_);
     deliver();
-    if (!over_) place("", /*ask_head=*/true);
+    steer(course);
+    if (over_) return;
+    if (leader && !leader->over_) return leader->followers_.push_back(shared_from_this());
+    place("", /*ask_head=*/true);
+  });
+}
+
+void Request::follow(const wire::WorkerAddress& worker) {
+  guarded([&] {
+    transcript_->borrow_scores();
+    deliver();
+    if (!over_) submit(worker);
+  });
+}
+
+// A frozen request holds nothing on a worker. What it had computed stays in the prefix cache.
+void Request::steer(Course course) {
+  guarded([&] {
+    frozen_ = course == Course::freeze;
+    if (course == Course::abort) {
+      aborted_ = true;
+      transcript_->abort();
+      deliver();
+    } else if (frozen_) {
+      parked_ |= worker_.has_value();
+      withdraw();
+    } else if (std::exchange(parked_, false)) {
+      stuck_since_.reset();
+      place("", /*ask_head=*/true);
+    }
   });
 }
 
@@ -40,6 +69,9 @@ void Request::take(const wire::Progress& progress) {
     stuck_since_.reset();
     workers_cause_.reset();
     if (std::exchange(waits_, false)) lane_.listener(group_, /*stopped_waiting=*/true, /*ended=*/false);
+  }
+  if (transcript_->generated() > 0 || transcript_->finished()) {
+    for (const auto& follower : std::exchange(followers_, {})) follower->follow(*worker_);
   }
   if (in_order && progress.ending == wire::Ending::none) return deliver();
 
@@ -98,6 +130,7 @@ void Request::retry(const Failure& cause, const std::string& avoid) {
 
 // The front knows the workers too, though not their load.
 void Request::place(const std::string& avoid, bool ask_head) {
+  if ((parked_ = frozen_)) return;
   const wire::Job& job = prepared_->job;
   const int tokens = job.prompt_length + transcript_->generated();
   // With no max_tokens, the answer may end where its worker's context does.
@@ -123,10 +156,15 @@ void Request::placed(const std::string& avoid, bool asked_head, Result<wire::Wor
     // A worker's refusal stands, since there is no larger pool, unless one that was lost comes back.
     return losses_ > 0 ? retry(worker.failure(), "") : fail(cause);
   }
-  worker_ = worker.value();
+  submit(worker.value());
+}
+
+void Request::submit(const wire::WorkerAddress& worker) {
+  if ((parked_ = frozen_)) return;
+  worker_ = worker;
   submitted_ = lane_.now();
-  wire::Submit submit{id_, ++attempt_, prepared_->version.adapter.name, transcript_->resume()};
-  lane_.network.send(worker_->peer, wire::ToWorker{worker_->slot, std::move(submit)});
+  wire::Submit order{id_, ++attempt_, prepared_->version.adapter.name, transcript_->resume()};
+  lane_.network.send(worker.peer, wire::ToWorker{worker.slot, std::move(order)});
 }
 
 void Request::withdraw() {
@@ -137,7 +175,7 @@ void Request::withdraw() {
 // Before the client hears of it. The n answers' prompt counts once, and its cached part as the first one
 // found it.
 void Request::bill() {
-  if (waits_ && !transcript_->finished()) return;
+  if (waits_ && (!transcript_->finished() || aborted_)) return;
   Account& account = *prepared_->account;
   if (!std::exchange(prepared_->prompt_billed, true)) {
     account.requests += prepared_->request.continues_call ? 0 : 1;
@@ -158,6 +196,7 @@ void Request::deliver() {
 void Request::fail(const Failure& failure) {
   lane_.send(group_, {.choice = choice_, .failure = failure});
   end();
+  for (const auto& follower : std::exchange(followers_, {})) follower->end();
 }
 
 void Request::end() {

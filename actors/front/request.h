@@ -11,7 +11,9 @@ class Request : public std::enable_shared_from_this<Request> {
  public:
   Request(Lane& lane, GroupKey group, uint64_t id, int choice, std::shared_ptr<const Prepared> prepared);
 
-  void start();
+  // With a leader, it waits for that one's first token, and then finds the prompt cached on its worker.
+  void start(Request* leader, Course course);
+  void steer(Course course);
   void advance(const std::string& worker, const wire::Progress& progress);
   void peer_lost(const LostPeer& lost);
   void end();
@@ -20,10 +22,12 @@ class Request : public std::enable_shared_from_this<Request> {
   template <class Work>
   void guarded(Work work);
   void take(const wire::Progress& progress);
+  void follow(const wire::WorkerAddress& worker);
   void resume(const LostPeer& lost);
   void retry(const Failure& cause, const std::string& avoid);
   void place(const std::string& avoid, bool ask_head);
   void placed(const std::string& avoid, bool asked_head, Result<wire::WorkerAddress>& worker);
+  void submit(const wire::WorkerAddress& worker);
   void withdraw();
   void bill();
   void deliver();
@@ -45,7 +49,11 @@ class Request : public std::enable_shared_from_this<Request> {
   std::optional<Instant> stuck_since_;
   std::optional<Failure> workers_cause_;  // why the last worker could not serve it
   bool waits_ = true;                     // for its first token
+  bool frozen_ = false;
+  bool parked_ = false;  // it would have a worker, or look for one, if it were not frozen
+  bool aborted_ = false;
   bool over_ = false;
+  std::vector<std::shared_ptr<Request>> followers_;
 };
 
 }  // namespace troupe

@@ -50,7 +50,8 @@ Transcript::Transcript(std::shared_ptr<const Prepared> prepared, int choice)
   start.seed = seed_;
   start.version = prepared_->version.adapter.version;
   if (scoring_) add_prompt_token({0, job.tokens[0]});
-  if (!scoring_ && !finished_ && job.max_new_tokens == 0) finish(client::FinishReason::length);
+  const bool wants_nothing = job.max_new_tokens == 0 && job.output == client::Output::tokens;
+  if (!scoring_ && !finished_ && wants_nothing) finish(client::FinishReason::length);
 }
 
 wire::Job Transcript::resume() {
@@ -75,13 +76,21 @@ bool Transcript::accept(const wire::Progress& progress) {
     if (scored.position != next_position()) return false;
     scoring_ ? add_prompt_token(scored) : add_token(scored);
   }
-  // The worker's context limit is lower than was known.
+  values_ = progress.values;
+  // Those are the whole answer, or the worker's context limit is lower than was known.
   if (!finished_ && progress.ending == wire::Ending::finished) finish(client::FinishReason::length);
   return true;
 }
 
+void Transcript::borrow_scores() {
+  if (!scoring_ || prepared_->scored_prompt.empty()) return;
+  scored_prompt_ = prepared_->scored_prompt;
+  deliver_prompt();
+}
+
 client::Token Transcript::describe(const wire::Scored& scored) const {
-  client::Token token{describe_token(*prepared_->text, scored.token, scored.logprob)};
+  client::Token token{.piece = describe_token(*prepared_->text, scored.token, scored.logprob),
+                      .rank = scored.rank};
   for (const auto& [id, logprob] : scored.top)
     token.top.push_back(describe_token(*prepared_->text, id, logprob));
   return token;
@@ -90,8 +99,8 @@ client::Token Transcript::describe(const wire::Scored& scored) const {
 void Transcript::add_prompt_token(const wire::Scored& scored) {
   scored_prompt_.push_back(describe(scored));
   if (std::ssize(scored_prompt_) < prepared_->job.prompt_length) return;
+  if (choice_ == 0 && prepared_->request.n > 1) prepared_->scored_prompt = scored_prompt_;
   deliver_prompt();
-  if (prepared_->job.max_new_tokens == 0) finish(client::FinishReason::length);
 }
 
 // In updates of their own, to keep each message short. The client joins them again.
@@ -106,6 +115,7 @@ void Transcript::deliver_prompt() {
     update().prompt.push_back(std::move(token));
   }
   scored_prompt_ = std::vector<client::Token>();
+  if (prepared_->job.max_new_tokens == 0) finish(client::FinishReason::length);
 }
 
 void Transcript::add_token(const wire::Scored& scored) {
@@ -131,8 +141,8 @@ void Transcript::finish(client::FinishReason reason) {
   }
   if (stops_.matched()) reason = client::FinishReason::stop_string;
   last.finish = client::Finish{
-      reason, stops_.matched().value_or(""), prepared_->job.prompt_length, cached(), generated(),
-      steps_, accepted_predictions_,         rejected_predictions_};
+      reason, stops_.matched().value_or(""), prepared_->job.prompt_length, cached(),          generated(),
+      steps_, accepted_predictions_,         rejected_predictions_,        std::move(values_)};
 }
 
 client::Update& Transcript::update() {

@@ -18,6 +18,9 @@ class Transcript {
   wire::Job resume();
   // False at a position other than the next, of which and of whose successors nothing is taken.
   bool accept(const wire::Progress& progress);
+  // Takes the prompt's scores from the first of the n answers, if that has them.
+  void borrow_scores();
+  void abort() { finish(client::FinishReason::aborted); }
 
   // The news since the last call, starting with Start.
   std::vector<client::Update> take_updates();
@@ -45,6 +48,7 @@ class Transcript {
   bool in_draft_ = false;
   int accepted_predictions_ = 0;
   int rejected_predictions_ = 0;
+  std::vector<float> values_;
   Detokenizer detokenizer_;
   StopMatcher stops_;
   bool finished_ = false;

@@ -12,6 +12,16 @@ bool is_displaced(const StoredVersion& before, const std::vector<StoredVersion>&
   });
 }
 
+// Has the nodes that hold a live version fetch those that take over some of its requests.
+void send_successors(Network& network, const StoredVersion& before, const std::vector<StoredVersion>& after) {
+  const auto kept = std::ranges::find(after, before.version, &StoredVersion::version);
+  if (before.traffic <= (kept == after.end() ? 0 : kept->traffic)) return;
+  for (const StoredVersion& next : after) {
+    if (next.traffic > 0 && next.content != before.content)
+      network.send(wire::kHead, wire::ToScheduler(wire::Succeed{before.content, next.content}));
+  }
+}
+
 }  // namespace
 
 client::Adapter to_adapter(const StoredVersion& stored) {
@@ -54,6 +64,7 @@ void Publisher::change(const ErrandPointer& errand, const std::string& name, con
     auto after = attempt([&] { return store_.kept(name); });
     for (const auto& [version, lease] : before) {
       if (!after.ok() || is_displaced(version, after.value())) outcome.second.push_back(lease);
+      if (after.ok()) send_successors(owner_.network, version, after.value());
     }
     return outcome;
   };

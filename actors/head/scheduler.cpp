@@ -75,6 +75,11 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     tell_all(forget);
   }
 
+  void on(const Sender&, const wire::Succeed& change) {
+    for (const NodeId holder : caches_.holders(change.earlier))
+      network.send(roster_.peer_of(holder), wire::ToCache(wire::Warm{{{change.content}}}));
+  }
+
   void on(const Sender& from, const wire::Drain& order) {
     if (down_.erase(order.node)) {
       tell_all(wire::Membership{{{order.node}}});

@@ -31,7 +31,9 @@ inline EngineRequest to_engine_request(RequestId id, wire::Job job) {
                         .priority = job.priority,
                         .min_tokens = job.min_tokens,
                         .allowed_tokens = std::move(job.allowed_tokens),
-                        .prediction = std::move(job.prediction)};
+                        .prediction = std::move(job.prediction),
+                        .processed_logprobs = job.processed_logprobs,
+                        .output = static_cast<Output>(job.output)};
   for (wire::Phrase& phrase : job.banned_phrases) request.banned_phrases.push_back(std::move(phrase.tokens));
   for (const auto& [token, bias] : sampling.logit_bias) request.logit_bias.push_back({token, bias});
   return request;

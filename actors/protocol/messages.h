@@ -158,6 +158,12 @@ struct Forget {
   std::string content;
 };
 
+// A name's requests now go to `content`, so the nodes that hold `earlier` will soon need it.
+struct Succeed {
+  std::string earlier;
+  std::string content;
+};
+
 struct Drain {  // → Done
   std::string node;
 };
@@ -167,7 +173,7 @@ struct ShutDown {  // → Done
 };
 
 using ToScheduler =
-    std::variant<Drain, ShutDown, Join, SetState, WorkerReport, CacheReport, Place, Locate, Forget>;
+    std::variant<Drain, ShutDown, Join, SetState, WorkerReport, CacheReport, Place, Locate, Forget, Succeed>;
 
 // To the store.
 
@@ -369,6 +375,8 @@ struct Job {
   std::string grammar;     // a structural tag, or empty
   std::string vocabulary;  // then the hash of the one that its front has for it
   std::vector<TokenId> prediction;
+  bool processed_logprobs = false;
+  client::Output output = client::Output::tokens;
 };
 
 struct Submit {
@@ -439,6 +447,7 @@ struct Scored {
   std::vector<Alternative> top;
   bool drafted = false;
   bool predicted = false;
+  int rank = 0;
 };
 
 enum class Ending { none, finished, handed_over, failed, group_broke, pool_too_small };
@@ -451,6 +460,7 @@ struct Progress {
   Ending ending = Ending::none;
   std::optional<Failure> failure;
   int rejected_predictions = 0;
+  std::vector<float> values;
 };
 
 // All that one step of one worker did for this front.
@@ -479,10 +489,32 @@ struct Vocabulary {
   std::string packed;
 };
 
-// A front passes a client's ToStore, ToScheduler and ToAccounts on to the head.
-using ToFront = std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore,
-                             ToScheduler, Step, Place, NameChanged, WhichInUse, Membership, Settle,
-                             CountRequests, Joined, ToAccounts, Abandon, FlushUsage, AskVocabulary>;
+// In a pause new requests wait, and those that have begun are either finishing or frozen.
+enum class Flow { open, finishing, frozen };
+
+// What a tenant's steering has come to. Each front has a copy, and the higher numbers win.
+struct Gate {
+  std::string tenant;
+  uint64_t turn = 0;  // counts the changes of `flow`
+  Flow flow = Flow::open;
+  uint64_t cache_epoch = 0;
+};
+
+struct AskGate {  // → Gate
+  std::string tenant;
+};
+
+struct SetGates {  // → how many requests the order has aborted
+  std::vector<Gate> gates;
+  client::Steering order;
+};
+
+// A client's Steering is answered with Steered. A front passes a client's ToStore, ToScheduler and ToAccounts
+// on to the head.
+using ToFront =
+    std::variant<Generate, Cancel, Tokenize, Detokenize, DescribeModel, StatusQuery, ToStore, ToScheduler,
+                 Step, Place, NameChanged, WhichInUse, Membership, Settle, CountRequests, Joined, ToAccounts,
+                 Abandon, FlushUsage, AskVocabulary, client::Steering, AskGate, SetGates>;
 
 // Between peers.
 
@@ -502,7 +534,7 @@ using Answer = std::variant<Failure, Done, std::string, int, Contents, client::A
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
                             WorkerAddress, Ticket, TileOffer, LoadSize, Releases, client::TenantList,
-                            client::Usage, client::AuditTrail, Vocabulary>;
+                            client::Usage, client::AuditTrail, Vocabulary, client::Steered, Gate>;
 
 using Body = std::variant<Hello, Welcome, Goodbye, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
                           ToCache, ToWorker, ToAccounts>;

@@ -13,9 +13,10 @@ namespace {
 wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& update) {
   wire::Progress progress{request, attempt, {}, update.cached_tokens};
   progress.rejected_predictions = update.rejected_predictions;
+  progress.values = update.values;
   for (const ScoredToken& token : update.tokens) {
-    wire::Scored& scored = progress.tokens.emplace_back(
-        wire::Scored{token.position, token.token, token.logprob, {}, token.drafted, token.predicted});
+    wire::Scored& scored = progress.tokens.emplace_back(wire::Scored{
+        token.position, token.token, token.logprob, {}, token.drafted, token.predicted, token.rank});
     for (const auto& [id, logprob] : token.top) scored.top.push_back({id, logprob});
   }
   if (update.finish != FinishReason::none) progress.ending = wire::Ending::finished;

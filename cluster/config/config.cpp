@@ -239,6 +239,12 @@ ClusterConfig read_config(const fs::path& file) {
            return std::string(parse_choice(text, {"adapters", "auto", "ignore"}));
          });
        }},
+      {"logprobs_mode",
+       [&](Value v) {
+         config.front.logprobs_mode = v.parsed([](std::string_view text) {
+           return std::string(parse_choice(text, {"raw", "processed"}));
+         });
+       }},
       {"reasoning", into(config.front.reasoning)},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},

@@ -185,6 +185,14 @@ std::vector<ServeFlag> own_flags() {
          s.config.front.generation_config =
              parse_choice(f.value, {"auto", "vllm"}) == "auto" ? "auto" : "ignore";
        }},
+      {{"--logprobs-mode"},
+       Takes::value,
+       "raw_logprobs (the default), or processed_logprobs: after penalties, temperature and filters",
+       [](Setup s, Given f) {
+         s.config.front.logprobs_mode =
+             parse_choice(f.value, {"raw_logprobs", "processed_logprobs"}) == "raw_logprobs" ? "raw"
+                                                                                             : "processed";
+       }},
       {{"--reasoning-parser"},
        Takes::value,
        "With any name: chat completions give thinking apart from content",

@@ -33,7 +33,7 @@ TROUPE_FIELDS(Tenant, name, key, adapters, requests_per_minute, weight, admin, s
 namespace troupe::http {
 TROUPE_FIELDS(Limits, body_bytes, upload_bytes, connections, client_timeout)
 TROUPE_FIELDS(Options, tenants, certificate, private_key, allowed_origins, limits, generation_config,
-              reasoning)
+              reasoning, logprobs_mode)
 
 }  // namespace troupe::http
 

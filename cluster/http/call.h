@@ -62,6 +62,10 @@ class Call : public std::enable_shared_from_this<Call> {
   void hold_upload(size_t bytes);
   size_t held() const { return memory_.amount(); }
 
+  // In a header of the reply, which must not have begun.
+  void warn(std::string warning) {
+    to_client([this, warning = std::move(warning)] { exchange_->add_header("X-Troupe-Warning", warning); });
+  }
   void reply(const Json& body, int status = 200) { reply_dumped(dump(body), status); }
   void reply_dumped(std::string json, int status = 200);
   void reply_text(std::string_view content_type, std::string text);

@@ -35,6 +35,10 @@ void check_keyless(const RequestHead& head, Access access, const Options& option
     throw Problem(
         403, "with no API key set, only callers on the server's own machine may change adapters and tenants");
   }
+  if (access == Access::steer && (foreign || !head.from_loopback || through_proxy(head))) {
+    throw Problem(403,
+                  "with no API key set, only programs on the server's own machine may pause, abort or reset");
+  }
   if (foreign && !shares_with(options, head.header("origin"))) {
     throw Problem(403, fmt::format("pages from {} may not call this server; list it in allowed_origins",
                                    excerpt(head.header("origin"))));

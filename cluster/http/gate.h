@@ -9,6 +9,7 @@ enum class Access {
   open,     // no key
   read,     // any key
   metered,  // any key, within its rate limits
+  steer,    // any key; with no keys set, as admin
   admin,
   owner,  // an admin with no limit on its adapters
 };

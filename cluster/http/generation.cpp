@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMaxKeptBytes = 512 << 20;  // of one call's answers
 constexpr size_t kMemoryPerJsonByte = 4;     // roughly, for a token
+constexpr size_t kBytesOfValue = 32;         // of a vector: as a float, and as text
 constexpr size_t kShortAnswerTokens = 16;
 
 size_t memory_of(const std::vector<client::Token>& tokens) {
@@ -22,7 +23,10 @@ size_t memory_of(const std::vector<client::Token>& tokens) {
   return bytes;
 }
 
-size_t memory_of(const client::Update& update) { return memory_of(update.prompt) + memory_of(update.tokens); }
+size_t memory_of(const client::Update& update) {
+  const size_t values = update.finish ? update.finish->values.size() : 0;
+  return memory_of(update.prompt) + memory_of(update.tokens) + values * kBytesOfValue;
+}
 
 // The copies of a request's lists and stop strings, and its matcher.
 size_t memory_of_lists(const client::Request& request) {
@@ -149,7 +153,7 @@ class Run {
     const bool may_be_refused = requests_[0].constraint || choices_[0].start.calls_are_bound;
     requests_ = {};
     for (const std::string& warning : choices_[0].start.warnings) {
-      call_.exchange().add_header("X-Troupe-Warning", warning);
+      call_.warn(warning);
       spdlog::warn("request {} to {}: {}", call_.id(), dump(excerpt(adapter_)), warning);
     }
     call_.log["model"] = adapter_;
@@ -160,7 +164,10 @@ class Run {
   }
 
   void deliver(Choice& choice, client::Update& update) {
-    for (const client::Token& token : update.tokens) choice.text += token.delta;
+    for (client::Token& token : update.tokens) {
+      choice.text += token.delta;
+      for (client::Piece& piece : token.top) piece.logprob = std::max(piece.logprob, kLeastLogprob);
+    }
     if (update.finish) choice.finish = *update.finish;
     measure(choice, update);
     if (delivery_ == Delivery::events) {
@@ -265,6 +272,7 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
       for (const client::BlendPart& part : request.blend->parts) call.require_use(part.model.name, "model");
     }
     request.id = call.id();
+    request.processed_logprobs = call.options->logprobs_mode == "processed";
     request.file_defaults.from_base = call.options->generation_config == "auto";
     if (call.options->generation_config == "ignore") request.file_defaults = {};
     request.continues_call = &request != &requests[0];
@@ -280,6 +288,18 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
   call.work = run;
   if (delivery != Delivery::whole) call.keep_alive(delivery == Delivery::events);
   run->submit();
+}
+
+void reply_with_choices(Call& call, const Json& head, const std::vector<Choice>& choices,
+                        const std::function<Json(const Choice&)>& describe, const char* name) {
+  std::string text = dump(head);
+  text.pop_back();
+  text += fmt::format(R"(,"{}":[)", name);
+  for (const Choice& choice : choices) {
+    if (choice.index > 0) text += ',';
+    text += dump(describe(choice));
+  }
+  call.reply_dumped(std::move(text += "]}"));
 }
 
 client::Model model_or_source(const std::string& name) {

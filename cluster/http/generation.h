@@ -3,8 +3,12 @@
 // The one path from any dialect to the cluster and back.
 
 #include "cluster/http/call.h"
+#include "cluster/http/finish_names.h"
 
 namespace troupe::http {
+
+// Stands for minus infinity, which JSON lacks.
+inline constexpr float kLeastLogprob = -9999;
 
 // One answer, as far as it has come.
 struct Choice {
@@ -37,6 +41,11 @@ class Writer {
 // adapter. They are cancelled if the client leaves.
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer);
+
+// Replies with `head` and a list of that `name`. One choice is written at a time, since as a Json it takes
+// several times the memory of its text.
+void reply_with_choices(Call& call, const Json& head, const std::vector<Choice>& choices,
+                        const std::function<Json(const Choice&)>& describe, const char* name = "choices");
 
 // Of the bad words, the allowed tokens and the constraint, which each prompt has a copy of.
 size_t list_bytes(const client::Request& request);

@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "cluster/http/finish_names.h"
 #include "cluster/http/status_metrics.h"
 
 namespace troupe::http {
@@ -96,7 +97,7 @@ void Metrics::time_tokens(double seconds, size_t tokens) {
 
 void Metrics::count_answer(const std::string& adapter, const client::Finish& finish, double seconds) {
   state_->latency.Observe(seconds);
-  state_->finished(finish.reason == client::FinishReason::length ? "length" : "stop").Increment();
+  state_->finished(reason_of(finish)).Increment();
   const prometheus::Labels labels = {{"adapter", state_->label_of(adapter)}};
   state_->adapter_answers.Add(labels).Increment();
   state_->adapter_steps.Add(labels).Increment(finish.steps);

@@ -34,6 +34,8 @@ struct Options {
   // Whose generation_config.json sets defaults: "adapters", with "auto" also the base's, or "ignore".
   std::string generation_config = "adapters";
   bool reasoning = false;  // chat completions give thinking apart from content
+  // "processed": generated tokens' log-probabilities come after penalties, temperature and filters.
+  std::string logprobs_mode = "raw";
 };
 
 // Refuses empty or repeated keys and names, numbers out of range and half a certificate.

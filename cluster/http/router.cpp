@@ -78,8 +78,9 @@ void handle_body(Call& call, const Route& route, std::string_view form_type, con
 const std::vector<Route>& all_routes() {
   static const std::vector<Route> routes = [] {
     std::vector<Route> all;
-    for (const auto list : {openai_routes, responses_routes, anthropic_routes, vllm_routes, lorax_routes,
-                            triton_routes, adapter_routes, tenant_routes, monitoring_routes}) {
+    for (const auto list :
+         {openai_routes, responses_routes, anthropic_routes, vllm_routes, trainer_routes, token_routes,
+          pooling_routes, lorax_routes, triton_routes, adapter_routes, tenant_routes, monitoring_routes}) {
       std::ranges::copy(list(), std::back_inserter(all));
     }
     return all;

@@ -123,7 +123,7 @@ class CpuBackend final : public Backend {
       global_attention.emplace(step, global_shape_, options_.kv_type, split_global_attention_);
     step_ = &step;
     attention_ = {&attention, global_attention ? &*global_attention : nullptr};
-    latest_.assign(plan.samples.size(), {});
+    latest_.assign(plan.samples.size() + plan.pooled.size(), {});
     if (!plan.tokens.empty()) forward();
     step_ = nullptr;
     attention_ = {};
@@ -228,6 +228,13 @@ class CpuBackend final : public Backend {
   }
 
   void sample(const Head& head, Activations& hidden) override {
+    const std::vector<PooledRow>& pooled = step_->plan.pooled;
+    for (size_t i = 0; i < pooled.size(); ++i) {
+      const std::span<const float> state(rows_of(hidden)[pooled[i].token], options_.shape.hidden);
+      latest_[step_->plan.samples.size() + i].values =
+          pooled[i].labels == 0 ? std::vector(state.begin(), state.end())
+                                : classify(step_->packs[pooled[i].segment], head.linear.parts[0].site, state);
+    }
     if (!held_) return choose(head, hidden, {});
     held_->head = head;
     held_->hidden = &hidden;

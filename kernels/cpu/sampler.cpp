@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "kernels/cpu/mapping.h"
 #include "kernels/random.h"
@@ -115,19 +116,59 @@ TokenId draw(std::span<const float> weights, float least, uint64_t key) {
   return chosen;
 }
 
-// Overwrites `logits`.
-TokenId choose(const Simd& simd, const SampleRow& row, float* logits, int width) {
-  const float most = simd.largest(logits, width);
-  if (row.sampling.temperature > 0 && std::isfinite(most)) {
-    const float factor = std::min(1 / row.sampling.temperature, Limits::max());
-    const float total = simd.exponentiate(logits, width, most, factor, logits);
-    if (std::isnan(total)) return 0;
-    const std::span<const float> weights(logits, row.vocab);
-    return draw(weights, least_kept(weights, total, row.sampling),
-                sampling_key(row.sampling.seed, row.position));
+// Turns a logit into its log-probability.
+struct Distribution {
+  float most = 0;
+  float factor = 1;
+  float log_total = 0;
+  std::span<const float> weights;  // if there are any, tokens that weigh less than `least` are filtered out
+  float least = 0;
+
+  float logprob(TokenId token, float logit) const {
+    const bool kept = weights.empty() || weights[token] >= least;
+    return kept ? (logit - most) * factor - log_total : -Limits::infinity();
   }
-  const TokenId first = std::find(logits, logits + row.vocab, most) - logits;
-  return first < row.vocab ? first : 0;
+};
+
+Distribution softmax(const Simd& simd, const float* logits, int width, float* weights) {
+  const float most = simd.largest(logits, width);
+  return {most, 1, std::log(simd.exponentiate(logits, width, most, 1, weights))};
+}
+
+// `weights` may be `logits`. Only a processed row gets the distribution's total.
+TokenId choose(const Simd& simd, const SampleRow& row, const float* logits, int width, float* weights,
+               Distribution& drawn_from) {
+  const float most = simd.largest(logits, width);
+  if (row.sampling.temperature == 0 || !std::isfinite(most)) {
+    const TokenId first = std::find(logits, logits + row.vocab, most) - logits;
+    if (row.processed) drawn_from = softmax(simd, logits, width, weights);
+    return first < row.vocab ? first : 0;
+  }
+  const float factor = std::min(1 / row.sampling.temperature, Limits::max());
+  const float total = simd.exponentiate(logits, width, most, factor, weights);
+  drawn_from = {most, factor, std::log(total), {weights, weights + row.vocab}};
+  if (std::isnan(total)) return 0;
+  const float least = drawn_from.least = least_kept(drawn_from.weights, total, row.sampling);
+  if (row.processed && least > 0) {
+    double kept = 0;
+    for (const float weight : drawn_from.weights) kept += weight >= least ? weight : 0;
+    drawn_from.log_total = static_cast<float>(std::log(kept));
+  }
+  return draw(drawn_from.weights, least, sampling_key(row.sampling.seed, row.position));
+}
+
+SampleResult describe(const SampleRow& row, TokenId token, std::span<const float> logits,
+                      const Distribution& distribution) {
+  SampleResult result{{token, -Limits::infinity()}, std::vector<TokenLogprob>(row.top_logprobs)};
+  find_most_likely(logits, result.top);
+  for (TokenLogprob& entry : result.top) entry.logprob = distribution.logprob(entry.token, entry.logprob);
+  if (token >= row.vocab) return result;
+  const float own = logits[token];
+  result.chosen.logprob = distribution.logprob(token, own);
+  if (row.forced >= 0)
+    result.rank =
+        1 + static_cast<int>(std::ranges::count_if(logits, [own](float each) { return each > own; }));
+  return result;
 }
 
 }  // namespace
@@ -140,29 +181,32 @@ SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const 
   thread_local std::vector<float> scratch;
   if (std::ssize(scratch) < width) scratch.resize(width);
 
-  const float most = simd.largest(logits, width);
-  const float log_total = std::log(simd.exponentiate(logits, width, most, 1, scratch.data()));
-  SampleResult result{};
-  if (!std::isfinite(log_total)) {
-    result.chosen = {std::max(row.forced, 0), Limits::quiet_NaN()};
-    return result;
-  }
+  const Distribution own = softmax(simd, logits, width, scratch.data());
+  if (!std::isfinite(own.log_total))
+    return {{std::max(row.forced, 0), Limits::quiet_NaN()}, std::vector<TokenLogprob>(row.top_logprobs)};
+  const std::span<const float> scored(logits, row.vocab);
+  if (row.forced >= 0) return describe(row, row.forced, scored, own);
 
-  const std::span top(result.top.data(), row.top_logprobs);
-  std::fill(top.begin(), top.end(), TokenLogprob{0, -Limits::infinity()});
-  find_most_likely({logits, logits + row.vocab}, top);
-  for (TokenLogprob& entry : top) entry.logprob = entry.logprob - most - log_total;
+  // `logits` stay those that the log-probabilities are of.
+  if (!row.processed) std::copy_n(logits, width, scratch.data());
+  float* changed = row.processed ? logits : scratch.data();
+  if (row.first_mask_word != kNoMask)
+    mask_logits(masks.subspan(row.first_mask_word), {changed, changed + row.vocab});
+  adjust(row, adjustments, input, changed);
+  Distribution drawn_from;
+  const TokenId token = choose(simd, row, changed, width, scratch.data(), drawn_from);
+  return describe(row, token, scored, row.processed ? drawn_from : own);
+}
 
-  TokenId token = row.forced;
-  if (token < 0) {
-    std::copy_n(logits, width, scratch.data());
-    if (row.first_mask_word != kNoMask)
-      mask_logits(masks.subspan(row.first_mask_word), std::span(scratch).first(row.vocab));
-    adjust(row, adjustments, input, scratch.data());
-    token = choose(simd, row, scratch.data(), width);
+std::vector<float> classify(const PackView& pack, int site, std::span<const float> state) {
+  const SiteChange& head = pack.site(site);
+  std::vector<float> scores(head.labels);
+  std::vector<std::byte> spare;
+  for (size_t label = 0; label < scores.size(); ++label) {
+    const auto* weights = pack.read<float>(head.score, label * state.size(), state.size(), spare);
+    scores[label] = std::transform_reduce(state.begin(), state.end(), weights, 0.0F);
   }
-  result.chosen = {token, token < row.vocab ? logits[token] - most - log_total : -Limits::infinity()};
-  return result;
+  return scores;
 }
 
 }  // namespace troupe::kernels::cpu

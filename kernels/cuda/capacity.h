@@ -14,7 +14,7 @@ constexpr int padded_rows(int rows) {
 }
 
 inline constexpr size_t kMatmulWorkspaceBytes = size_t{32} << 20;  // as cuBLAS's manual recommends
-inline constexpr int kStepTables = 22;
+inline constexpr int kStepTables = 23;
 inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // at first
 // A step's decodes are split into at most this many chunks of keys beyond one a slice.
 inline constexpr int kMaxExtraChunks = 64;
@@ -32,6 +32,10 @@ struct Capacity {
   bool pads_heads() const {
     return layout.size != layout.padded_size || global_layout.size != global_layout.padded_size;
   }
+  // Of what a step gives, each with room for its transfer to be rounded up.
+  size_t result_bytes() const { return (sample_rows + 2) * sizeof(Choosing); }
+  size_t top_bytes() const { return (sample_rows + 1) * sizeof(TokenLogprob) * kMaxTopLogprobs; }
+  size_t value_bytes() const { return (sample_rows + 1) * sizeof(float) * std::max(hidden, kMaxLabels); }
   // Of a row and an expert that it chose.
   size_t pairs() const { return size_t{1} * rows * experts.chosen; }
 

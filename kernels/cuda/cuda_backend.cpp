@@ -14,6 +14,7 @@
 #include "kernels/cuda/host_arena.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/projections.h"
+#include "kernels/cuda/step_results.h"
 #include "kernels/cuda/step_trace.h"
 #include "kernels/cuda/weight_loader.h"
 #include "kernels/cuda_module.h"
@@ -35,10 +36,9 @@ struct GraphSettings {
 
 // What a step in flight has to itself.
 struct Flight {
+  HostResults results;
   Staging staging;
   Staging masks;
-  PinnedBytes results;
-  size_t samples = 0;
   Event done = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
 };
 
@@ -56,9 +56,6 @@ class CudaBackend final : public Backend {
     const size_t samples = capacity_.sample_rows;
     sampled_rows_ = allocate_zeros<Bf16>(samples * capacity_.hidden, stream());
     logits_ = allocate_zeros<float>(samples * capacity_.most_logits, stream());
-    // One more, since transfers are rounded up.
-    results_ = allocate_zeros<SampleResult>(samples + 1, stream());
-    for (Flight& flight : flights_) flight.results = allocate_pinned((samples + 1) * sizeof(SampleResult));
     if (capacity_.experts.count > 0) experts_.emplace(capacity_, packed_, stream());
     if (const char* path = std::getenv("TROUPE_CUDA_TRACE")) trace_.emplace(path, device_);
   }
@@ -152,7 +149,7 @@ class CudaBackend final : public Backend {
     const StepArrays arrays = buffers_.upload(plan, tables, flight.staging, stream());
     if (arrays.moved) graphs_.clear();
     if (tables.has_pending_tokens)
-      resolve_pending_tokens({arrays.tokens, tables.shape.rows, results_.get()}, stream());
+      resolve_pending_tokens({arrays.tokens, tables.shape.rows, results_.choices.get()}, stream());
 
     const Step step{tables,
                     arrays,
@@ -169,11 +166,16 @@ class CudaBackend final : public Backend {
     } else {
       launch_all();
     }
-    flight.samples = plan.samples.size();
+    flight.results.expect(plan, tables);
+    // These are rare, and stay out of the graphs so that they add no shapes.
+    if (!plan.pooled.empty()) {
+      pool_rows({step.view, arrays.pooled, last_hidden_, capacity_.hidden, head_site_, results_.values.get()},
+                static_cast<int>(plan.pooled.size()), stream());
+    }
     if (tables.shape.masked) {
       unmasked_ = tables.shape;
     } else {
-      send_results();
+      send_results(tables.shape);
     }
   }
 
@@ -181,12 +183,10 @@ class CudaBackend final : public Backend {
     if (!unmasked_) throw std::runtime_error("no step awaits masks");
     const StepShape shape = *std::exchange(unmasked_, std::nullopt);
     select_device();
-    // A replayed graph didn't call sample(), but of its arguments only the stride depends on the shape.
-    SampleArgs args = sample_args_;
-    args.stride = shape.logit_stride;
+    SampleArgs args = sample_args_for(shape);
     args.masks = mask_buffers_.upload(masks, flights_[submitted_ % flights_.size()].masks, stream());
     sample_rows(args, shape.sample_rows, stream());
-    send_results();
+    send_results(shape);
   }
 
   std::vector<SampleResult> collect() override {
@@ -199,8 +199,7 @@ class CudaBackend final : public Backend {
       check(cudaEventSynchronize(flight.done.get()), "running a step");
     }
     if (trace_) trace_->write_oldest();
-    const auto* results = reinterpret_cast<const SampleResult*>(flight.results.get());
-    return {results, results + flight.samples};
+    return flight.results.read();
   }
 
   void embed(const Embedding& tokens, Activations& out) override { look_up(tokens, false, on_device(out)); }
@@ -272,8 +271,10 @@ class CudaBackend final : public Backend {
   void sample(const Head& head, Activations& hidden) override {
     projections_.finish(*step_);
     const int rows = step_->shape().sample_rows;
-    if (rows == 0) return;
     const DeviceRows& from = on_device(hidden);
+    last_hidden_ = from.values.get();
+    head_site_ = head.linear.parts.at(0).site;
+    if (rows == 0) return;
     const DeviceMatrix& weight = on_device(*head.linear.weight);
     const StepArrays& arrays = step_->arrays;
     gather_rows({from.values.get() + head.first_input, from.width, arrays.samples, sampled_rows_.get(),
@@ -288,10 +289,11 @@ class CudaBackend final : public Backend {
                     .stride = step_->shape().logit_stride,
                     .base_vocab = weight.outputs,
                     .bias = floats_of(head.linear.bias),
-                    .site = head.linear.parts.at(0).site,
+                    .site = head_site_,
                     .scale = head.scale,
                     .soft_cap = head.soft_cap,
-                    .results = results_.get()};
+                    .results = results_.choices.get(),
+                    .top = results_.top.get()};
     if (shard_.count > 1) {
       finish_logits(args, rows, stream());
       group().all_reduce(args.logits, static_cast<size_t>(rows) * args.stride, CUDA_R_32F, stream());
@@ -329,16 +331,18 @@ class CudaBackend final : public Backend {
     if (trace_) trace_->drop_steps();
   }
 
-  void send_results() {
+  // Of the arguments, only the stride depends on the shape.
+  SampleArgs sample_args_for(const StepShape& shape) const {
+    SampleArgs args = sample_args_;
+    args.stride = shape.logit_stride;
+    return args;
+  }
+
+  void send_results(const StepShape& shape) {
     const Flight& flight = flights_[submitted_++ % flights_.size()];
-    const size_t samples = flight.samples;
-    const int bytes = round_up(static_cast<int>(samples * sizeof(SampleResult)), kTransferAlignment);
-    if (samples > 0) {
-      transfer(
-          {{{reinterpret_cast<std::byte*>(results_.get()), flight.results.get(), static_cast<size_t>(bytes)}},
-           1},
-          stream());
-    }
+    if (flight.results.has_processed_rows())
+      score_processed_rows(sample_args_for(shape), shape.sample_rows, stream());
+    flight.results.send(results_, stream());
     if (trace_) trace_->end(stream());
     record(flight.done, stream());
   }
@@ -376,14 +380,17 @@ class CudaBackend final : public Backend {
 
   DeviceArray<Bf16> sampled_rows_;
   DeviceArray<float> logits_;
-  DeviceArray<SampleResult> results_;  // the last step's, where the next finds its pending tokens
+  DeviceResults results_{capacity_, stream()};
 
   StepBuffers buffers_;
   StepBuffers mask_buffers_;
+  // What sample() was last given. A replayed graph doesn't call it.
   SampleArgs sample_args_{};
+  const Bf16* last_hidden_ = nullptr;
+  int head_site_ = kNoSite;
   std::optional<StepShape> unmasked_;  // of the step that awaits its masks
   Graphs graphs_;
-  std::array<Flight, 2> flights_;
+  std::array<Flight, 2> flights_{Flight{HostResults(capacity_)}, Flight{HostResults(capacity_)}};
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
   const Step* step_ = nullptr;  // during `forward`

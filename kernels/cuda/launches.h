@@ -39,7 +39,7 @@ void add_checksums(const ChecksumArgs& args, cudaStream_t stream);
 struct ResolveArgs {
   TokenInfo* tokens;
   int count;
-  const SampleResult* previous;
+  const Choosing* previous;
 };
 void resolve_pending_tokens(const ResolveArgs& args, cudaStream_t stream);
 
@@ -345,12 +345,25 @@ struct SampleArgs {
   int site;
   float scale;
   float soft_cap;
-  SampleResult* results;
-  bool finished;  // the bias, the gain and the shift have been applied
+  Choosing* results;
+  TokenLogprob* top;  // [place, row], so that only the places in use need to travel
+  bool finished;      // the bias, the gain and the shift have been applied
   const MaskWord* masks;
 };
 // Only applies those three, so that a group can sum the logits before sample_rows.
 void finish_logits(const SampleArgs& args, int rows, cudaStream_t stream);
 void sample_rows(const SampleArgs& args, int rows, cudaStream_t stream);
+// After that, gives the processed rows their log-probabilities.
+void score_processed_rows(const SampleArgs& args, int rows, cudaStream_t stream);
+
+struct PoolingArgs {
+  StepView step;
+  const PooledInfo* rows;
+  const Bf16* hidden;
+  int width;
+  int site;  // of the head
+  float* values;
+};
+void pool_rows(const PoolingArgs& args, int rows, cudaStream_t stream);
 
 }  // namespace troupe::kernels::cuda

@@ -127,16 +127,14 @@ struct Logits {
     return whole;
   }
 
-  // Returns the logit of that rank, or the lowest float if too few are finite. Each pass halves the range and
-  // then shrinks it to the logits within it. About a dozen are enough, and only the first few read much.
-  __device__ float keep_highest(int count, float highest) {
-    const auto needed = static_cast<float>(count);
-    float low = -FLT_MAX;
-    float high = highest;
+  // Returns the highest logit from which on the tokens weigh `needed`, or else `low`. Each pass halves the
+  // range and then shrinks it to the logits within it. About a dozen are enough, and only the first few read
+  // much.
+  template <class Weigh>
+  __device__ float keep_highest(float needed, float low, float high, Weigh weigh) {
     while (low < high) {
       const float middle = low / 2 + high / 2;
-      const Cut parts =
-          cut(middle > low && middle < high ? middle : high, needed, [](float) { return 1.0F; });
+      const Cut parts = cut(middle > low && middle < high ? middle : high, needed, weigh);
       if (parts.weight_above >= needed) {
         low = parts.lowest_above;
       } else {
@@ -144,6 +142,12 @@ struct Logits {
       }
     }
     return low;
+  }
+
+  // Returns the lowest logit that top-k keeps.
+  __device__ float keep_top_k(int count, float highest) {
+    if (count <= 0 || count >= vocab) return -FLT_MAX;
+    return keep_highest(static_cast<float>(count), -FLT_MAX, highest, [](float) { return 1.0F; });
   }
 };
 
@@ -186,8 +190,7 @@ __device__ TokenId draw(Logits logits, const SampleRow& row, const Candidate& be
   const auto scaled = [&](float value) { return (value - best.value) * sharpness; };
   const auto probability = [&](float value) { return fast_exp(scaled(value)); };
 
-  const bool has_top_k = sampling.top_k > 0 && sampling.top_k < logits.vocab;
-  float lowest = has_top_k ? logits.keep_highest(sampling.top_k, best.value) : -FLT_MAX;
+  float lowest = logits.keep_top_k(sampling.top_k, best.value);
   const float needed =
       sampling.top_p < 1 ? sampling.top_p * logits.cut(lowest, 0, probability).weight_above : 0;
   const float least = sampling.min_p > 0 ? fmaxf(logf(sampling.min_p), -kNoiseRange) : -kNoiseRange;
@@ -214,7 +217,8 @@ __device__ TokenId draw(Logits logits, const SampleRow& row, const Candidate& be
   }
 }
 
-// Draws from the adjusted logits, and then puts the model's own back. `best` is the highest of those.
+// Draws from the adjusted logits, and then, unless the row is processed, puts the model's own back. `best` is
+// the highest of those.
 __device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits, const SampleRow& row,
                                    Candidate best) {
   TokenAdjustment* adjustments = args.adjustments + row.first_adjustment;
@@ -247,7 +251,7 @@ __device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits,
   }
 
   const TokenId chosen = draw(logits, row, best);
-  if (!adjusts) return chosen;
+  if (!adjusts || row.processed) return chosen;
 
   for (int i = thread_index(); i < row.adjustment_count; i += thread_count()) {
     if (adjustments[i].token < logits.vocab) logits.values[adjustments[i].token] = adjustments[i].bias;
@@ -268,12 +272,30 @@ __device__ Candidate apply_mask(const Logits& logits, const MaskWord* mask) {
   return best_of_block(logits.own_best());
 }
 
+// `own` is the best of this thread's tokens.
+template <class Score>
+__device__ void list_top(const SampleArgs& args, const Logits& logits, int count, Candidate own,
+                         Score scored) {
+  for (int place = 0; place < count; ++place) {
+    const Candidate next = best_of_block(own);
+    if (thread_index() == 0) args.top[place * gridDim.x + blockIdx.x] = scored(next.id);
+    if (own.id == next.id) own = logits.own_best_after(next);
+  }
+}
+
+__device__ int rank_of(const Logits& logits, TokenId token) {
+  const float own = token < logits.vocab ? logits.values[token] : -INFINITY;
+  float likelier = 0;
+  logits.for_each([&](int, float value, uint32_t) { likelier += value > own ? 1 : 0; });
+  return 1 + static_cast<int>(block_reduce(likelier, 0.0F, Add{}));
+}
+
 // There are seldom more rows than multiprocessors, so a block may take all of one's registers.
 __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_constant__ SampleArgs args) {
   const SampleRow row = args.samples[blockIdx.x].row;
   if (row.vocab == 0) return;
   const Logits logits = logits_of_block(args);
-  SampleResult& result = args.results[blockIdx.x];
+  Choosing& result = args.results[blockIdx.x];
   if (!args.finished) add_bias_gain_and_shift(args, logits);
   if (args.scale != 1) logits.update([&](int, Columns<4>& four) { four *= args.scale; });
   if (args.soft_cap != 0) {
@@ -284,7 +306,7 @@ __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_
   }
   logits.pad();
 
-  Candidate own = logits.own_best();
+  const Candidate own = logits.own_best();
   const Candidate best = best_of_block(own);
   float sum = 0;
   logits.for_each([&](int, float value, uint32_t) { sum += fast_exp(value - best.value); });
@@ -295,16 +317,69 @@ __global__ __launch_bounds__(kSampleThreads, 1) void sample_kernel(const __grid_
     return {id, logits.values[id] - best.value - log_sum};
   };
 
-  for (int place = 0; place < row.top_logprobs; ++place) {
-    const Candidate next = best_of_block(own);
-    if (thread_index() == 0) result.top[place] = scored(next.id);
-    if (own.id == next.id) own = logits.own_best_after(next);
-  }
+  list_top(args, logits, row.processed ? 0 : row.top_logprobs, own, scored);
 
   const Candidate allowed =
       row.first_mask_word == kNoMask ? best : apply_mask(logits, args.masks + row.first_mask_word);
   const TokenId chosen = row.forced >= 0 ? row.forced : adjust_and_draw(args, logits, row, allowed);
-  if (thread_index() == 0) result.chosen = scored(chosen);
+  const int rank = row.forced >= 0 ? rank_of(logits, chosen) : 0;
+  if (thread_index() == 0) result = {scored(chosen), rank};
+}
+
+// The logits are masked and adjusted by now. This is a kernel of its own, since only it must find where top-p
+// ends, and most steps have no use for that.
+__global__ __launch_bounds__(kSampleThreads,
+                             1) void processed_kernel(const __grid_constant__ SampleArgs args) {
+  const SampleRow row = args.samples[blockIdx.x].row;
+  if (row.vocab == 0 || !row.processed) return;
+  const TokenLogprob chosen = args.results[blockIdx.x].chosen;
+  if (!(fabsf(chosen.logprob) < INFINITY)) return;
+  const Logits logits = logits_of_block(args);
+  const Sampling sampling = row.sampling.temperature == 0 ? Sampling{} : row.sampling;
+  const Candidate own = logits.own_best();
+  const float highest = best_of_block(own).value;
+  const float sharpness = fminf(1 / sampling.temperature, FLT_MAX);
+  const auto probability = [&](float value) { return fast_exp((value - highest) * sharpness); };
+
+  Logits kept = logits;
+  float lowest = kept.keep_top_k(sampling.top_k, highest);
+  if (sampling.top_p < 1) {
+    const float needed = sampling.top_p * kept.cut(lowest, 0, probability).weight_above;
+    lowest = kept.keep_highest(needed, lowest, highest, probability);
+  }
+  if (sampling.min_p > 0) lowest = fmaxf(lowest, highest + logf(sampling.min_p) / sharpness);
+  // At a filter's very edge, the draw may have rounded the other way.
+  lowest = fminf(lowest, logits.values[chosen.token]);
+  const float log_sum = logf(Logits(logits).cut(lowest, 0, probability).weight_above);
+  const auto scored = [&](int id) -> TokenLogprob {
+    const float value = logits.values[id];
+    return {id, value >= lowest ? (value - highest) * sharpness - log_sum : -INFINITY};
+  };
+  list_top(args, logits, row.top_logprobs, own, scored);
+  if (thread_index() == 0) args.results[blockIdx.x].chosen = scored(chosen.token);
+}
+
+constexpr int kPoolingThreads = 256;
+
+// A warp takes a label at a time.
+__global__ __launch_bounds__(kPoolingThreads) void pooling_kernel(const __grid_constant__ PoolingArgs args) {
+  const PooledInfo& info = args.rows[blockIdx.x];
+  const Bf16* state = args.hidden + static_cast<size_t>(info.row.token) * args.width;
+  float* values = args.values + info.first_value;
+  if (info.row.labels == 0) {
+    for (int i = thread_index(); i < args.width; i += thread_count()) values[i] = value_of(state[i]);
+    return;
+  }
+  const PagedPack adapter(args.step, info.pack);
+  const TileIndex matrix = adapter.site(args.site).score;
+  for (int label = warp_index(); label < info.row.labels; label += thread_count() / kWarpLanes) {
+    float sum = 0;
+    for (int i = lane_index(); i < args.width; i += kWarpLanes)
+      sum +=
+          value_of(state[i]) * *adapter.element<float>(matrix, static_cast<size_t>(label) * args.width + i);
+    sum = warp_reduce(sum, kWarpLanes, Add{});
+    if (lane_index() == 0) values[label] = sum;
+  }
 }
 
 int threads_for(const SampleArgs& args) {
@@ -319,6 +394,14 @@ void finish_logits(const SampleArgs& args, int rows, cudaStream_t stream) {
 
 void sample_rows(const SampleArgs& args, int rows, cudaStream_t stream) {
   launch(sample_kernel, dim3(rows), threads_for(args), stream, args);
+}
+
+void score_processed_rows(const SampleArgs& args, int rows, cudaStream_t stream) {
+  launch(processed_kernel, dim3(rows), threads_for(args), stream, args);
+}
+
+void pool_rows(const PoolingArgs& args, int rows, cudaStream_t stream) {
+  launch(pooling_kernel, dim3(rows), block_threads(args.width, kPoolingThreads), stream, args);
 }
 
 }  // namespace troupe::kernels::cuda

@@ -42,6 +42,7 @@ StepArrays StepBuffers::upload(const StepPlan& plan, const StepTables& tables, S
       .pages = put(plan.pages),
       .site_flags = put(tables.site_flags),
       .samples = put(tables.samples),
+      .pooled = put(tables.pooled),
       .adjustments = put(plan.adjustments),
       .tiles = {list(kShrink), list(kExpand), list(kHeadShrink), list(kHeadExpand), list(kHeadRows)},
       .low_rank = {add(std::span(tables.updates), tables.most_update_bytes), put(tables.first_update)},

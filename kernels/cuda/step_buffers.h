@@ -15,6 +15,7 @@ struct StepArrays {
   PageId* pages;
   uint8_t* site_flags;
   SampleInfo* samples;
+  PooledInfo* pooled;
   TokenAdjustment* adjustments;
   std::array<LoraTile*, kTileUses> tiles;
   LowRankTable low_rank;

@@ -123,11 +123,19 @@ void list_tokens(const StepPlan& plan, StepTables& tables) {
       tables.has_pending_tokens |= token.token < 0;
     }
   }
-  for (const SampleRow& row : plan.samples) {
-    tables.samples.push_back(
-        {row, row.segment == kNoSegment ? kNone : plan.segments.at(row.segment).first_page});
-  }
+}
+
+void list_outputs(const StepPlan& plan, const Capacity& capacity, StepTables& tables) {
+  const auto pack_of = [&](int segment) {
+    return segment == kNoSegment ? kNone : plan.segments.at(segment).first_page;
+  };
+  for (const SampleRow& row : plan.samples) tables.samples.push_back({row, pack_of(row.segment)});
   tables.samples.resize(tables.shape.sample_rows);
+  int values = 0;
+  for (const PooledRow& row : plan.pooled) {
+    tables.pooled.push_back({row, pack_of(row.segment), values});
+    values += row.labels > 0 ? row.labels : capacity.hidden;
+  }
 }
 
 MatrixPlace place_of(TileIndex matrix, const AdapterSegment& segment, const StepPlan& plan,
@@ -325,11 +333,13 @@ StepTables::StepTables(const StepPlan& plan, const Capacity& capacity, int multi
     : most_update_bytes(capacity.update_bytes) {
   shape.rows = padded_rows(count_of(plan.tokens));
   shape.sample_rows = padded_rows(count_of(plan.samples));
-  if (shape.rows == 0 || shape.rows > capacity.rows || shape.sample_rows > capacity.sample_rows) {
+  if (shape.rows == 0 || shape.rows > capacity.rows ||
+      count_of(plan.samples) + count_of(plan.pooled) > capacity.sample_rows) {
     throw std::runtime_error("a step is empty or exceeds the back end's limits");
   }
   shape.masked = plan.awaits_masks();
   list_tokens(plan, *this);
+  list_outputs(plan, capacity, *this);
   list_attention(plan, capacity, multiprocessors, *this);
   list_adapters(plan, capacity, *this);
   shape.logit_stride = has_added_tokens(plan, capacity) ? capacity.most_logits : capacity.base_logits;

@@ -51,6 +51,7 @@ struct StepTables {
   bool has_pending_tokens = false;
   std::vector<TokenInfo> tokens;
   std::vector<SampleInfo> samples;
+  std::vector<PooledInfo> pooled;
   std::vector<uint8_t> site_flags;
 
   std::array<TileLists, kTileUses> lists;

@@ -53,6 +53,17 @@ struct SampleInfo {
   int pack = kNone;
 };
 
+struct Choosing {
+  TokenLogprob chosen;
+  int rank;
+};
+
+struct PooledInfo {
+  PooledRow row;
+  int pack = kNone;
+  int first_value = 0;
+};
+
 // What any of the step's adapters does at a site. A clear flag saves reading their directories.
 enum SiteFlag : uint8_t { kLowRank = 1, kGainOrShift = 2, kReplacedRows = 4 };
 

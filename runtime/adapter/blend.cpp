@@ -142,6 +142,7 @@ class Blender {
              kMaxBlendWeight);
     }
     const AdapterChanges changes = resolve_changes(part.content, model_);
+    if (changes.score) refuse("part {} of the blend is a classifier, which can't be blended", number);
     if (number > 1 && (changes.vocab != vocab_ || changes.config.invocation != invocation_)) {
       refuse("part {} of the blend differs from the first in its vocabulary or alora_invocation_tokens",
              number);

@@ -98,6 +98,12 @@ class PackBuilder {
     if (entry.rank == 0 && entry.shift == 0 && entry.row_count == 0) entry = {};  // a copy of the base's
   }
 
+  void add_score(const TensorView& score) {
+    const Floats values = score.floats();
+    draft_.site(model_.head).labels = score.shape[0];
+    draft_.site(model_.head).score = draft_.add_copy(std::as_bytes(std::span(values)));
+  }
+
   // The tables come last, when it is known which sites share one.
   Pack seal(std::span<const kernels::TokenId> invocation, const HostAllocator& allocate) {
     for (const Table& table : tables_) {
@@ -245,6 +251,7 @@ Pack build_pack(const AdapterContent& content, const Architecture& architecture,
   const AdapterChanges changes = resolve_changes(content, architecture);
   PackBuilder builder(architecture, weights, changes.vocab);
   for (const auto& [site, change] : changes.sites) builder.add(site, change);
+  if (changes.score) builder.add_score(changes.score->second);
   return builder.seal(changes.config.invocation, allocate);
 }
 

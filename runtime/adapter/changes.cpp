@@ -15,6 +15,7 @@ namespace {
 constexpr std::string_view kTrainedElsewhere = "check that the adapter was trained on this model";
 // Tinker's name for the head, which its "all-linear" includes.
 constexpr const char* kUnembedding = "unembed_tokens";
+constexpr std::string_view kScore = "score";
 
 KeyedTensor either(KeyedTensor first, KeyedTensor second) { return first ? first : second; }
 
@@ -48,7 +49,7 @@ class ChangeResolver {
       read_replacements(site);
     }
     split_.resolve(result_.sites);
-    if (model_.tied_head) tie_head();
+    if (model_.tied_head && !config_.classifier) tie_head();
     check_config_is_met();
     result_.vocab = find_vocab();
     check_tensors(result_, model_);
@@ -76,10 +77,16 @@ class ChangeResolver {
         ++unused;
         continue;
       }
+      if (config_.classifier && bare == kScore) {
+        take_score(role, &tensor);
+        continue;
+      }
       if (split_.take({path, role}, &tensor)) continue;
       has_unembedding_ |= bare == kUnembedding;
       const auto site = sites.find(bare);
-      if (site == sites.end()) {
+      if (bare == kScore)
+        refuse("tensor {} is a classifier's; set task_type to SEQ_CLS in {}", key, kAdapterConfigFile);
+      if (site == sites.end() || (config_.classifier && site->second == model_.head)) {
         refuse("tensor {} is for {}, which this {} model of {} layers lacks; {}", key, path, model_.family,
                model_.shape.layers, kTrainedElsewhere);
       }
@@ -90,10 +97,21 @@ class ChangeResolver {
       if (!added) refuse("tensors {} and {} name the same thing; remove one", slot->second->first, key);
       result_.sites[site->second].path = path;
     }
-    if (found_.empty() && split_.empty())
+    if (found_.empty() && split_.empty() && !result_.score)
       refuse("the adapter has no tensors for this model; save it again after training");
     if (unused)
       warn(fmt::format("its {} tensors for images or other unused parts have no effect on text", unused));
+  }
+
+  void take_score(TensorRole role, KeyedTensor tensor) {
+    if (role == TensorRole::base_weight) return;  // the untrained one, under modules_to_save's wrapper
+    if (role != TensorRole::weight && role != TensorRole::saved_weight) {
+      refuse("tensor {} is not served: a score head is one whole matrix, so leave it out of target_modules",
+             tensor->first);
+    }
+    if (result_.score)
+      refuse("tensors {} and {} name the same thing; remove one", result_.score->first, tensor->first);
+    result_.score = tensor;
   }
 
   void read_low_rank(int site) {
@@ -217,6 +235,7 @@ class ChangeResolver {
   void check_config_is_met() {
     static const ModuleChange kNone;
     for (int site = 0; site < std::ssize(model_.modules); ++site) {
+      if (config_.classifier && site == model_.head) continue;
       const Module& module = model_.modules[site];
       const ModuleChange& change = result_.sites.contains(site) ? result_.sites[site] : kNone;
       if (!change.down && !change.experts && is_target_parameter(site)) {

@@ -51,6 +51,7 @@ struct AdapterChanges {
   LoraConfig config;
   int vocab = 0;
   std::map<int, ModuleChange> sites;
+  KeyedTensor score = nullptr;  // a classifier's [labels, hidden], which takes the place of the head
   std::vector<std::string> warnings;
 };
 

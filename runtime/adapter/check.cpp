@@ -81,6 +81,10 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
       summary.load_bytes += change.down->second.bytes.size() + change.up->second.bytes.size();
     if (change.weight || change.token_rows || may_shift(change, module)) summary.exact = false;
   }
+  if (changes.score) {
+    tiles += tiles_holding(changes.score->second.elements() * sizeof(float));
+    summary.kinds.push_back(fmt::format("classifier of {} labels", changes.score->second.shape[0]));
+  }
   summary.pack_bytes = tiles * kernels::kTileBytes;
   summary.load_bytes +=
       summary.content_bytes + pack_header_bytes(changes.config.invocation.size()) + summary.pack_bytes;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/common/base64.h"
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 
@@ -28,12 +29,6 @@ constexpr std::string_view kKeptTextFiles[] = {"added_tokens.json",
                                                "additional_chat_templates/tool_use.jinja"};
 
 const uint8_t* as_unsigned(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
-
-std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()), as_unsigned(bytes), bytes.size()));
-  return text;
-}
 
 std::string from_base64(std::string_view text, std::string_view name) {
   std::string bytes(text.size() / 4 * 3 + 3, '\0');

@@ -174,15 +174,17 @@ LoraConfig parse_lora_config(std::string_view text) {
   }
   const Json task_json = json.value("task_type", Json());
   const ConfigValue task{"task_type", task_json};
-  if (task.active() && !same_word(task.text(), "CAUSAL_LM")) task.reject("only CAUSAL_LM is served");
+  const auto task_is = [&](std::string_view name) { return task.active() && same_word(task.text(), name); };
+  if (task.active() && !task_is("CAUSAL_LM") && !task_is("SEQ_CLS") && !task_is("FEATURE_EXTRACTION"))
+    task.reject("only CAUSAL_LM, SEQ_CLS and FEATURE_EXTRACTION are served");
 
-  LoraConfig config;
+  LoraConfig config{.classifier = task_is("SEQ_CLS")};
   for (const auto& [field, value] : json.items()) {
     const bool unset =
         value.is_null() || value == Json::array() || (value == "" && field == "layers_pattern");
     if (!unset) read_config_field({field, value}, config);
   }
-  if (!config.invocation.empty() && !task.active()) {
+  if (!config.invocation.empty() && !task_is("CAUSAL_LM")) {
     task.reject("PEFT applies alora_invocation_tokens only for CAUSAL_LM; set it to that");
   }
   if (config.lora_bias && config.dora == true) {

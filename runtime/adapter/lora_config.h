@@ -29,6 +29,7 @@ struct TrainableTokens {
 };
 
 struct LoraConfig {
+  bool classifier = false;  // its task_type is SEQ_CLS
   int rank = 8;
   double alpha = 8;
   NumberPatterns rank_pattern;

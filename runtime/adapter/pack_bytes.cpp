@@ -78,6 +78,10 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
     if (vector != 0 && !holds(vector, size.outputs * sizeof(float))) return false;
   }
 
+  if (entry.labels != 0) {
+    return module.kind == ModuleKind::head && entry.labels <= kernels::kMaxLabels && entry.row_count == 0 &&
+           holds(entry.score, sizeof(float) * entry.labels * module.columns);
+  }
   const int added = size.rows - module.rows;
   if (entry.row_count == 0) return added <= 0;
   if (!(is_embedding(module) || module.kind == ModuleKind::head) ||

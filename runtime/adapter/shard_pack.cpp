@@ -25,6 +25,10 @@ class PackCutter {
   void cut(int site, const Module& module, const ModuleSlice& slice) {
     const SiteChange& from = whole_.directory.sites[site];
     SiteChange& to = draft_.site(site);
+    if (from.labels != 0) {  // each shard has the whole hidden state
+      to.labels = from.labels;
+      to.score = draft_.add_view(bytes(from.score, 0, sizeof(float) * from.labels * module.columns));
+    }
     if (from.row_count != 0) cut_rows(from, module, slice, to);
     if (slice.zero) return;
 

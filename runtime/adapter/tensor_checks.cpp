@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kernels/pack_layout.h"
 #include "runtime/common/error.h"
 
 namespace troupe {
@@ -48,6 +49,19 @@ void check_module(const ModuleChange& change, const Module& module, int vocab) {
   }
 }
 
+void check_score(KeyedTensor score, int hidden) {
+  if (!score) {
+    refuse(
+        "task_type is SEQ_CLS, but the file has no score.weight, and PEFT would make a random one; save the "
+        "adapter again with score in modules_to_save");
+  }
+  const std::vector<int64_t>& shape = score->second.shape;
+  const int64_t labels = shape.empty() ? 1 : shape[0];
+  if (labels > kernels::kMaxLabels)
+    refuse("tensor {} has {} labels; the limit is {}", score->first, labels, kernels::kMaxLabels);
+  check_tensor(score, {labels, hidden});
+}
+
 // The prompt before the invocation runs on the base alone, which is right only for low-rank updates.
 void check_alora(const AdapterChanges& changes, const Architecture& architecture) {
   for (const int id : changes.config.invocation) {
@@ -91,10 +105,14 @@ void check_tensor(KeyedTensor tensor, const std::vector<int64_t>& shape) {
 void check_tensors(const AdapterChanges& changes, const Architecture& architecture) {
   // Also the unchanged modules: a grown vocabulary needs rows in each table.
   for (int site = 0; site < std::ssize(architecture.modules); ++site) {
-    if (!changes.sites.contains(site)) check_module({}, architecture.modules[site], changes.vocab);
+    const auto change = changes.sites.find(site);
+    if (site == architecture.head && changes.config.classifier) {
+      check_score(changes.score, architecture.shape.hidden);
+    } else {
+      check_module(change == changes.sites.end() ? ModuleChange{} : change->second,
+                   architecture.modules[site], changes.vocab);
+    }
   }
-  for (const auto& [site, change] : changes.sites)
-    check_module(change, architecture.modules[site], changes.vocab);
   if (!changes.config.invocation.empty()) check_alora(changes, architecture);
 }
 

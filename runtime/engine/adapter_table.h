@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <string>
@@ -32,6 +33,11 @@ struct AdapterEntry {
 
   bool at_hand() const { return place >= Place::in_hand; }
   bool in_pool() const { return place >= Place::copying; }
+  // Of a classifier; otherwise 0.
+  int labels() const {
+    const auto head = std::ranges::find_if(directory.sites, &kernels::SiteChange::labels);
+    return head == directory.sites.end() ? 0 : static_cast<int>(head->labels);
+  }
 };
 
 struct PackCopy {

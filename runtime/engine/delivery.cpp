@@ -19,13 +19,18 @@ void credit_draft(const Draft& draft, RequestUpdate& update) {
 
 }  // namespace
 
+bool is_finite(const kernels::SampleResult& result) {
+  return std::isfinite(result.chosen.logprob) &&
+         std::ranges::all_of(result.values, [](float value) { return std::isfinite(value); });
+}
+
 std::span<const kernels::SampleResult> verified_results(const Work& work,
                                                         std::span<const kernels::SampleResult> results) {
   if (work.draft.size() == 0) return results;
   // A row that fails is left to the next step, so that the tokens before it are delivered first.
   size_t count = 1;
   while (count < results.size() && results[count - 1].chosen.token == work.draft.tokens[count - 1] &&
-         std::isfinite(results[count].chosen.logprob)) {
+         is_finite(results[count])) {
     ++count;
   }
   return results.first(count);
@@ -37,13 +42,19 @@ RequestUpdate take_results(const Work& work, std::span<const kernels::SampleResu
   if (std::exchange(sequence.verifying, false)) sequence.launched = work.computed_with(results.size());
 
   RequestUpdate update{.id = request.id, .cached_tokens = *sequence.cached_tokens};
+  if (sequence.pools()) {
+    update.values = results.front().values;
+    update.finish = FinishReason::length;
+    return update;
+  }
   for (const kernels::SampleResult& result : results) {
     const int position = sequence.next_to_deliver++;
     const TokenId token = result.chosen.token;
-    update.tokens.push_back({position,
-                             token,
-                             result.chosen.logprob,
-                             {result.top.begin(), result.top.begin() + request.top_logprobs}});
+    update.tokens.push_back({.position = position,
+                             .token = token,
+                             .logprob = result.chosen.logprob,
+                             .top = result.top,
+                             .rank = result.rank});
     // A resumed request's earlier output was delivered by an earlier attempt.
     if (sequence.next_to_deliver == request.prompt_length) sequence.next_to_deliver = sequence.known();
     if (position < request.prompt_length) continue;

@@ -6,6 +6,8 @@
 
 namespace troupe {
 
+bool is_finite(const kernels::SampleResult& result);
+
 // The results that count. Of a draft's rows, those are the ones that going token by token would have reached.
 std::span<const kernels::SampleResult> verified_results(const Work& work,
                                                         std::span<const kernels::SampleResult> results);

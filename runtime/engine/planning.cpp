@@ -70,10 +70,23 @@ void set_choice(kernels::StepPlan& plan, const Sequence& sequence, std::span<con
   row.first_adjustment = static_cast<int>(plan.adjustments.size());
   sequence.history.append_adjustments(drafted, plan.adjustments);
   row.adjustment_count = static_cast<int>(plan.adjustments.size()) - row.first_adjustment;
+  row.processed = sequence.request.processed_logprobs;
   row.count_input = sequence.pending_row && sequence.history.penalised();
 }
 
-// For the slice last added.
+// For the slice last added, as is the next.
+void add_pooled_row(kernels::StepPlan& plan, Work& work) {
+  const Sequence& sequence = *work.sequence;
+  if (work.first_position + work.tokens < sequence.known()) return;
+  const AdapterEntry* adapter = adapter_of(work);
+  work.first_sample = static_cast<int>(plan.pooled.size());
+  work.samples = 1;
+  plan.pooled.push_back(
+      {.token = static_cast<int>(plan.tokens.size()) - 1,
+       .segment = adapter != nullptr ? static_cast<int>(plan.segments.size()) - 1 : kernels::kNoSegment,
+       .labels = adapter != nullptr && sequence.request.output == Output::scores ? adapter->labels() : 0});
+}
+
 void add_samples(kernels::StepPlan& plan, Work& work, int base_vocab, int& mask_words) {
   Sequence& sequence = *work.sequence;
   const AdapterEntry* adapter = adapter_of(work);
@@ -145,10 +158,17 @@ kernels::StepPlan make_plan(std::vector<Work>& work, const Pool& pool, int base_
     if (current != nullptr) plan.segments.back().token_count += part.tokens + part.draft.size();
     add_slice(plan, part);
     add_state(plan, part);
-    add_samples(plan, part, base_vocab, mask_words);
+    if (part.sequence->pools()) {
+      add_pooled_row(plan, part);
+    } else {
+      add_samples(plan, part, base_vocab, mask_words);
+    }
     part.sequence->launched += part.tokens;
     part.sequence->verifying = part.draft.size() > 0;
     ++part.sequence->steps_in_flight;
+  }
+  for (Work& part : work) {
+    if (part.sequence->pools()) part.first_sample += static_cast<int>(plan.samples.size());
   }
   for (int group = 1; group < work.front().sequence->layout.groups(); ++group) {
     for (size_t i = 0; i < work.size(); ++i)

@@ -13,7 +13,7 @@ struct Work {
   int tokens = 0;  // without the draft's
   Draft draft;
 
-  int first_sample = 0;  // in the plan
+  int first_sample = 0;  // among the step's results
   int samples = 0;
   int masked_rows = 0;    // the first so many of the samples that choose
   int vocab = 0;          // of those

@@ -17,7 +17,7 @@ Sequence::Sequence(EngineRequest submitted, uint64_t arrival, int max_context, c
       layout(layout),
       share{request.tenant, request.tenant_weight},
       arrival(arrival),
-      end(known() + std::min(request.max_new_tokens, max_context - known())),
+      end(known() + (pools() ? 1 : std::min(request.max_new_tokens, max_context - known()))),
       next_to_deliver(request.score_prompt && request.prompt_length > 1 ? 1 : known()),
       history(request) {}
 

@@ -41,6 +41,7 @@ struct Sequence {
   int length() const { return known() + (pending_row ? 1 : 0); }
   // Tokens that could be launched now. The last of all is never computed.
   int uncomputed() const { return std::min(length(), end - 1) - launched; }
+  bool pools() const { return request.output != Output::tokens; }
   bool queued() const { return queued_as != State::ended; }
   bool scores(int position) const { return position >= next_to_deliver && position < request.prompt_length; }
   // The adapter that applies to the token at `position`, or null.
@@ -63,7 +64,7 @@ struct Sequence {
   const CacheLayout& layout;
   Share share;
   uint64_t arrival;
-  int end;              // the length at which it is complete
+  int end;              // the length at which it is complete; what is pooled counts as a token
   int next_to_deliver;  // a position
   TokenHistory history;
   State state = State::waiting;

@@ -1,6 +1,5 @@
 #include "runtime/engine/step_scheduler.h"
 
-#include <cmath>
 #include <unordered_set>
 
 #include "runtime/engine/delivery.h"
@@ -269,6 +268,7 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
 void StepScheduler::check_against_adapter(Sequence& sequence) const {
   if (sequence.adapter == nullptr || std::exchange(sequence.checked, true)) return;
   const AdapterEntry& adapter = *sequence.adapter;
+  check_output(sequence.request.output, adapter.labels() > 0);
   sequence.find_adapter_start();
   // Tokens before an aLoRA adapter's start meet the base's tables.
   const int vocab = sequence.adapter_start > 0 ? std::min(adapter.directory.vocab, options_.vocab)
@@ -345,8 +345,7 @@ void StepScheduler::deliver(const Work& work, std::span<const kernels::SampleRes
   Sequence& sequence = *work.sequence;
   EngineRequest& request = sequence.request;
   if (sequence.dead_end) return fail(sequence, *sequence.dead_end);
-  if (!std::ranges::all_of(results,
-                           [](const auto& result) { return std::isfinite(result.chosen.logprob); })) {
+  if (!std::ranges::all_of(results, is_finite)) {
     return fail(
         sequence,
         Error(ErrorKind::invalid,

@@ -29,6 +29,7 @@ void for_each_array(auto& plan, const auto& visit) {
   visit(plan.samples);
   visit(plan.adjustments);
   visit(plan.later_slices);
+  visit(plan.pooled);
 }
 
 class LinkedPeers : public kernels::Peers {

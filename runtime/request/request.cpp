@@ -30,6 +30,15 @@ void check_token(const char* field, TokenId token, int vocab) {
 
 }  // namespace
 
+void check_output(Output output, bool of_classifier) {
+  if (output == Output::scores && !of_classifier)
+    throw Error(ErrorKind::invalid, "this model has no score head; name an adapter of task_type SEQ_CLS",
+                "model");
+  if (output == Output::tokens && of_classifier)
+    throw Error(ErrorKind::invalid,
+                "this adapter is a classifier (SEQ_CLS), and gives no text; use /classify", "model");
+}
+
 void check_request(const EngineRequest& request, int vocab, int max_context) {
   constexpr double kAnyCount = std::numeric_limits<int>::max();
   const auto length = static_cast<int64_t>(request.tokens.size());
@@ -50,6 +59,11 @@ void check_request(const EngineRequest& request, int vocab, int max_context) {
     check_token("logit_bias", entry.token, vocab);
     check_range("logit_bias", entry.bias, -100, 100);
   }
+
+  if (request.output != Output::tokens && (request.max_new_tokens > 0 || request.score_prompt))
+    throw Error(ErrorKind::invalid, "a request for scores or a vector generates and scores no tokens",
+                "output");
+  if (request.adapter.empty()) check_output(request.output, false);
 
   const kernels::Sampling& sampling = request.sampling;
   check_range("max_tokens", request.max_new_tokens, 0, kAnyCount);

@@ -24,6 +24,13 @@ struct LogitBias {
   float bias = 0;
 };
 
+// The last two are read from the prompt's last token, and nothing is generated.
+enum class Output {
+  tokens,
+  scores,  // a classifier's logits
+  vector,  // the last, normed hidden state
+};
+
 struct EngineRequest {
   RequestId id = 0;             // unique within the engine
   std::vector<TokenId> tokens;  // the prompt, then any that an earlier attempt generated
@@ -45,10 +52,15 @@ struct EngineRequest {
   std::shared_ptr<Guide> guide;                      // of its grammar, if it has one
   std::vector<TokenId> prediction;                   // of the whole answer
   std::shared_ptr<DraftSource> draft_source;         // beside the engine's own, if it has one
+  bool processed_logprobs = false;                   // of generated tokens; see SampleRow::processed
+  Output output = Output::tokens;
 };
 
 // Throws an Error that names the field if a setting is out of range or a token id is not below `vocab`.
 void check_request(const EngineRequest& request, int vocab, int max_context);
+
+// Only a classifier gives scores, and it gives no tokens.
+void check_output(Output output, bool of_classifier);
 
 struct ScoredToken {
   int position = 0;  // in the sequence; with score_prompt, positions 1 to prompt_length - 1 come first
@@ -57,6 +69,7 @@ struct ScoredToken {
   std::vector<TokenLogprob> top;
   bool drafted = false;    // so it took no step of its own
   bool predicted = false;  // a step with a draft found it in the request's prediction
+  int rank = 0;            // of a prompt's token
 };
 
 enum class FinishReason { none, stop_token, length, failed };
@@ -70,6 +83,7 @@ struct RequestUpdate {
   std::optional<Error> error;      // if it failed
   bool needs_larger_pool = false;  // then that was the only cause
   int rejected_predictions = 0;    // tokens of the prediction that were tried in vain
+  std::vector<float> values;       // the scores or the vector
 };
 
 struct EngineEvents {

@@ -182,6 +182,8 @@ std::string ModelText::render_chat(const Chat& chat) const {
 
 const std::vector<int32_t>& ModelText::eos_tokens() const { return parts_->eos_tokens; }
 
+std::optional<int32_t> ModelText::padding_token() const { return parts_->config.padding_token; }
+
 std::string SamplingDefaults::json() const {
   std::string fields;
   const auto add = [&](const char* name, const auto& value) {

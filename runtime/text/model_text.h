@@ -85,6 +85,8 @@ class ModelText {
 
   // Every id that ends an answer, in ascending order.
   const std::vector<int32_t>& eos_tokens() const;
+  // The model's own pad_token_id, which a classifier passes over at a prompt's end.
+  std::optional<int32_t> padding_token() const;
   const SamplingDefaults& sampling_defaults() const;
   // Of an adapter's own file alone.
   const SamplingDefaults& adapter_defaults() const;

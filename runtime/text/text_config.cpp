@@ -130,6 +130,13 @@ void read_eos_tokens(const SortedJson& object, TextConfig& config) {
   }
 }
 
+void read_model_config(const SortedJson& object, TextConfig& config) {
+  read_eos_tokens(object, config);
+  const SortedJson& text = object.contains("text_config") ? object.at("text_config") : object;
+  if (const auto id = text.find("pad_token_id"); id != text.end() && id->is_number_integer())
+    config.padding_token = id->get<int32_t>();
+}
+
 void read_generation_config(const SortedJson& object, TextConfig& config) {
   read_eos_tokens(object, config);
   read_setting(object, "temperature", config.sampling.temperature);
@@ -178,7 +185,7 @@ TextConfig::TextConfig(const TextFiles& files) {
   }
   std::stable_partition(added_tokens.begin(), added_tokens.end(), has_id);
   if (auto own_files = read_template_files(files); !own_files.empty()) chat_templates = std::move(own_files);
-  read("config.json", read_eos_tokens);
+  read("config.json", read_model_config);
   read("generation_config.json", read_generation_config);
 }
 
@@ -195,6 +202,7 @@ void TextConfig::inherit(const TextConfig& base) {
   if (chat_templates.empty()) chat_templates = base.chat_templates;
   inherit_setting(add_bos, base.add_bos);
   inherit_setting(add_eos, base.add_eos);
+  inherit_setting(padding_token, base.padding_token);
   inherit_setting(legacy, base.legacy);
   inherit_setting(sampling.temperature, base.sampling.temperature);
   inherit_setting(sampling.top_k, base.sampling.top_k);

@@ -22,6 +22,7 @@ struct TextConfig {
 
   std::map<std::string, std::string> chat_templates;  // "default", and perhaps "tool_use"
   std::set<int32_t> eos_tokens;
+  std::optional<int32_t> padding_token;  // of config.json
   SamplingDefaults sampling;
 
   // Fills in what an adapter's files lack, but for tokens by id, which depend on the vocabulary.

@@ -104,7 +104,7 @@ TEST_CASE("a tied head's copy of the embedding's tensors may be left out") {
 TEST_CASE("a config that can't be honoured is refused by field and value") {
   const auto [change, words] = GENERATE(table<std::string, std::string>({
       {R"({"peft_type": "PREFIX_TUNING"})", "PREFIX_TUNING"},
-      {R"({"task_type": "SEQ_CLS"})", "SEQ_CLS"},
+      {R"({"task_type": "TOKEN_CLS"})", "TOKEN_CLS"},
       {R"({"init_lora_weights": "pissa_niter_4"})", "path_initial_model_for_weight_conversion"},
       {R"({"init_lora_weights": "olora"})", "olora"},
       {R"({"init_lora_weights": "corda"})", "corda"},

@@ -96,6 +96,9 @@ class Client {
   Generation generate(Request request, std::function<void(Update)> on_update) const;
   Stream stream(Request request) const;
   Completion complete(Request request) const;
+  // A pause that is not renewed ends after an hour.
+  void steer(Steering order, Callback<Steered> done) const;
+  Steered steer(Steering order) const;
 
   void tokenize(Model model, Prompt prompt, bool with_pieces, Callback<Tokenized> done) const;
   Tokenized tokenize(Model model, Prompt prompt, bool with_pieces = false) const;

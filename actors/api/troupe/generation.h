@@ -92,6 +92,13 @@ struct Constraint {
   std::string field = "constraint";  // what a refusal calls it
 };
 
+// The last two are read from the prompt's last token. They come in Finish::values, and nothing is generated.
+enum class Output {
+  tokens,
+  scores,  // the logits of a classifier: an adapter of task_type SEQ_CLS
+  vector,  // the last hidden state, after the final norm
+};
+
 struct Request {
   Model model;
   std::optional<Blend> blend;  // in place of `model`
@@ -104,7 +111,7 @@ struct Request {
   bool ignore_eos = false;              // the model's own stop tokens don't stop it
   bool include_stop = false;            // the text ends with the stop string or token, not before it
   bool skip_special_tokens = true;
-  int top_logprobs = 0;  // at most 20
+  int top_logprobs = 0;  // at most 100
   bool score_prompt = false;
   std::string tenant;  // tenants with work share each batch in proportion to their weights
   float tenant_weight = 1;
@@ -124,6 +131,11 @@ struct Request {
   bool lower_max_tokens = false;  // to what fits the context, in place of a refusal
   // Text that the answer will probably be, in whole or in part. It changes only the speed.
   std::string prediction;
+  // Generated tokens' log-probabilities are of what they are drawn from: after penalties, temperature and
+  // filters. An alternative that is filtered out has minus infinity.
+  bool processed_logprobs = false;
+  Output output = Output::tokens;
+  std::string handle;  // a second name by which Steering can abort it, beside `id`
 };
 
 // A token by itself.
@@ -132,7 +144,7 @@ struct Piece {
   std::string bytes;  // may be part of a character; empty if the tokenizer lacks the id
   std::string text;   // the same as valid UTF-8, with U+FFFD for a broken character
   bool special = false;
-  float logprob = 0;  // the model's own, before temperature and penalties
+  float logprob = 0;  // the model's own, unless Request::processed_logprobs is set
 };
 
 struct Token {
@@ -140,6 +152,7 @@ struct Token {
   // What it adds to the answer: whole characters, and nothing that may yet become a stop string.
   std::string delta;
   std::vector<Piece> top;  // most likely first
+  int rank = 0;            // of a prompt's token: one more than the tokens that are likelier
 };
 
 struct Start {
@@ -153,7 +166,7 @@ struct Start {
   std::vector<std::string> warnings;
 };
 
-enum class FinishReason { length, stop_token, stop_string };
+enum class FinishReason { length, stop_token, stop_string, aborted };
 
 struct Finish {
   FinishReason reason = FinishReason::length;
@@ -164,6 +177,7 @@ struct Finish {
   int steps = 0;             // that gave those; fewer, where drafts were accepted
   int accepted_prediction_tokens = 0;
   int rejected_prediction_tokens = 0;  // tried in vain; they are neither generated nor billed
+  std::vector<float> values;           // the scores or the vector
 };
 
 // News of one of a request's n answers. Its first update has `start`, once the request is found valid and
@@ -187,6 +201,29 @@ struct Completion {
   std::vector<Token> tokens;
   std::string text;
   Finish finish;
+};
+
+enum class SteeringAction {
+  none,
+  // After a pause, new requests wait. The three differ in what becomes of those that have begun.
+  pause_and_abort,
+  pause_and_wait,  // they finish, and then the call returns
+  pause_and_keep,  // they stand still, and later go on with the version that they had
+  resume,
+  abort,
+};
+
+// An order for all of one tenant's requests, on every front.
+struct Steering {
+  SteeringAction action = SteeringAction::none;
+  std::vector<std::string> ids;  // of the requests to abort; empty: all
+  bool forget_prefixes = false;  // later requests find nothing cached from earlier ones
+  std::string tenant;            // as in Request
+};
+
+struct Steered {
+  bool paused = false;
+  int aborted = 0;  // requests, each with its n answers
 };
 
 struct Tokenized {

@@ -173,6 +173,7 @@ class MessageWriter final : public BlockWriter {
     const bool matched = choice.finish.reason == client::FinishReason::stop_string;
     const char* limit =
         choice.finish.generated_tokens == max_tokens_ ? "max_tokens" : "model_context_window_exceeded";
+    if (choice.finish.reason == client::FinishReason::aborted) limit = "pause_turn";
     const char* reason = cut_                         ? limit
                          : matched                    ? "stop_sequence"
                          : answers_.calls(choice) > 0 ? "tool_use"

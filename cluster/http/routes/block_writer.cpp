@@ -19,7 +19,7 @@ void BlockWriter::stream(Call& call, const Choice& choice, const client::Update&
 void BlockWriter::finish(Call& call, const std::vector<Choice>& choices) {
   const Choice& choice = choices[0];
   if (!streams_) add(call, choice, choice.tokens, true);
-  cut_ = choice.finish.reason == client::FinishReason::length;
+  cut_ = was_cut(choice.finish);
   if (!streams_) return call.reply(whole(choice));
   if (!blocks_.empty()) close_block(call, blocks_.back());
   end(call, choice);

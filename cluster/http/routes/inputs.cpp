@@ -17,6 +17,10 @@ constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxBadWordBytes = 256;
 
 constexpr int kMaxChoices = 128;
+constexpr size_t kMaxAnswers = 1024;  // prompts times n
+// Each answer builds its own tables to search for the stop strings.
+constexpr size_t kMaxStopBytesOfAllAnswers = 8 << 20;
+constexpr size_t kMaxListBytesOfAllPrompts = 8 << 20;
 constexpr size_t kMaxEchoBytes = 64 << 20;
 
 std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
@@ -84,6 +88,46 @@ void read_sampling(Fields& fields, client::Request& request) {
   fields.unsupported("early_stopping", "false");
   fields.unsupported("length_penalty", "1");
   fields.unsupported("spaces_between_special_tokens", "true");
+}
+
+std::vector<client::Request> one_for_each_prompt(Fields& fields, const char* name,
+                                                 const client::Request& shared) {
+  const Json* given = fields.find(name);
+  if (!given || given->empty()) fields.refuse(name, "is needed, and can't be empty");
+  const bool several = given->is_array() && !given->front().is_number();
+  const size_t count = several ? given->size() : 1;
+  if (count * shared.n > kMaxAnswers) {
+    fields.refuse(name, fmt::format("asks for {} answers; the limit is {}", count * shared.n, kMaxAnswers));
+  }
+  size_t stop_bytes = 0;
+  for (const std::string& stop : shared.stop) stop_bytes += stop.size();
+  if (const size_t answers = count * shared.n; stop_bytes > kMaxStopBytesOfAllAnswers / answers) {
+    fields.refuse("stop", fmt::format("may have {} bytes in all for {} answers",
+                                      kMaxStopBytesOfAllAnswers / answers, answers));
+  }
+  if (list_bytes(shared) * count > kMaxListBytesOfAllPrompts)
+    fields.refuse(
+        name,
+        "has too many prompts for a schema, prediction, bad_words and allowed_token_ids of this length");
+  std::vector<client::Request> requests(count, shared);
+  for (size_t i = 0; i < count; ++i) {
+    const Json& prompt = several ? (*given)[i] : *given;
+    if (prompt.is_string()) {
+      requests[i].prompt.text = prompt.get<std::string>();
+    } else if (prompt.is_array() && !prompt.empty()) {
+      requests[i].prompt.token_ids = fields.token_ids_in(name, prompt);
+    } else {
+      fields.refuse(name, "must be a string, a list of token ids, or a list of either");
+    }
+  }
+  return requests;
+}
+
+std::string read_request_id(const Call& call, Fields& fields, client::Request& request) {
+  const std::string id = fields.text("request_id").value_or(call.id());
+  // A longer one can't be aborted by name.
+  if (id.size() <= kMaxRequestIdBytes) request.handle = id;
+  return excerpt(id);
 }
 
 void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n) {

@@ -6,7 +6,8 @@
 
 namespace troupe::http {
 
-inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxTopLogprobs = 100;
+inline constexpr size_t kMaxRequestIdBytes = 1024;
 inline constexpr size_t kMaxBlendedAdapters = 16;
 inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
@@ -19,6 +20,11 @@ client::Model read_model(Fields& fields);
 void read_penalties_and_stops(Fields& fields, client::Request& request);
 // All of vLLM's sampling fields and its constraints, but for the length and log-probabilities.
 void read_sampling(Fields& fields, client::Request& request);
+// The field holds a string, a list of token ids, or a list of either.
+std::vector<client::Request> one_for_each_prompt(Fields& fields, const char* name,
+                                                 const client::Request& shared);
+// Returns what the reply calls the request.
+std::string read_request_id(const Call& call, Fields& fields, client::Request& request);
 // Refuses `field` if `n` answers would together repeat too much of prompts that are `bytes` long.
 void check_echo_size(const Fields& fields, std::string_view field, size_t bytes, int n);
 void read_user_and_salt(Fields& fields, client::Request& request);

@@ -109,7 +109,8 @@ struct LoraxWriter final : Writer {
   }
 
   Json summary(const Choice& choice) const {
-    constexpr const char* kReasons[] = {"length", "eos_token", "stop_sequence"};
+    // LoRAX's client knows no word for an abort.
+    constexpr const char* kReasons[] = {"length", "eos_token", "stop_sequence", "length"};
     return {{"finish_reason", kReasons[static_cast<int>(choice.finish.reason)]},
             {"prompt_tokens", choice.finish.prompt_tokens},
             {"generated_tokens", choice.finish.generated_tokens},

@@ -35,29 +35,6 @@ std::string read_prediction(Fields& fields) {
   return text;
 }
 
-Json total_usage(const std::vector<Choice>& choices, int n, bool predicted) {
-  int64_t prompt = 0;
-  int64_t cached = 0;
-  int64_t completion = 0;
-  for (const Choice& choice : choices) {
-    completion += choice.finish.generated_tokens;
-    if (choice.index % n != 0) continue;  // a prompt counts once
-    prompt += choice.finish.prompt_tokens;
-    cached += choice.finish.cached_tokens;
-  }
-  Json usage = token_counts(prompt, completion);
-  usage["prompt_tokens_details"]["cached_tokens"] = cached;
-  if (!predicted) return usage;
-  for (const auto& [name, count] :
-       {std::pair("accepted_prediction_tokens", &client::Finish::accepted_prediction_tokens),
-        {"rejected_prediction_tokens", &client::Finish::rejected_prediction_tokens}}) {
-    int64_t sum = 0;
-    for (const Choice& choice : choices) sum += choice.finish.*count;
-    usage["completion_tokens_details"][name] = sum;
-  }
-  return usage;
-}
-
 Json model_card(const Call& call, const std::optional<client::Adapter>& adapter, int max_context) {
   const std::string& base = call.services->base;
   return {{"id", adapter ? adapter->name : base},
@@ -126,6 +103,29 @@ std::vector<Route> openai_routes() {
           {"GET", "/v1/models/{model}", Access::read, show_model, openai_error}};
 }
 
+Json total_usage(const std::vector<Choice>& choices, int n, bool predicted) {
+  int64_t prompt = 0;
+  int64_t cached = 0;
+  int64_t completion = 0;
+  for (const Choice& choice : choices) {
+    completion += choice.finish.generated_tokens;
+    if (choice.index % n != 0) continue;  // a prompt counts once
+    prompt += choice.finish.prompt_tokens;
+    cached += choice.finish.cached_tokens;
+  }
+  Json usage = token_counts(prompt, completion);
+  usage["prompt_tokens_details"]["cached_tokens"] = cached;
+  if (!predicted) return usage;
+  for (const auto& [name, count] :
+       {std::pair("accepted_prediction_tokens", &client::Finish::accepted_prediction_tokens),
+        {"rejected_prediction_tokens", &client::Finish::rejected_prediction_tokens}}) {
+    int64_t sum = 0;
+    for (const Choice& choice : choices) sum += choice.finish.*count;
+    usage["completion_tokens_details"][name] = sum;
+  }
+  return usage;
+}
+
 std::string text_of(const std::vector<client::Token>& tokens) {
   std::string text;
   for (const client::Token& token : tokens) text += token.delta;
@@ -134,6 +134,7 @@ std::string text_of(const std::vector<client::Token>& tokens) {
 
 OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& request, const Names& names)
     : streams_(fields.flag("stream")),
+      prompt_scores_(fields, streams_),
       with_token_ids_(fields.flag("return_token_ids")),
       spell_ids_(fields.flag("return_tokens_as_token_ids")),
       is_chat_(request.prompt.chat.has_value()) {
@@ -151,8 +152,7 @@ OpenAiWriter::OpenAiWriter(const Call& call, Fields& fields, client::Request& re
     options->unsupported("include_obfuscation", "false");
     options->refuse_unknown();
   }
-  const std::string id = fields.text("request_id").value_or(call.id());
-  head_ = {{"id", names.id_prefix + excerpt(id)},
+  head_ = {{"id", names.id_prefix + read_request_id(call, fields, request)},
            {"object", streams_ ? names.chunk : names.whole},
            {"created", std::time(nullptr)},
            {"model", request.model.name.empty() ? call.services->base : request.model.name}};
@@ -195,18 +195,12 @@ void OpenAiWriter::finish(Call& call, const std::vector<Choice>& choices) {
     return call.end_events();
   }
   if (with_token_ids_ && is_chat_) reply["prompt_token_ids"] = choices[0].start.prompt_token_ids;
-
-  // One choice at a time, since as a Json it takes several times the memory of its text.
+  if (prompt_scores_.wanted() && is_chat_)
+    reply["prompt_logprobs"] = prompt_scores_.describe(choices[0].prompt_tokens);
   reply.erase("choices");
-  std::string text = dump(reply);
-  text.pop_back();
-  text += R"(,"choices":[)";
-  for (const Choice& choice : choices) {
-    if (choice.index > 0) text += ',';
-    text += dump(item({choice, true, true, choice.prompt_tokens, choice.tokens}));
-  }
-  text += "]}";
-  call.reply_dumped(std::move(text));
+  reply_with_choices(call, reply, choices, [this](const Choice& choice) {
+    return item({choice, true, true, choice.prompt_tokens, choice.tokens});
+  });
 }
 
 std::string OpenAiWriter::spell(const client::Piece& piece) const {
@@ -215,16 +209,17 @@ std::string OpenAiWriter::spell(const client::Piece& piece) const {
 
 Json OpenAiWriter::item(const Part& part) {
   const client::Finish& finish = part.choice.finish;
-  Json result = object_with_room(8);
+  Json result = object_with_room(9);
   result["index"] = part.choice.index;
   result["logprobs"] = nullptr;
   result["finish_reason"] = nullptr;
   if (part.last) {
-    result["finish_reason"] = finish.reason == client::FinishReason::length ? "length" : "stop";
+    result["finish_reason"] = reason_of(finish);
     result["stop_reason"] =
         finish.reason == client::FinishReason::stop_string ? Json(finish.stop_string) : Json();
   }
   describe(part, result);
+  if (prompt_scores_.wanted() && !is_chat_) result["prompt_logprobs"] = prompt_scores_.describe(part.prompt);
   if (!with_token_ids_) return result;
   Json& ids = result["token_ids"] = Json::array();
   for (const client::Token& token : part.tokens) ids.push_back(token.piece.id);

@@ -2,7 +2,7 @@
 
 // What OpenAI's two generating routes share.
 
-#include "cluster/http/routes/inputs.h"
+#include "cluster/http/routes/prompt_scores.h"
 
 namespace troupe::http {
 
@@ -35,6 +35,7 @@ class OpenAiWriter : public Writer {
   virtual void describe(const Part& part, Json& item) = 0;
 
   bool streams() const { return streams_; }
+  const PromptScores& prompt_scores() const { return prompt_scores_; }
   std::string spell(const client::Piece& piece) const;
 
  private:
@@ -45,6 +46,7 @@ class OpenAiWriter : public Writer {
   Json head_;
   std::string chunk_start_;  // up to the opening of `choices`
   bool streams_;
+  PromptScores prompt_scores_;
   bool predicted_ = false;
   bool final_usage_ = false;
   bool running_usage_ = false;
@@ -58,6 +60,7 @@ class OpenAiWriter : public Writer {
 void openai_completions(Call& call, Fields& fields);
 void openai_chat(Call& call, Fields& fields);
 
+Json total_usage(const std::vector<Choice>& choices, int n, bool predicted = false);
 std::string text_of(const std::vector<client::Token>& tokens);
 
 }  // namespace troupe::http

@@ -9,9 +9,11 @@ class ChatWriter final : public OpenAiWriter {
   ChatWriter(const Call& call, Fields& fields, client::Request& request)
       : OpenAiWriter(call, fields, request, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
         logprobs_(fields.flag("logprobs")),
+        alternatives_(fields.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0)),
         answers_(call, request, streams()) {
-    request.top_logprobs = fields.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
-    if (request.top_logprobs > 0 && !logprobs_) fields.refuse("top_logprobs", "needs logprobs to be true");
+    if (alternatives_ > 0 && !logprobs_) fields.refuse("top_logprobs", "needs logprobs to be true");
+    request.top_logprobs = alternatives_;
+    prompt_scores().ask(request);
     const auto older_name = fields.integer("max_tokens", 1);
     request.max_tokens = fields.integer("max_completion_tokens", 1);
     if (!request.max_tokens) request.max_tokens = older_name;
@@ -45,8 +47,7 @@ class ChatWriter final : public OpenAiWriter {
     if (!thinking.empty()) message["reasoning"] = message["reasoning_content"] = thinking;
     if (!calls.empty()) message["tool_calls"] = std::move(calls);
     item[streams() ? "delta" : "message"] = std::move(message);
-    if (part.last && begun > 0 && part.choice.finish.reason != client::FinishReason::length)
-      item["finish_reason"] = "tool_calls";
+    if (part.last && begun > 0 && !was_cut(part.choice.finish)) item["finish_reason"] = "tool_calls";
     if (logprobs_) item["logprobs"]["content"] = scores(part.tokens);
   }
 
@@ -55,7 +56,7 @@ class ChatWriter final : public OpenAiWriter {
     for (const client::Token& token : tokens) {
       Json entry = score(token.piece);
       Json& top = entry["top_logprobs"] = Json::array();
-      for (const client::Piece& piece : token.top) top.push_back(score(piece));
+      for (const client::Piece& piece : likeliest(token, alternatives_)) top.push_back(score(piece));
       all.push_back(std::move(entry));
     }
     return all;
@@ -70,6 +71,7 @@ class ChatWriter final : public OpenAiWriter {
   }
 
   bool logprobs_;
+  int alternatives_;
   ChatAnswers answers_;
 };
 

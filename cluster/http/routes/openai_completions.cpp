@@ -1,47 +1,13 @@
-#include <fmt/core.h>
-
 #include "cluster/http/routes/openai.h"
 
 namespace troupe::http {
 namespace {
 
-constexpr size_t kMaxAnswers = 1024;  // prompts times n
-// Each answer builds its own tables to search for the stop strings.
-constexpr size_t kMaxStopBytesOfAllAnswers = 8 << 20;
-constexpr size_t kMaxListBytesOfAllPrompts = 8 << 20;
-
-// A string, a list of token ids, or a list of either.
-std::vector<client::Request> one_for_each_prompt(Fields& fields, const client::Request& shared) {
-  const Json* given = fields.find("prompt");
-  if (!given || given->empty()) fields.refuse("prompt", "is needed, and can't be empty");
-  const bool several = given->is_array() && !given->front().is_number();
-  const size_t count = several ? given->size() : 1;
-  if (count * shared.n > kMaxAnswers) {
-    fields.refuse("prompt",
-                  fmt::format("asks for {} answers; the limit is {}", count * shared.n, kMaxAnswers));
-  }
-  size_t stop_bytes = 0;
-  for (const std::string& stop : shared.stop) stop_bytes += stop.size();
-  if (const size_t answers = count * shared.n; stop_bytes > kMaxStopBytesOfAllAnswers / answers) {
-    fields.refuse("stop", fmt::format("may have {} bytes in all for {} answers",
-                                      kMaxStopBytesOfAllAnswers / answers, answers));
-  }
-  if (list_bytes(shared) * count > kMaxListBytesOfAllPrompts)
-    fields.refuse(
-        "prompt",
-        "has too many prompts for a schema, prediction, bad_words and allowed_token_ids of this length");
-  std::vector<client::Request> requests(count, shared);
-  for (size_t i = 0; i < count; ++i) {
-    const Json& prompt = several ? (*given)[i] : *given;
-    if (prompt.is_string()) {
-      requests[i].prompt.text = prompt.get<std::string>();
-    } else if (prompt.is_array() && !prompt.empty()) {
-      requests[i].prompt.token_ids = fields.token_ids_in("prompt", prompt);
-    } else {
-      fields.refuse("prompt", "must be a string, a list of token ids, or a list of either");
-    }
-  }
-  return requests;
+// Trainers send `true`, which vLLM reads as 1.
+std::optional<int> read_logprobs(Fields& fields) {
+  if (const Json* given = fields.find("logprobs"); given && given->is_boolean())
+    return given->get<bool>() ? 1 : 0;
+  return fields.integer("logprobs", 0, kMaxTopLogprobs);
 }
 
 class CompletionWriter final : public OpenAiWriter {
@@ -49,11 +15,13 @@ class CompletionWriter final : public OpenAiWriter {
   CompletionWriter(const Call& call, Fields& fields, client::Request& request)
       : OpenAiWriter(call, fields, request, {"cmpl-", "text_completion", "text_completion"}),
         echo_(fields.flag("echo")),
-        logprobs_(fields.integer("logprobs", 0, kMaxTopLogprobs)) {
+        logprobs_(read_logprobs(fields)) {
     request.top_logprobs = logprobs_.value_or(0);
     // An explicit null asks for the rest of the context.
     request.file_defaults.max_tokens = !fields.json().contains("max_tokens");
-    request.max_tokens = request.file_defaults.max_tokens ? 16 : fields.integer("max_tokens", echo_ ? 0 : 1);
+    request.max_tokens = request.file_defaults.max_tokens
+                             ? 16
+                             : fields.integer("max_tokens", echo_ || prompt_scores().wanted() ? 0 : 1);
   }
 
   // Text is echoed as it came. Token ids and a truncated text come back with the prompt's scores.
@@ -62,6 +30,7 @@ class CompletionWriter final : public OpenAiWriter {
     for (client::Request& request : requests) {
       const bool verbatim = echo_ && request.prompt.token_ids.empty() && request.prompt.truncate == 0;
       request.score_prompt = echo_ && (logprobs_ || !verbatim || request.max_tokens == 0);
+      prompt_scores().ask(request);
       echoes_.push_back(verbatim ? std::optional(request.prompt.text) : std::nullopt);
       if (verbatim) bytes += request.prompt.text.size();
     }
@@ -71,7 +40,9 @@ class CompletionWriter final : public OpenAiWriter {
  private:
   void describe(const Part& part, Json& item) override {
     const auto& verbatim = echoes_[part.choice.prompt];
-    const std::string echo = !verbatim ? text_of(part.prompt) : part.first ? *verbatim : "";
+    std::string echo;
+    if (verbatim && part.first) echo = *verbatim;
+    if (echo_ && !verbatim) echo = text_of(part.prompt);
     item["text"] = echo + text_of(part.tokens);
     if (logprobs_) item["logprobs"] = scores(part);
   }
@@ -83,6 +54,7 @@ class CompletionWriter final : public OpenAiWriter {
     Json offsets = Json::array();
     int64_t& offset = offsets_[part.choice.index];
     for (const auto* list : {&part.prompt, &part.tokens}) {
+      if (list == &part.prompt && !echo_) continue;
       for (const client::Token& token : *list) {
         const bool scored = &token != part.prompt.data();
         tokens.push_back(spell(token.piece));
@@ -100,7 +72,7 @@ class CompletionWriter final : public OpenAiWriter {
 
   Json alternatives(const client::Token& token) const {
     Json top = object_with_room(token.top.size() + 1);
-    for (const client::Piece& piece : token.top) top.emplace(spell(piece), piece.logprob);
+    for (const client::Piece& piece : likeliest(token, *logprobs_)) top.emplace(spell(piece), piece.logprob);
     top.emplace(spell(token.piece), token.piece.logprob);
     return top;
   }
@@ -116,7 +88,7 @@ class CompletionWriter final : public OpenAiWriter {
 void openai_completions(Call& call, Fields& fields) {
   client::Request shared;
   auto writer = std::make_unique<CompletionWriter>(call, fields, shared);
-  std::vector<client::Request> requests = one_for_each_prompt(fields, shared);
+  std::vector<client::Request> requests = one_for_each_prompt(fields, "prompt", shared);
   writer->prepare_echoes(fields, requests);
   fields.unsupported("suffix", R"("")");
   fields.refuse_unknown();

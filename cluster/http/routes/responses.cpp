@@ -207,7 +207,8 @@ class ResponsesWriter final : public BlockWriter {
   Json whole(const Choice& choice) const override {
     Json response = head_;
     response["status"] = cut_ ? "incomplete" : "completed";
-    if (cut_) response["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    if (choice.finish.reason == client::FinishReason::length)
+      response["incomplete_details"] = {{"reason", "max_output_tokens"}};
     const client::Finish& finish = choice.finish;
     response["usage"] = {
         {"input_tokens", finish.prompt_tokens},

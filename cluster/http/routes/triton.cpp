@@ -85,8 +85,7 @@ class TritonWriter final : public Writer {
  private:
   Json outputs(const Choice& choice, const std::string& text, size_t tokens, bool finished) const {
     Json result = {{"text_output", text}};
-    const bool cut = choice.finish.reason == client::FinishReason::length;
-    if (with_reason_) result["finish_reason"] = !finished ? "None" : cut ? "length" : "stop";
+    if (with_reason_) result["finish_reason"] = finished ? reason_of(choice.finish) : "None";
     if (with_input_count_) result["num_input_tokens"] = choice.start.prompt_token_ids.size();
     if (with_output_count_) result["num_output_tokens"] = tokens;
     return result;
