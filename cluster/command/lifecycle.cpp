@@ -1,4 +1,4 @@
-// up, down, drain, token, join and backup.
+// up, down, drain, token, join, run and backup.
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +9,7 @@
 #include "cluster/host/records.h"
 #include "cluster/keys/join_token.h"
 #include "cluster/launch/launch.h"
+#include "cluster/node/foreground.h"
 #include "runtime/common/error.h"
 #include "runtime/engine/memory_plan.h"
 #include "runtime/store/store.h"
@@ -116,6 +117,28 @@ void add_join_command(const Command& program) {
   join.flag("--detach,-d", "Exit once the node serves, and leave it running", options.detach);
 }
 
+void add_run_command(const Command& program) {
+  using Text = const std::string&;
+  const Command run =
+      program.subcommand("run", "Run one node of the file in the foreground, as in a container");
+  ForegroundOptions& options = run.runs(run_in_foreground);
+  run.option("nodes.yaml", "The cluster's file", [&](Text text) { options.file = absolute_from({}, text); })
+      .required();
+  run.option("--node", "Its name in the file", options.node).or_from("TROUPE_NODE").required();
+  run.option("--name", "Runs a replica of that node, under this name",
+             [&](Text text) { check_node_name(options.name = text); })
+      .or_from("TROUPE_NAME");
+  run.option("--host", "This machine's address, on which it listens; default: the file's",
+             [&](Text text) { check_host(options.host = text); })
+      .or_from("TROUPE_HOST");
+  run.option("--keys", "A folder with ca.crt, tls.crt and tls.key; default: it makes its own",
+             [&](Text text) { options.keys_folder = absolute_from({}, text); })
+      .or_from("TROUPE_KEYS");
+  run.option("--probes", "Such as 0.0.0.0:8081, for /health/started, /health/ready and /health/live",
+             [&](Text text) { options.probes = parse_address(text); })
+      .or_from("TROUPE_PROBES");
+}
+
 }  // namespace
 
 void add_cluster_commands(const Command& program) {
@@ -146,6 +169,7 @@ void add_cluster_commands(const Command& program) {
     command.flag("--standby", "Autoscaling may stop the node", arguments.standby);
   }
   add_join_command(program);
+  add_run_command(program);
   {
     const auto [command, arguments] =
         add("backup", "Copy the adapter store, even while it is in use", run_backup);

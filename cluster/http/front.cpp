@@ -30,7 +30,7 @@ struct Front::State {
   std::unique_ptr<Services> services;
 };
 
-Front::Front(const Options& options) {
+Front::Front(const Options& options, Interceptor intercept) {
   check_options(options);
   state_ = std::make_unique<State>(options);
   if (options.tenants.empty() && !state_->server.loopback_only()) {
@@ -40,7 +40,9 @@ Front::Front(const Options& options) {
         "this machine can change adapters",
         url());
   }
-  state_->server.start([&router = state_->router](const auto& exchange) { router.handle(exchange); });
+  state_->server.start([&router = state_->router, intercept = std::move(intercept)](const auto& exchange) {
+    if (!intercept || !intercept(*exchange)) router.handle(exchange);
+  });
 }
 
 Front::~Front() { stop({}); }

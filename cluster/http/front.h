@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -9,12 +10,17 @@
 
 namespace troupe::http {
 
+class Exchange;
+
 // Serves the cluster over HTTP, on threads of its own.
 class Front {
  public:
+  // Sees each request before the routes do, and returns whether it has answered. It must not block.
+  using Interceptor = std::function<bool(Exchange&)>;
+
   // Listens at once. Throws an Error that names the cause if the port is taken or the certificate is
   // unusable.
-  explicit Front(const Options& options);
+  explicit Front(const Options& options, Interceptor intercept = {});
   // Stops with no grace.
   ~Front();
 

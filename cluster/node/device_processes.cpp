@@ -1,5 +1,6 @@
 #include "cluster/node/device_processes.h"
 
+#include <spawn.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -11,6 +12,7 @@
 #include "cluster/host/logs.h"
 #include "cluster/node/node_settings.h"
 #include "runtime/common/error.h"
+#include "runtime/common/spawn.h"
 
 namespace troupe {
 namespace {
@@ -46,7 +48,7 @@ Descriptor await_lock(const std::filesystem::path& file) {
   if (!node.wait_until_ready(kTimeToJoin))
     fail(ErrorKind::unavailable, "the head does not answer, or its group does not form");
   for (;; nap(1s)) {
-    follow_rotated_log(state.log(node_name));
+    if (!spec.foreground) follow_rotated_log(state.log(node_name));
     set_log_level(load_record<NodeSpec>(state.spec(node_name)).value_or(spec).shared);
   }
 }
@@ -85,7 +87,10 @@ void DeviceProcesses::start(int slot) {
   Process& process = processes_[slot];
   std::filesystem::remove(state_.device_failure(node, slot));
   process.restart.started();
-  process.pid = spawn_daemon({spec_.program, "internal", "device", state_.root(), name}, state_.log(node));
+  const std::vector<std::string> command = {spec_.program, "internal", "device", state_.root(), name};
+  process.pid = spec_.foreground
+                    ? spawn(command, {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, POSIX_SPAWN_SETSID)
+                    : spawn_daemon(command, state_.log(node));
   spdlog::info("started {} for {} as process {}", name, spec_.node.devices[slot], process.pid);
 }
 
@@ -94,9 +99,9 @@ std::optional<std::string> DeviceProcesses::reap(int slot) {
   int status = 0;
   if (!pid || waitpid(pid, &status, WNOHANG) == 0) return std::nullopt;
   pid = 0;
+  const std::string log = spec_.foreground ? "" : "; see " + state_.log(spec_.node.name).string();
   return read_if_present(state_.device_failure(spec_.node.name, slot))
-      .value_or(
-          fmt::format("its process {}; see {}", describe_exit(status), state_.log(spec_.node.name).string()));
+      .value_or(fmt::format("its process {}{}", describe_exit(status), log));
 }
 
 int run_device(const StateDir& state, const std::string& name) {

@@ -2,7 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include <condition_variable>
 #include <csignal>
+#include <thread>
 
 #include "cluster/host/logs.h"
 #include "cluster/host/process.h"
@@ -24,14 +26,15 @@ constexpr auto kTimeToFlush = 2s;  // for replies whose requests have ended
 
 class NodeProcess {
  public:
-  NodeProcess(StateDir state, NodeSpec spec) : state_(std::move(state)), spec_(std::move(spec)) {
+  NodeProcess(StateDir state, NodeSpec spec, NodeOnlooker onlooker)
+      : state_(std::move(state)), spec_(std::move(spec)), onlooker_(std::move(onlooker)) {
     set_spool_folder(std::filesystem::absolute(state_.folder(name())));
     if (!spec_.working_folder.empty()) std::filesystem::current_path(spec_.working_folder);
-    if (spec_.node.http)
-      front_.emplace(front_options(spec_));  // first: a port in use shows before a long load
+    // First, so that a port in use shows before a long load.
+    if (spec_.node.http) front_.emplace(front_options(spec_), onlooker_.answer_first);
     if (spec_.head && spec_.head->autoscale) autoscaler_.emplace(state_, spec_);
     node_.emplace(settings());
-    if (spec_.head) join_service_.emplace(state_, spec_, node_->client());
+    if (spec_.head && !spec_.foreground) join_service_.emplace(state_, spec_, node_->client());
     if (needs_device_processes(spec_)) devices_.emplace(state_, spec_);
   }
 
@@ -47,7 +50,7 @@ class NodeProcess {
       // A standby node that runs gets no new token.
       if (spec_was_written()) tolerating([&] { take_up_spec(); });
       if (devices_ && !stop_requested()) tolerating([&] { devices_->tend(serving_); });
-      tolerating([&] { rotate_log(state_.log(name())); });
+      if (!spec_.foreground) tolerating([&] { rotate_log(state_.log(name())); });
     }
     finish();
   }
@@ -93,13 +96,14 @@ class NodeProcess {
     return settings;
   }
 
-  // False if the node is to stop first. Only one that has never served gives up.
+  // False if the node is to stop first. Only one that has never served gives up, and in the foreground
+  // that is left to whoever watches its probes.
   bool await_admission() {
     for (const Deadline deadline = from_now(kTimeToJoin); !node_->wait_until_ready(100ms);) {
       if (stop_requested()) return false;
       if (devices_) {
         devices_->tend(serving_);  // they load their weights meanwhile, and keep the deadline themselves
-      } else if (!serving_ && has_passed(deadline)) {
+      } else if (!serving_ && !spec_.foreground && has_passed(deadline)) {
         fail(ErrorKind::unavailable, "the head at {} does not answer", spec_.head_address.text());
       }
     }
@@ -116,8 +120,18 @@ class NodeProcess {
     if (!std::exchange(serving_, true)) {
       if (front_) front_->serve(node_->client(), spec_.shared.name);
       spdlog::info("ready{}", front_ ? " at " + front_->url() : "");
+      if (onlooker_.look) looking_ = std::jthread([this](const std::stop_token& stop) { look_until(stop); });
     }
     tolerating([&] { save_record(state_.report(name()), report); });
+  }
+
+  void look_until(const std::stop_token& stop) const {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    for (std::condition_variable_any never; !stop.stop_requested();) {
+      tolerating([&] { onlooker_.look(*node_); });
+      never.wait_for(lock, stop, 1s, [] { return false; });
+    }
   }
 
   void finish() {
@@ -131,6 +145,7 @@ class NodeProcess {
       node_->finish_requests(
           std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(deadline - from_now(0ms))));
     }
+    looking_ = {};
     devices_.reset();
     front_.reset();
     join_service_.reset();
@@ -154,6 +169,7 @@ class NodeProcess {
 
   StateDir state_;
   NodeSpec spec_;
+  NodeOnlooker onlooker_;
   std::filesystem::file_time_type spec_written_;
   bool serving_ = false;
   std::atomic<bool> dismissed_ = false;  // drained, or the cluster has shut down
@@ -162,9 +178,14 @@ class NodeProcess {
   std::optional<http::Front> front_;
   std::optional<JoinService> join_service_;
   std::optional<DeviceProcesses> devices_;
+  std::jthread looking_;
 };
 
 }  // namespace
+
+void serve_node(const StateDir& state, const NodeSpec& spec, NodeOnlooker onlooker) {
+  NodeProcess(state, spec, std::move(onlooker)).serve();
+}
 
 int run_node(const StateDir& state, const std::string& name) {
   std::signal(SIGPIPE, SIG_IGN);
@@ -173,7 +194,7 @@ int run_node(const StateDir& state, const std::string& name) {
   try {
     const NodeSpec spec = decode_record<NodeSpec>(read_if_present(state.spec(name)).value_or(""), "its spec");
     start_logging(name, spec.shared);
-    NodeProcess(state, spec).serve();
+    serve_node(state, spec);
     return 0;
   } catch (const std::exception& error) {
     spdlog::error("{}", error.what());

@@ -1,12 +1,26 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
+#include "cluster/host/records.h"
 #include "cluster/host/state_dir.h"
+#include "cluster/http/front.h"
 
 namespace troupe {
 
-// The life of a node's process, from its spec until it is no longer wanted. Returns the exit status.
+class Node;
+
+struct NodeOnlooker {
+  http::Front::Interceptor answer_first;
+  // Called about once a second on a thread of its own, from when the node serves. What it throws is logged.
+  std::function<void(const Node&)> look;
+};
+
+// The life of a node whose lock this process holds, until it is no longer wanted.
+void serve_node(const StateDir& state, const NodeSpec& spec, NodeOnlooker onlooker = {});
+
+// The same under a supervisor, from the installed spec. Returns the exit status.
 int run_node(const StateDir& state, const std::string& name);
 
 }  // namespace troupe

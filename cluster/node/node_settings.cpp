@@ -19,6 +19,15 @@ NodeShare share_of_machine(const StateDir& state, const NodeSpec& spec) {
 
 }  // namespace
 
+client::Credentials credentials_of(const StateDir& state, const NodeSpec& spec) {
+  const std::filesystem::path& given = spec.keys_folder;
+  if (!given.empty()) return {given / "ca.crt", given / "tls.crt", given / "tls.key"};
+  // A node that joined an earlier release has its certificate only in a file of its own.
+  const std::filesystem::path key = state.key(spec.node.name);
+  const bool together = read_if_present(key).value_or("").find("BEGIN CERTIFICATE") != std::string::npos;
+  return {state.authority(), together ? key : state.certificate(spec.node.name), key};
+}
+
 NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   const NodeShare share = share_of_machine(state, spec);
   const std::string& name = spec.node.name;
@@ -27,18 +36,14 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.host = spec.node.host;
   settings.port = spec.node.port;
   settings.transfer_port = spec.node.transfer_port;
-  // A node that joined an earlier release has its certificate only in a file of its own.
-  const bool together =
-      read_if_present(state.key(name)).value_or("").find("BEGIN CERTIFICATE") != std::string::npos;
-  settings.credentials = {state.authority(), together ? state.key(name) : state.certificate(name),
-                          state.key(name)};
+  settings.credentials = credentials_of(state, spec);
   settings.head_address = {spec.head_address.host, spec.head_address.port};
   settings.front = spec.head || spec.node.http;
   settings.usage_folder = state.usage(name);
   settings.standby = spec.node.standby;
-  settings.model_folder = spec.model_folder.empty()
-                              ? resolve_model(spec.shared.model, spec.shared.model_files())
-                              : spec.model_folder;
+  const ModelFiles needed = spec.node.devices.empty() ? ModelFiles::text : spec.shared.model_files();
+  settings.model_folder =
+      spec.model_folder.empty() ? resolve_model(spec.shared.model, needed) : spec.model_folder;
   settings.model_name = spec.shared.name;
   settings.model_source = spec.shared.model;
   settings.random_weights = spec.shared.random_weights;

@@ -9,6 +9,8 @@ namespace troupe {
 // How long a process that has never served waits for the head, which may itself be fetching a model.
 inline constexpr std::chrono::minutes kTimeToJoin{10};
 
+client::Credentials credentials_of(const StateDir& state, const NodeSpec& spec);
+
 // For a process that runs all of the node, but for the head's part and on_stop.
 NodeSettings settings_of(const StateDir& state, const NodeSpec& spec);
 
