@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/io/middleman.hpp>
@@ -158,9 +160,34 @@ struct TlsHook : caf::thread_hook {
   void thread_terminates() override {}
 };
 
+// CAF tells processes apart by their ids and their machines' MAC addresses. In containers both may be the
+// same, and then each takes the other for itself. This module starts after the one that chose that id.
+class RandomNodeId final : public caf::actor_system::module {
+ public:
+  explicit RandomNodeId(caf::actor_system& system) : system_(system) {}
+  static module* make(caf::actor_system& system, caf::detail::type_list<>) {
+    return new RandomNodeId(system);
+  }
+
+  void init(caf::actor_system_config&) override {
+    caf::node_id::default_data::host_id_type host;
+    std::random_device device;
+    for (uint8_t& byte : host) byte = device();
+    const_cast<caf::node_id&>(system_.node()) = caf::make_node_id(getpid(), host);
+  }
+  void start() override {}
+  void stop() override {}
+  id_t id() const override { return opencl_manager; }  // a place that is free
+  void* subtype_ptr() override { return this; }
+
+ private:
+  caf::actor_system& system_;
+};
+
 struct CafConfig : caf::actor_system_config {
   CafConfig(const PlatformOptions& options, const client::Credentials& credentials) {
     load<caf::io::middleman>();
+    load<RandomNodeId>();
     load<caf::openssl::manager>();
     add_thread_hook<TlsHook>();
     openssl_cafile = credentials.authority;
