@@ -4,6 +4,7 @@
 
 #include "actors/protocol/failure.h"
 #include "runtime/adapter/content.h"
+#include "runtime/adapter/saved_files.h"
 #include "runtime/common/files.h"
 #include "runtime/common/json.h"
 #include "troupe/client.h"
@@ -61,18 +62,15 @@ Endpoint read_endpoint(const fs::path& state_dir) {
 std::vector<File> read_files(const fs::path& folder) {
   constexpr size_t kMaxUploadBytes = size_t{4} << 30;
   const AdapterFolder source(folder);
+  const SavedFiles saved(folder);
+  const fs::path weights = saved.weights();
+  if (weights.empty()) saved.refuse_missing_weights();
   std::vector<File> files;
-  const auto add = [&](std::string_view name) {
-    files.push_back({std::string(name), read_adapter_file(source, name, kMaxUploadBytes)});
+  const auto add = [&](std::string name, const fs::path& file) {
+    files.push_back({std::move(name), read_adapter_file(source, file, kMaxUploadBytes)});
   };
-  const auto exists = [&](std::string_view name) { return fs::exists(folder / name); };
-  add(kAdapterConfigFile);
-  const std::span weights = adapter_weight_file_names();
-  const auto found = std::ranges::find_if(weights, exists);
-  add(found == weights.end() ? weights.front() : *found);
-  for (const std::string_view name : adapter_text_file_names()) {
-    if (exists(name)) add(name);
-  }
+  for (const fs::path& file : {saved.config(), weights}) add(file.filename(), file);
+  for (const auto& [name, file] : saved.text()) add(name, file);
   return files;
 }
 

@@ -7,6 +7,7 @@
 #include "cluster/config/config.h"
 #include "cluster/http/documents.h"
 #include "runtime/adapter/check.h"
+#include "runtime/adapter/saved_files.h"
 #include "runtime/common/json.h"
 #include "runtime/engine/memory_plan.h"
 #include "runtime/source/source.h"
@@ -73,6 +74,7 @@ void run_add(const AdapterArguments& arguments) {
 }
 
 void run_upload(const AdapterArguments& arguments) {
+  if (const auto warning = SavedFiles(arguments.source).warning()) spdlog::warn("{}", *warning);
   register_adapter(arguments, {.files = client::read_adapter_folder(arguments.source)});
 }
 
@@ -155,11 +157,13 @@ void run_traffic(const AdapterArguments& arguments) {
 
 void run_check(const AdapterArguments& arguments) {
   const std::filesystem::path model = resolve_model(locate_model(arguments.model, {}), ModelFiles::text);
-  const AdapterContent content =
-      import_adapter(is_remote_source(arguments.source) ? fetch_adapter(arguments.source)
-                                                        : absolute_from({}, arguments.source));
-  const AdapterSummary summary = check_adapter(
+  const bool remote = is_remote_source(arguments.source);
+  const auto folder = remote ? fetch_adapter(arguments.source) : absolute_from({}, arguments.source);
+  const AdapterContent content = import_adapter(folder);
+  AdapterSummary summary = check_adapter(
       content, read_architecture(model, parse_quantisation(arguments.quantization)), arguments.model);
+  if (auto warning = remote ? checkpoint_warning(arguments.source, folder) : SavedFiles(folder).warning())
+    summary.warnings.push_back(std::move(*warning));
   if (!content.text_files().empty()) ModelText(read_text_files(model)).overlaid_with(content.text_files());
   fmt::print("{}", describe(summary));
 }

@@ -1,6 +1,7 @@
 #include "runtime/adapter/changes.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "runtime/adapter/module_rules.h"
@@ -43,6 +44,7 @@ class ChangeResolver {
         split_(architecture, config_, rules_) {}
 
   AdapterChanges resolve() && {
+    result_.warnings = config_.warnings;
     sort_tensors();
     for (const auto& [site, tensors] : found_) {
       read_low_rank(site);
@@ -67,6 +69,7 @@ class ChangeResolver {
     }
     sites[kUnembedding] = model_.head;
     int unused = 0;
+    std::vector<std::string_view> started_at_zero;
     for (const auto& tensor : content_.tensors()) {
       const std::string& key = tensor.first;
       const auto [path, role] = parse_tensor_key(key);
@@ -77,6 +80,8 @@ class ChangeResolver {
         ++unused;
         continue;
       }
+      if (role == TensorRole::up || role == TensorRole::embedding_down)
+        started_at_zero.push_back(tensor.second.bytes);
       if (config_.classifier && bare == kScore) {
         take_score(role, &tensor);
         continue;
@@ -99,6 +104,9 @@ class ChangeResolver {
     }
     if (found_.empty() && split_.empty() && !result_.score)
       refuse("the adapter has no tensors for this model; save it again after training");
+    const auto is_zero = [](std::string_view bytes) { return bytes.find_first_not_of('\0') == bytes.npos; };
+    if (!started_at_zero.empty() && std::ranges::all_of(started_at_zero, is_zero))
+      warn("each lora_B is zero, as before training, so its updates have no effect");
     if (unused)
       warn(fmt::format("its {} tensors for images or other unused parts have no effect on text", unused));
   }
@@ -234,6 +242,11 @@ class ChangeResolver {
   // What the config promises must be in the file: PEFT would go on with untrained values.
   void check_config_is_met() {
     static const ModuleChange kNone;
+    const auto name_of = [](const Module& module) { return module.path.substr(module.path.rfind('.') + 1); };
+    std::set<std::string> trained;
+    for (const auto& [site, change] : result_.sites) {
+      if (change.down) trained.insert(name_of(model_.modules[site]));
+    }
     for (int site = 0; site < std::ssize(model_.modules); ++site) {
       if (config_.classifier && site == model_.head) continue;
       const Module& module = model_.modules[site];
@@ -245,15 +258,20 @@ class ChangeResolver {
       // PEFT starts what the file lacks at zero, and trainers differ on whether such names reach these.
       const bool may_lack = module.experts > 0 || (module.narrow && config_.targets.regex);
       if (!change.down && !may_lack && is_target(site)) {
-        if (module.kind == ModuleKind::linear) {
+        // PEFT spells "all-linear" out when it saves. Tinker writes it, whichever projections were trained.
+        const bool never_trained =
+            config_.targets.regex == "all-linear" && !trained.contains(name_of(module));
+        if (module.kind == ModuleKind::linear && !never_trained) {
           refuse(
               "target_modules includes {}, but the file has no tensors for it; {}, or name it in "
               "exclude_modules",
               module.path, kTrainedElsewhere);
         }
         // Unsloth and others list the tables as targets, and then save them whole or not at all.
-        if (!change.weight)
-          warn(fmt::format("{} is a target but has no tensors, so it is unchanged", module.path));
+        if (!change.weight) {
+          warn(fmt::format("{} is a target but has no tensors, so it is unchanged",
+                           never_trained ? name_of(module) : module.path));
+        }
       }
       if (!change.own_weight && rules_.is_saved(path_of(site))) {
         refuse("modules_to_save includes {}, but the file has no weight for it; save the adapter again",

@@ -1,12 +1,9 @@
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <charconv>
-#include <optional>
 #include <utility>
 
 #include "runtime/adapter/content.h"
 #include "runtime/adapter/lora_config.h"
+#include "runtime/adapter/saved_files.h"
 #include "runtime/adapter/torch_file.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
@@ -16,62 +13,6 @@ namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kWeightFiles[] = {"adapter_model.safetensors", "adapter_model.bin"};
-
-// A dangling link counts, so that reading it reports the cause.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-std::optional<uint64_t> checkpoint_step(std::string_view name) {
-  constexpr std::string_view kPrefix = "checkpoint-";
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  uint64_t step = 0;
-  const auto [end, error] = std::from_chars(name.begin() + kPrefix.size(), name.end(), step);
-  return error == std::errc{} && end == name.end() ? std::optional(step) : std::nullopt;
-}
-
-// Empty if the adapter is in the folder itself.
-fs::path find_adapter_subfolder(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::exists(folder, error)) fail(ErrorKind::not_found, "there is no folder {}", folder.string());
-  if (!fs::is_directory(folder, error)) {
-    refuse("{} is a file; give the folder that holds {}", folder.string(), kAdapterConfigFile);
-  }
-  if (is_present(folder / kAdapterConfigFile)) return {};
-
-  std::vector<std::string> found;
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
-    // A link either leads out of the folder, or repeats a checkpoint.
-    if (!entry.is_symlink() && is_present(entry.path() / kAdapterConfigFile)) {
-      found.push_back(entry.path().filename());
-    }
-  }
-  if (error) refuse("cannot read {}: {}", folder.string(), error.message());
-  if (found.empty()) {
-    refuse("{} has no {}; give the folder that PEFT's save_pretrained wrote", folder.string(),
-           kAdapterConfigFile);
-  }
-  if (found.size() == 1 || std::ranges::all_of(found, [](auto& name) { return !!checkpoint_step(name); })) {
-    return std::ranges::max(found, {}, checkpoint_step);
-  }
-  std::ranges::sort(found);
-  refuse("{} holds several adapters; give one of its subfolders: {}", folder.string(),
-         printable(fmt::to_string(fmt::join(found, ", "))));
-}
-
-std::string_view find_weight_file(const fs::path& folder) {
-  for (const std::string_view name : kWeightFiles) {
-    if (is_present(folder / name)) return name;
-  }
-  if (is_present(folder / "adapter_model.pt")) {
-    refuse("{} has only adapter_model.pt, which is in torchtune's own layout; export it in PEFT's format",
-           folder.string());
-  }
-  refuse("{} has no {}", folder.string(), fmt::join(kWeightFiles, " or "));
-}
 
 // A hub cache has REPO/snapshots/COMMIT/FILE link to a blob of REPO or of the whole cache.
 std::vector<fs::path> places_for_links(const fs::path& real_folder) {
@@ -108,21 +49,15 @@ SharedBytes read_weights(const AdapterFolder& folder, const fs::path& name, size
   return copy.take();
 }
 
-NamedFiles read_adapter_text(const AdapterFolder& folder, const fs::path& subfolder) {
+NamedFiles read_adapter_text(const AdapterFolder& folder, const SavedFiles& saved) {
   NamedFiles files;
   size_t room = kMaxAdapterTextBytes;
-  for (const std::string_view name : adapter_text_file_names()) {
-    // A named adapter is saved in a subfolder, and its tokenizer above that.
-    const fs::path file = is_present(folder.path / subfolder / name) ? subfolder / name : name;
-    if (!is_present(folder.path / file)) continue;
+  for (const auto& [name, file] : saved.text())
     room -= files.emplace(name, read_adapter_file(folder, file, room)).first->second.size();
-  }
   return files;
 }
 
 }  // namespace
-
-std::span<const std::string_view> adapter_weight_file_names() { return kWeightFiles; }
 
 AdapterFolder::AdapterFolder(fs::path given) : path(std::move(given)) {
   std::error_code unresolved;
@@ -140,12 +75,10 @@ std::string read_adapter_file(const AdapterFolder& folder, const fs::path& name,
 }
 
 size_t weight_bytes_at_most(const fs::path& folder) {
-  const fs::path subfolder = find_adapter_subfolder(folder);
-  std::error_code absent;  // which the import reports
-  const size_t plain = fs::file_size(folder / subfolder / kWeightFiles[0], absent);
-  if (!absent) return plain;
-  const size_t archive = fs::file_size(folder / subfolder / kWeightFiles[1], absent);
-  return absent ? 0 : archive * kMaxExpansion;
+  const fs::path file = SavedFiles(folder).weights();
+  std::error_code unreadable;  // which the import reports
+  const size_t bytes = fs::file_size(folder / file, unreadable);
+  return unreadable ? 0 : file.extension() == ".bin" ? bytes * kMaxExpansion : bytes;
 }
 
 AdapterContent import_adapter(const fs::path& folder, size_t max_bytes) {
@@ -154,16 +87,17 @@ AdapterContent import_adapter(const fs::path& folder, size_t max_bytes) {
 
 AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes) {
   const fs::path& folder = source.path;
-  const fs::path subfolder = find_adapter_subfolder(folder);
-  const fs::path config_file = subfolder / kAdapterConfigFile;
+  const SavedFiles saved(folder);
+  const fs::path config_file = saved.config();
   // Written anew, so that line ends and spacing have no part in the hash.
   const std::string config =
       parse_json(read_adapter_file(source, config_file, kMaxConfigBytes), (folder / config_file).string())
           .dump();
   parse_lora_config(config);  // another method is better refused by its name than by its files
-  const NamedFiles text_files = read_adapter_text(source, subfolder);
+  const NamedFiles text_files = read_adapter_text(source, saved);
 
-  const fs::path weight_file = subfolder / find_weight_file(subfolder.empty() ? folder : folder / subfolder);
+  const fs::path weight_file = saved.weights();
+  if (weight_file.empty()) saved.refuse_missing_weights();
   const std::string what = (folder / weight_file).string();
   SharedBytes file = read_weights(source, weight_file, max_bytes);
   refuse_lfs_pointer(file.view, what);

@@ -1,9 +1,11 @@
 #include "runtime/adapter/lora_config.h"
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 #include <limits>
 
 #include "runtime/adapter/content.h"
@@ -15,6 +17,10 @@ namespace {
 
 constexpr size_t kMaxConfigNames = 4096;  // in a list of modules or of patterns
 constexpr size_t kMaxInvocationTokens = 1024;
+constexpr size_t kMaxUnknownFields = 1024;
+
+// The lists below hold every field of this release of PEFT.
+constexpr std::pair kKnownPeft = {0, 22};
 
 // These bear only on training or initialisation, or repeat what the tensors and the base model say.
 constexpr std::string_view kInertFields[] = {
@@ -126,15 +132,17 @@ void check_initialisation(const ConfigValue& value) {
       "saving it with path_initial_model_for_weight_conversion");
 }
 
-void check_other_field(const ConfigValue& value) {
-  if (!value.active() || std::ranges::count(kInertFields, value.field)) return;
+// Returns whether the field is known.
+bool check_other_field(const ConfigValue& value) {
   for (const auto& [field, advice] : kUnservedFields) {
-    if (field == value.field) value.reject(advice);
+    if (field == value.field && value.active()) value.reject(advice);
   }
-  value.reject("Troupe doesn't know this field; remove it if it has no effect on inference");
+  return std::ranges::count(kInertFields, value.field) > 0 ||
+         std::ranges::count(kUnservedFields, value.field, [](const auto& each) { return each.first; }) > 0;
 }
 
-void read_config_field(const ConfigValue& value, LoraConfig& config) {
+// Returns whether the field is known.
+bool read_config_field(const ConfigValue& value, LoraConfig& config) {
   const std::string_view field = value.field;
   // clang-format off
   if (field == "r") config.rank = value.whole(1);
@@ -156,8 +164,51 @@ void read_config_field(const ConfigValue& value, LoraConfig& config) {
   else if (field == "alora_invocation_tokens") config.invocation = value.indices(kMaxInvocationTokens);
   else if (field == "base_model_name_or_path") config.base_model = value.text();
   else if (field == "init_lora_weights") check_initialisation(value);
-  else if (field != "peft_type" && field != "task_type") check_other_field(value);
+  else if (field != "peft_type" && field != "task_type") return check_other_field(value);
   // clang-format on
+  return true;
+}
+
+// Between two releases, PEFT's own code goes by a version such as 0.22.1.dev0.
+bool is_from_newer_peft(const Json& config) {
+  const Json version = config.value("peft_version", Json());
+  if (!version.is_string()) return false;
+  const auto& text = version.get_ref<const std::string&>();
+  int major = 0, minor = 0, patch = 0;
+  std::sscanf(text.c_str(), "%4d.%4d.%4d", &major, &minor, &patch);
+  const bool on_the_way = patch > 0 && text.find("dev") != std::string::npos;
+  return std::pair(major, minor + on_the_way) > kKnownPeft;
+}
+
+// PEFT ignores a field that it doesn't know, such as a trainer's label, and so does Troupe. The exceptions
+// are those where somebody meant the field to change the answers.
+void check_unknown_field(const ConfigValue& value, const Json& config) {
+  std::string plain;
+  for (const unsigned char letter : value.field) {
+    if (!std::isspace(letter)) plain += letter == '-' ? '_' : static_cast<char>(std::tolower(letter));
+  }
+  LoraConfig unused;
+  if (!config.contains(plain) && !std::ranges::count(kInertFields, plain) &&
+      read_config_field({plain, value.json}, unused))
+    value.reject(fmt::format("PEFT would ignore it in this spelling; write {}", plain));
+  if (is_from_newer_peft(config)) {
+    value.reject(fmt::format(
+        "it was saved by a PEFT newer than {}.{}, and Troupe doesn't know this field; remove it if it has no "
+        "effect on inference",
+        kKnownPeft.first, kKnownPeft.second));
+  }
+}
+
+void warn_of_scales(const Json& json, LoraConfig& config) {
+  if (json.value("lora_alpha", Json()).is_null())
+    config.warnings.emplace_back("its config has no lora_alpha, so PEFT's default of 8 scales its updates");
+  if (config.alpha == 0)
+    config.warnings.emplace_back("its lora_alpha is 0, so the updates that this scales have no effect");
+  const auto zero = std::ranges::find(config.alpha_pattern, 0, &NumberPatterns::value_type::second);
+  if (zero != config.alpha_pattern.end()) {
+    config.warnings.push_back(fmt::format("its alpha_pattern is 0 for {}, so those updates have no effect",
+                                          printable(zero->first)));
+  }
 }
 
 }  // namespace
@@ -179,11 +230,22 @@ LoraConfig parse_lora_config(std::string_view text) {
     task.reject("only CAUSAL_LM, SEQ_CLS and FEATURE_EXTRACTION are served");
 
   LoraConfig config{.classifier = task_is("SEQ_CLS")};
-  for (const auto& [field, value] : json.items()) {
+  std::vector<std::string_view> ignored;
+  for (const auto& [field, value] : json.get_ref<const Json::object_t&>()) {
     const bool unset =
         value.is_null() || value == Json::array() || (value == "" && field == "layers_pattern");
-    if (!unset) read_config_field({field, value}, config);
+    const ConfigValue given{field, value};
+    if (unset || read_config_field(given, config) || !given.active()) continue;
+    if (ignored.size() == kMaxUnknownFields)
+      refuse("{} has more than {} fields that PEFT doesn't know", kAdapterConfigFile, kMaxUnknownFields);
+    check_unknown_field(given, json);
+    ignored.emplace_back(field);
   }
+  if (!ignored.empty()) {
+    config.warnings.push_back(fmt::format("its config has fields that have no effect, here or in PEFT: {}",
+                                          printable(fmt::to_string(fmt::join(ignored, ", ")))));
+  }
+  warn_of_scales(json, config);
   if (!config.invocation.empty() && !task_is("CAUSAL_LM")) {
     task.reject("PEFT applies alora_invocation_tokens only for CAUSAL_LM; set it to that");
   }

@@ -50,11 +50,13 @@ struct LoraConfig {
   std::vector<kernels::TokenId> invocation;
 
   std::string base_model;
+  std::vector<std::string> warnings;
 
   bool names_targets() const { return !targets.empty() || !parameters.empty(); }
 };
 
-// Refuses another PEFT method, a value of the wrong type, and any active field that Troupe can't honour.
+// Refuses another PEFT method, a value of the wrong type, and any active field of PEFT's that Troupe can't
+// honour. A field that PEFT itself would ignore gives a warning.
 LoraConfig parse_lora_config(std::string_view json);
 
 }  // namespace troupe

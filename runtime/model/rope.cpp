@@ -126,6 +126,9 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
     interpolate(frequencies, parameters.has("factor") ? factor : 1, [](size_t) { return 1.0; });
   } else if (type == "linear") {
     interpolate(rope.table.frequencies, above_zero(parameters, "factor"), [](size_t) { return 1.0; });
+    // As in vLLM. Only Gemma 3's config gives the context after this scaling.
+    if (!family.local_rope)
+      rope.context = static_cast<int>(std::clamp<double>(rope.context * factor, rope.context, 1 << 24));
   } else if (type == "llama3") {
     apply_llama3(parameters, rope.table);
   } else if (type == "yarn") {

@@ -5,6 +5,7 @@
 #include "kernels/cpu/host_limits.h"
 #include "runtime/adapter/check.h"
 #include "runtime/adapter/content.h"
+#include "runtime/adapter/saved_files.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/source/source.h"
@@ -112,7 +113,11 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
     if (std::ranges::none_of(readings_of(source), fetch.admits)) require_access(access, source, {});
     // A client is told of a rate limit at once, since waiting would hold a thread that other tenants need.
     if (access.confined) fetch.max_wait = std::chrono::seconds(5);
-    return import_folder(AdapterFolder(fetch_adapter(source, fetch)), source);
+    const AdapterFolder fetched(fetch_adapter(source, fetch));
+    Imported imported = import_folder(fetched, source);
+    if (auto warning = checkpoint_warning(source, fetched.path))
+      imported.warnings.push_back(std::move(*warning));
+    return imported;
   }
   const std::vector<fs::path> dirs = adapter_dirs();
   // The same refusal for a folder that is missing or outside as for another tenant's, which it would give
@@ -178,6 +183,7 @@ Imported Importer::import_folder(const AdapterFolder& folder, const std::string&
   ImportTurn turn = turn_for(weight_bytes_at_most(folder.path));
   const AdapterContent content = import_adapter(folder, options_.max_bytes);
   std::vector<std::string> warnings = check_adapter(content, base_, options_.model).warnings;
+  if (auto warning = SavedFiles(folder.path).warning()) warnings.push_back(std::move(*warning));
   return {content, source, std::move(warnings), std::move(turn)};
 }
 

@@ -84,6 +84,55 @@ TEST_CASE("trainers' configs give the same pack") {
   CHECK(adapter.packs_as_before());
 }
 
+TEST_CASE("a field that PEFT ignores changes nothing, and is named in a warning") {
+  EditedAdapter adapter("llama", "r5");
+  adapter.config.update({{"unsloth_load_in_4bit", true}, {"unsloth_training_method", "qlora"}, {"R", 99}});
+  adapter.config["peft_version"] = GENERATE(Json(), Json("0.9.0"), Json("0.22.1"), Json("0.22.0.dev0"));
+  CHECK(adapter.packs_as_before());
+  CHECK_THAT(describe(adapter.check()), Contains("unsloth_load_in_4bit, unsloth_training_method, R"));
+}
+
+TEST_CASE("a field of PEFT's in another spelling is not passed over") {
+  EditedAdapter adapter("llama", "r5");
+  adapter.config.erase("lora_alpha");
+  adapter.config[GENERATE("LORA_ALPHA", "lora-alpha", " lora_alpha")] = 7;
+  CHECK_THAT(refusal(adapter), Contains("write lora_alpha"));
+}
+
+TEST_CASE("updates that have no effect, or a scale that nobody chose, get a warning") {
+  EditedAdapter adapter("llama", "r1");
+  const auto warned = [&] { return describe(adapter.check()); };
+  CHECK_THAT(warned(), !Contains("warning"));
+  SECTION("no scale") {
+    adapter.config["lora_alpha"] = GENERATE(Json(0), Json(0.0));
+    CHECK_THAT(warned(), Contains("lora_alpha is 0"));
+    adapter.config["lora_alpha"] = nullptr;
+    CHECK_THAT(warned(), Contains("default of 8"));
+    adapter.config["alpha_pattern"] = {{"q_proj", 2}, {"v_proj", 0}};
+    CHECK_THAT(warned(), Contains("alpha_pattern is 0 for v_proj"));
+  }
+  SECTION("saved before training") {
+    for (const auto& [key, tensor] : adapter.original.tensors()) {
+      if (key.ends_with("lora_B.weight")) adapter.fill(key.substr(adapter.key("").size()), tensor.shape, 0);
+    }
+    CHECK_THAT(warned(), Contains("each lora_B is zero"));
+  }
+}
+
+TEST_CASE("Tinker's all-linear has its own name for the head, and may leave out a kind of projection") {
+  EditedAdapter adapter("llama", "r1");
+  adapter.fill("lm_head.lora_A.weight", {1, 64});
+  adapter.fill("lm_head.lora_B.weight", {384, 1});
+  adapter.config["target_modules"].push_back("lm_head");
+  const std::string as_peft_saves_it = bytes_of(adapter.pack());
+  adapter.respell("lm_head", "model.unembed_tokens");
+  adapter.config["target_modules"] = "all-linear";
+  CHECK(bytes_of(adapter.pack()) == as_peft_saves_it);
+  CHECK_THAT(describe(adapter.check()), Contains(" k_proj is a target but has no tensors"));
+  adapter.drop("layers.1.self_attn.q_proj");
+  CHECK_THAT(refusal(adapter), Contains("includes model.layers.1.self_attn.q_proj"));
+}
+
 TEST_CASE("DoRA with no use_dora, as torchtune saves it, is served unless its order is in doubt") {
   EditedAdapter adapter("gemma3", "dora");
   adapter.config.erase("use_dora");
@@ -116,7 +165,9 @@ TEST_CASE("a config that can't be honoured is refused by field and value") {
       {R"({"use_bdlora": {"nblocks": 2}})", "use_bdlora"},
       {R"({"kasa_config": {"beta": 1}})", "kasa_config"},
       {R"({"arrow_config": {"top_k": 3}})", "arrow_config"},
-      {R"({"use_future": true})", "use_future = true"},
+      {R"({"use_future": true, "peft_version": "0.23.0"})", "use_future = true"},
+      {R"({"use_future": true, "peft_version": "1.0.0rc1"})", "newer than 0.22"},
+      {R"({"use_future": true, "peft_version": "0.22.1.dev0@UNKNOWN"})", "newer than 0.22"},
       {R"({"r": 0})", "r = 0"},
       {R"({"r": 16385})", "the limit is 16384"},
       {R"({"r": "1"})", "must be a number"},
@@ -176,7 +227,7 @@ TEST_CASE("a tensor that can't be used is refused by key") {
           {"model.layers.0.mlp.up_proj.lora_A.weight", {1, 64}, 1, "no lora_B"},
           {"model.layers.0.mlp.up_proj.lora_B.weight", {128, 1}, 1, "no lora_A"},
           {"model.layers.2.self_attn.q_proj.lora_A.weight", {1, 64}, 1, "of 2 layers lacks"},
-          {"score.weight", {2, 64}, 1, "lacks"},
+          {"score.weight", {2, 64}, 1, "SEQ_CLS"},
           {"model.norm.weight", {65}, 1, "call for [64]"},
           {"lm_head.weight", {384, 32}, 1, "call for [384, 64]"},
           {"lm_head.token_adapter.trainable_tokens_delta", {1, 64}, 1, "needs trainable_token_indices"},

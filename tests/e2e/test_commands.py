@@ -55,6 +55,17 @@ def test_a_name_through_its_life(cluster):
     cluster.run("adapter remove", "sql", status=1)
 
 
+@pytest.mark.parametrize("command", ["add", "upload"])
+def test_a_trainers_output_folder_stands_for_its_last_checkpoint(cluster, tmp_path, command):
+    shutil.copytree(LLAMA / "r1", tmp_path / "checkpoint-900")
+    shutil.copytree(LLAMA / "r16", tmp_path / "checkpoint-1000")
+    (tmp_path / "chat_template.jinja").write_text("{{ raise_exception('the template above') }}")
+    assert "checkpoint-1000" in cluster.run(f"adapter {command}", command, tmp_path).stderr
+    check_answer(cluster.url, command, "r16")
+    assert "the template above" in cluster.run("generate", "-a", command, "Hello", status=1).stderr
+    cluster.run("adapter remove", command)
+
+
 def test_blend_equals_peft(cluster):
     blend = answers()["blend_ties"]["blend"]
     parts = [f"{name}={weight}" for name, weight in blend["weights"].items()]

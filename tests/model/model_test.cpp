@@ -55,6 +55,36 @@ TEST_CASE("transformers 4 and 5 spell the same RoPE") {
   CHECK(four.frequencies.back() == Approx(std::pow(5e5, -62.0 / 64) / 8));
 }
 
+TEST_CASE("linear RoPE scaling lengthens the context, but for Gemma 3, whose config counts it already") {
+  const Json linear = {{"rope_type", "linear"}, {"factor", 4}};
+  const char* key = GENERATE("rope_scaling", "rope_parameters");
+  CHECK(described({{"max_position_embeddings", 2048}, {key, linear}}).max_context == 8192);
+  const Json gemma = {{"model_type", "gemma3_text"},
+                      {"max_position_embeddings", 2048},
+                      {"num_key_value_heads", 1},
+                      {"sliding_window_pattern", 1},
+                      {"rope_scaling", linear}};
+  CHECK(described(gemma).max_context == 2048);
+}
+
+TEST_CASE("FP8 is planned from its settings alone, as they come beside the config or in it") {
+  const TempFolder folder;
+  Json config = small_llama();
+  config["intermediate_size"] = 128;
+  SECTION("ModelOpt's own file") {
+    folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "FP8"}})");
+  }
+  SECTION("a dense sparsity_config") {
+    config["quantization_config"] = Json::parse(R"({"sparsity_config": {"format": "dense"},
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": {"type": "float", "num_bits": 8}}}})");
+    config["quantization_config"]["quant_method"] = GENERATE("compressed-tensors", "fp8");
+  }
+  folder.write("config.json", config.dump());
+  const Architecture model = read_architecture(folder.path());
+  CHECK(model.quantisation == Quantisation::fp8);
+  CHECK(model.modules[model.layers[0].attention->out].packed);
+}
+
 TEST_CASE("a config that can't be honoured is refused by its field") {
   const auto [changes, cause] = GENERATE(table<const char*, const char*>({
       {R"({"model_type": "mixtral"})", "model_type is \"mixtral\""},

@@ -78,6 +78,15 @@ STATEMENTS = [
     "{% set t | upper %} a {{ 1 }} {% endset %}[{{ t }}]{% filter trim | upper %} b {% endfilter %}",
     "{% macro m(a, b=a + 1, c=none) %}{{ a }}{{ b }}{{ c }}{{ g }}{% endmacro %}{% set g = 'g' %}"
     "{{ m(1) }} {{ m(1, c=3) | upper }} {{ m(b=0, a=5) }} {{ m(1, missing) }}",
+    "{% macro j(a, b, c=0) %}{{ a }}{{ b }}{{ c }}{% endmacro %}{{ j(*['a', 'b']) }} {{ j(1, *'xy') }} "
+    "{{ j(c=3, *(1, 2)) }} {{ j(*[1], **{'b': 2}) }} {{ range(*[1, 4]) | list }} {{ s | replace(*'e-') }} "
+    "{{ '{}{}'.format(*d) }} {{ 6 is divisibleby(*[3]) }}",
+    "{% macro m(a) %}{{ a }}{{ varargs }}{{ kwargs }}{% endmacro %}"
+    "{{ m(1) }} {{ m(1, 2, 3, k=4) }} {{ m(a=5) }}",
+    "{% macro m(kwargs, varargs=2) %}{{ kwargs }}{{ varargs }}{% endmacro %}{{ m(1) }}",
+    "{% macro m(a) %}{{ d.varargs }}{% endmacro %}{{ m(*[1, 2]) }}",
+    "{{ range(*3) }}",
+    "{{ range(*[1], 2) }}",
     "{% macro down(n) %}{{ n }}{% if n %}{{ down(n - 1) }}{% endif %}{% endmacro %}{{ down(20) }}",
     "{% set ns = namespace(l=[]) %}{% for r in rows %}{% set ns.l = ns.l + [r.v] %}{% endfor %}"
     "{{ ns.l }}{{ ns['l'] }}",

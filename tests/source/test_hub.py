@@ -161,6 +161,14 @@ def test_adapters_by_subfolder_revision_and_checkpoint(hub, fetch):
     assert len(hub.downloads) == 1
 
 
+def test_the_checkpoint_that_is_taken_is_named(hub, fetch):
+    hub.push({f"checkpoint-7/{name}": content for name, content in FILES.items()})
+    environment = fetch.environment | CACHE_AT_HOME | {"HF_HUB_OFFLINE": "0"}
+    for source, named in {"hf://acme/tune": True, "hf://acme/tune/checkpoint-7": False}.items():
+        summary = run("adapter", "check", source, "--model", MODELS / "llama", env=environment).stdout
+        assert ("taken from checkpoint-7" in summary) == named
+
+
 def test_a_moved_branch_is_followed(hub, fetch):
     old = hub.push(ADAPTER)
     fetch.folder("adapter", "hf://acme/tune")

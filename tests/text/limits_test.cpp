@@ -28,6 +28,7 @@ TEST_CASE("A template's work is limited") {
       {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recurses"},
       {long_key + "{% macro m() %}{{ m(**d) }}{% endmacro %}{{ m() }}", "memory"},
       {"{% macro m() %}{{ m(" + numbered("a{}=1", 20'000) + ") }}{% endmacro %}{{ m() }}", "memory"},
+      {"{% macro m() %}{{ m(*(varargs + varargs)) }}{% endmacro %}{{ m(1) }}", "memory"},
       {"{{ 9 ** 99 }}", "62 bits"},
       {"{{ " + repeated("(", 10'000) + " }}", "nests deeper"},
       {repeated("{% if 1 %}", 10'000), "nests deeper"},

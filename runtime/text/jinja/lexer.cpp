@@ -227,6 +227,14 @@ bool TokenStream::at(std::string_view word, size_t ahead) const {
   return (token.kind == Token::Kind::name || token.kind == Token::Kind::symbol) && token.text == word;
 }
 
+bool TokenStream::passed_variable(size_t start, std::string_view name) const {
+  for (size_t i = start; i < position_; ++i) {
+    if (tokens_[i].kind == Token::Kind::name && tokens_[i].text == name && tokens_[i - 1].text != ".")
+      return true;
+  }
+  return false;
+}
+
 bool TokenStream::accept(std::string_view word) {
   const bool found = at(word);
   position_ += found;

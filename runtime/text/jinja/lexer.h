@@ -29,6 +29,9 @@ class TokenStream {
   bool accept(std::string_view word);
   void expect(std::string_view word);
   const std::string& take(Token::Kind kind, std::string_view wanted);
+  size_t position() const { return position_; }
+  // Whether a variable of this name stands between `start` and here.
+  bool passed_variable(size_t start, std::string_view name) const;
   [[noreturn]] void unexpected(std::string_view wanted) const;
 
   // Marks a level of the parser's recursion, and refuses one too many.

@@ -83,8 +83,8 @@ class ExpressionParser {
 
   void arguments(Expression& call) {
     members(")", [&] {
-      if (tokens_.accept("**")) {
-        call.names.emplace_back("**");
+      if (const std::string_view stars = accept_any({"*", "**"}); !stars.empty()) {
+        call.names.emplace_back(stars);
       } else if (tokens_.at("=", 1) || !call.names.empty()) {
         call.names.push_back(name());
         tokens_.expect("=");

@@ -122,7 +122,11 @@ class StatementParser {
       if (!tokens_.accept(",")) break;
     }
     tokens_.expect(")");
+    const size_t start = tokens_.position();
     add_closed_body(statement, "endmacro");
+    for (const char* name : {"varargs", "kwargs"}) {
+      if (tokens_.passed_variable(start, name)) statement.parts[0].names.emplace_back(name);
+    }
   }
 
   Expression filters(Expression subject) {

@@ -1,5 +1,6 @@
 #include "runtime/text/jinja/renderer.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
@@ -156,12 +157,34 @@ class Renderer {
     return evaluate(block.parts.back(), inner);
   }
 
+  // Arguments that match no parameter go to varargs and kwargs, if the macro uses those.
+  static void take_spare_arguments(const Statement& macro, const Arguments& arguments, Scope& call) {
+    const size_t count = macro.parts.size() / 2;
+    const size_t filled = std::min(count, arguments.positional.size());
+    const std::vector<std::string>& used = macro.parts[0].names;
+    if (std::ranges::count(used, "varargs")) {
+      call.set("varargs",
+               {Items(arguments.positional.begin() + filled, arguments.positional.end()), Type::tuple});
+    } else if (arguments.positional.size() > count) {
+      refuse("a macro is given too many arguments");
+    }
+    if (!std::ranges::count(used, "kwargs")) return;
+    Entries spare;
+    for (const auto& [name, value] : arguments.named) {
+      size_t i = filled;
+      while (i < count && macro.parts[2 * i + 1].value.string() != name) ++i;
+      Budget::spend(i - filled);
+      if (i == count) set_entry(spare, name, value);
+    }
+    call.set("kwargs", std::move(spare));
+  }
+
   // The scope holds the macro, so the macro must not hold the scope.
   Value define_macro(const Statement& macro, const ScopePointer& scope) {
     return Value::function([this, &macro, home = std::weak_ptr(scope)](const Arguments& arguments) {
       if (home.expired()) refuse("a macro is called after the block that defined it has ended");
-      if (arguments.positional.size() > macro.parts.size() / 2) refuse("a macro is given too many arguments");
       const ScopePointer call = inside(home.lock());
+      take_spare_arguments(macro, arguments, *call);
       for (size_t i = 0; i < macro.parts.size() / 2; ++i) {
         const Expression& parameter = macro.parts[2 * i + 1];
         const Value* given = arguments.find(i, parameter.value.string());
@@ -226,6 +249,11 @@ class Renderer {
       const Value& value = *named++;
       if (name == "**") {
         for (const auto& [key, item] : value.entries()) add_named(key.string(), item);
+      } else if (name == "*") {
+        const Value list = to_list(value);
+        holding.add(2 * list.items().size() * sizeof(Value));
+        Budget::spend(list.items().size());
+        std::ranges::copy(list.items(), std::back_inserter(arguments.positional));
       } else {
         add_named(name, value);
       }

@@ -28,7 +28,7 @@ struct Expression {
   Kind kind;
   Value value;
   std::vector<Expression> operands;  // as listed above
-  std::vector<std::string> names;    // of the last arguments
+  std::vector<std::string> names;    // of the last arguments; * and ** unpack theirs
   int height = 0;
 };
 
@@ -40,7 +40,7 @@ struct Statement {
     assign,   // target, value
     capture,  // target, filters on kCaptured; the body
     filter,   // filters on kCaptured; the body
-    macro,    // its name, then each parameter and its default; the body
+    macro,    // its name (with varargs and kwargs in `names`, if used), each parameter and default; the body
     skip,     // continue
     leave,    // break
   };
