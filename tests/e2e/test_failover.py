@@ -181,13 +181,18 @@ def test_a_seeded_run_of_kills_freezes_joins_and_drains_fails_no_request(start_c
         cluster.edit(nodes=[node for node in nodes if node["name"] != name]).up()
         cluster.edit(nodes=nodes).up()
 
+    def resumed():
+        return cluster.log.count("resumes after")
+
     chance = random.Random(seed)
     load = Load(cluster.url, seed)
     faults = 0
     with ThreadPoolExecutor(len(load.finished)) as pool:
         clients = [pool.submit(load.run, client) for client in range(len(load.finished))]
         try:
-            while not load.stopping.is_set() and (faults == 0 or sum(load.finished) < requests):
+            while not load.stopping.is_set() and (
+                sum(load.finished) < requests or (not resumed() and faults < 30)
+            ):
                 for fault in chance.sample([kill, freeze, drain_and_join], 3):
                     name = chance.choice(names)
                     fault(name, cluster.nodes()[name]["pid"])
@@ -198,4 +203,5 @@ def test_a_seeded_run_of_kills_freezes_joins_and_drains_fails_no_request(start_c
             load.stopping.set()
     for client in clients:
         client.result()
-    print(f"{sum(load.finished)} requests, {faults} faults, {cluster.log.count('resumes after')} resumed")
+    print(f"{sum(load.finished)} requests, {faults} faults, {resumed()} resumed")
+    assert resumed()
