@@ -1,4 +1,4 @@
-"""Runs Troupe's checks on a GPU. docs/gpu-run.md describes them."""
+"""Runs Troupe's checks on a GPU. docs/gpu.md describes them."""
 
 import argparse
 import math

@@ -1,5 +1,6 @@
 """The installed C++ library, as another project uses it."""
 
+import hashlib
 import subprocess
 
 from harness import PATIENCE, ROOT, adapters, answers, complete
@@ -9,6 +10,13 @@ def output_of(*command):
     result = subprocess.run(command, capture_output=True, timeout=5 * PATIENCE)
     assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
     return result.stdout.decode()
+
+
+def test_the_examples_are_still_those_of_release_0_1():
+    """So the next test shows that 0.1's programs work. Before you change one, keep a copy for that test."""
+    names = ["CMakeLists.txt", "plain.cpp", "with_caf.cpp"]
+    source = b"".join((ROOT / "examples/client" / name).read_bytes() for name in names)
+    assert hashlib.sha256(source).hexdigest().startswith("07b4eb4522fdcbd130c63397")
 
 
 def test_both_examples_build_against_the_installed_library_and_answer(start_cluster, tmp_path):
