@@ -8,6 +8,9 @@ namespace {
 constexpr int kFatalLosses = 2;
 // For how long a request goes on trying while no worker can take it.
 constexpr Seconds kPatience{30};
+// Beyond these, many answers to a short prompt gain more from other workers than from its one prefill.
+constexpr int kAnswersKeptTogether = 8;
+constexpr int kTokensWorthAnAnswer = 16;
 
 }  // namespace
 
@@ -37,7 +40,10 @@ void Request::follow(const wire::WorkerAddress& worker) {
   guarded([&] {
     transcript_->borrow_scores();
     deliver();
-    if (!over_) submit(worker);
+    if (over_) return;
+    if (choice_ < kAnswersKeptTogether || choice_ * kTokensWorthAnAnswer <= prepared_->job.prompt_length)
+      return submit(worker);
+    place("", /*ask_head=*/true);
   });
 }
 

@@ -256,7 +256,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ("completions", "temperature", "0.5"),
         ("completions", "top_p", 0),
         ("completions", "n", 129),
-        ("completions", "logprobs", 21),
+        ("completions", "logprobs", 101),
         ("completions", "seed", 2**64),
         ("completions", "stop", [1]),
         ("completions", "stop", ["end"] * 65),

@@ -6,6 +6,7 @@
 #include "runtime/transfer/ucx_link.h"
 #include "tests/peft/harness/comparison.h"
 #include "tests/peft/masks.h"
+#include "tests/peft/outputs.h"
 
 namespace troupe::test {
 namespace {
@@ -65,6 +66,12 @@ TEST_CASE("Shards apply the same masks", "[shards]") {
   setup.adapters = {kBase, "grown", "shrunk"};
   setup.options.pipeline_depth = 2;
   check_masks(setup);
+}
+
+TEST_CASE("Shards give scores, vectors and processed log-probabilities", "[shards]") {
+  ThreadGroup group(2);
+  check_pooled_outputs(group.setup("llama"));
+  check_processed_logprobs(group.setup("llama"));
 }
 
 TEST_CASE("Shards verify drafts", "[shards]") {

@@ -120,15 +120,18 @@ Comparison::Comparison(const ComparisonSetup& setup)
   const auto weights = open_checkpoint(model_folder(setup.model), model);
   engine_ = setup.make_engine ? setup.make_engine(model, *weights, setup.options)
                               : std::make_unique<Engine>(model, *weights, setup.options, setup.make_backend);
-  for (const auto& [adapter, expected] : answers_) {
-    if (adapter == kBase) continue;
-    const AdapterContent content = expected.blend ? make_blend(setup.model, *expected.blend, model)
-                                                  : import_adapter(adapter_folder(setup.model, adapter));
+  const auto add = [&](const std::string& adapter, const AdapterContent& content) {
     // Through the forms in which it travels between nodes.
     const Pack pack =
         build_pack(AdapterContent(std::string(content.bytes())), model, *weights, engine_->host_allocator());
     packs_[adapter] = std::make_shared<const Pack>(open_pack(pack.storage, pack.bytes.size(), model));
+  };
+  for (const auto& [adapter, expected] : answers_) {
+    if (adapter == kBase) continue;
+    add(adapter, expected.blend ? make_blend(setup.model, *expected.blend, model)
+                                : import_adapter(adapter_folder(setup.model, adapter)));
   }
+  for (const auto& [adapter, folder] : setup.other_adapters) add(adapter, import_adapter(folder));
 }
 
 Verdict Comparison::run(bool score_prompts) {
@@ -195,6 +198,7 @@ std::vector<Reply> Comparison::serve(std::vector<EngineRequest> requests) {
       reply.tokens.insert(reply.tokens.end(), update.tokens.begin(), update.tokens.end());
       reply.cached_tokens = update.cached_tokens;
       reply.error = update.error;
+      reply.values = update.values;
     }
   }
   return replies;

@@ -28,14 +28,16 @@ struct ComparisonSetup {
   // Overrides both.
   std::function<std::unique_ptr<Engine>(const Architecture&, const Weights&, const EngineOptions&)>
       make_engine;
-  std::optional<Architecture> architecture;  // in place of the one in the model's folder
-  int copies = 1;                            // of each adapter, which the engine takes for different ones
+  std::optional<Architecture> architecture;                     // in place of the one in the model's folder
+  std::map<std::string, std::filesystem::path> other_adapters;  // for serve(), which have no recorded answers
+  int copies = 1;  // of each adapter, which the engine takes for different ones
 };
 
 struct Reply {
   std::vector<ScoredToken> tokens;
   int cached_tokens = 0;
   std::optional<Error> error;
+  std::vector<float> values;
 };
 
 struct Verdict {
