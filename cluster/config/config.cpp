@@ -5,6 +5,7 @@
 #include <set>
 
 #include "actors/tenancy/tenant.h"
+#include "cluster/config/heads.h"
 #include "cluster/config/setting.h"
 #include "runtime/source/source.h"
 #include "runtime/store/store.h"
@@ -74,6 +75,8 @@ NodeConfig read_node(Value entry) {
       {"transfer_port", into(node.transfer_port)},
       {"http", [&](Value v) { node.http = read_http(v); }},
       {"standby", into(node.standby)},
+      {"head", into(node.head)},
+      {"head_port", into(node.head_port)},
   });
   if (node.name.empty()) entry.reject("a node needs a name");
   if (node.pool_bytes && node.memory_fraction > 0) entry.reject("give pool or memory_fraction, not both");
@@ -180,6 +183,7 @@ void check_config(const ClusterConfig& config) {
   if (config.autoscale && !standby && config.autoscale->start.empty()) {
     refuse("autoscale needs nodes with 'standby: true', or start and stop commands");
   }
+  check_heads(config);
   http::check_options(config.front);
 }
 
@@ -248,6 +252,10 @@ ClusterConfig read_config(const fs::path& file) {
       {"reasoning", into(config.front.reasoning)},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},
+      {"etcd", [&](Value v) { read_etcd_endpoints(v, config.etcd); }},
+      {"etcd_prefix", [&](Value v) { config.etcd.prefix = v.parsed(parse_etcd_prefix); }},
+      {"etcd_tls", [&](Value v) { read_etcd_tls(v, config.folder, config.etcd); }},
+      {"store_bucket", [&](Value v) { config.store_bucket = v.parsed(parse_store_bucket); }},
       {"autoscale", [&](Value v) { config.autoscale = read_autoscale(v); }},
       {"nodes", [&](Value v) { config.nodes = read_nodes(v); }},
   });

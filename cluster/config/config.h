@@ -12,6 +12,7 @@
 #include "cluster/config/values.h"
 #include "cluster/http/options.h"
 #include "runtime/source/source.h"
+#include "runtime/store/etcd_options.h"
 
 namespace troupe {
 
@@ -30,7 +31,9 @@ struct NodeConfig {
   uint16_t port = 0;
   uint16_t transfer_port = 0;
   std::optional<Address> http;
-  bool standby = false;  // started by autoscaling only
+  bool standby = false;    // started by autoscaling only
+  bool head = false;       // with etcd, it may lead. The first node always may.
+  uint16_t head_port = 0;  // on which it listens only while it leads
 
   bool has_auto_devices() const { return devices == NodeConfig().devices; }
 };
@@ -82,7 +85,12 @@ struct ClusterConfig {
   uint16_t join_port = 0;
   std::optional<AutoscaleConfig> autoscale;
   std::vector<NodeConfig> nodes;  // the head first; never empty
+  EtcdOptions etcd;
+  std::string store_bucket;
 };
+
+// Whether the node takes part in elections, which only a cluster with etcd has.
+bool may_lead(const ClusterConfig& config, const NodeConfig& node);
 
 // Refuses a mistake with the file's name, the line and the cause.
 ClusterConfig read_config(const std::filesystem::path& file);

@@ -46,16 +46,18 @@ NLOHMANN_JSON_SERIALIZE_ENUM(HostOperation, {{HostOperation::plan, "plan"},
                                              {HostOperation::forget, "forget"}})
 TROUPE_FIELDS(Address, host, port)
 TROUPE_FIELDS(NodeConfig, name, host, devices, pool_bytes, memory_fraction, host_cache_bytes, threads, port,
-              transfer_port, http, standby)
+              transfer_port, http, standby, head, head_port)
 TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, tensor_parallel, quantization,
               prefix_cache, random_weights, grace_seconds, peer_timeout_seconds, step_timeout_seconds,
               json_logs, log_level, kv_cache, speculation)
 TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, pool_pressure,
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
 TROUPE_FIELDS(GroupSeat, index, group, spans_nodes)
-TROUPE_FIELDS(HeadSpec, adapter_dirs, adapter_dirs_setting, join_port, autoscale)
-TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, front,
-              foreground, keys_folder)
+TROUPE_FIELDS(EtcdOptions, endpoints, prefix, authority, certificate, key)
+TROUPE_FIELDS(HeadSpec, adapter_dirs, adapter_dirs_setting, join_port, autoscale, etcd, store_bucket, first,
+              address)
+TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, seats, head, head_address, heads,
+              front, foreground, keys_folder)
 TROUPE_FIELDS(NodeReport, token, error, serving)
 TROUPE_FIELDS(HostAccess, ssh, state_dir, program)
 TROUPE_FIELDS(Member, name, host, access, standby, drained)
@@ -66,7 +68,7 @@ TROUPE_FIELDS(HostRequest, operation, names, specs, files, grace_seconds, show_l
 TROUPE_FIELDS(PlannedNode, spec, listed, running, changed)
 TROUPE_FIELDS(HostReply, nodes, error)
 TROUPE_FIELDS(JoinRequest, name, version)
-TROUPE_FIELDS(JoinReply, error, shared, head_address, standby, files)
+TROUPE_FIELDS(JoinReply, error, shared, head_address, heads, standby, files)
 
 template <class Record>
 std::string encode_record(const Record& record) {
@@ -96,6 +98,29 @@ TROUPE_RECORD(HostRequest)
 TROUPE_RECORD(HostReply)
 TROUPE_RECORD(JoinRequest)
 TROUPE_RECORD(JoinReply)
+
+std::optional<HeadSpec> head_spec_of(const ClusterConfig& config, const NodeConfig& node) {
+  const bool first = node.name == config.nodes[0].name;
+  if (!first && !may_lead(config, node)) return std::nullopt;
+  return HeadSpec{config.adapter_dirs,
+                  config.adapter_dirs_setting,
+                  first ? config.join_port : uint16_t{0},
+                  config.autoscale,
+                  config.etcd,
+                  config.store_bucket,
+                  first};
+}
+
+void link_to_heads(NodeSpec& spec, const ClusterConfig& config, const std::vector<NodeConfig>& nodes) {
+  spec.heads.clear();
+  for (const NodeConfig& node : nodes) {
+    if (!may_lead(config, node)) continue;
+    if (!node.head_port) refuse("node {} needs a `head_port`, at which the other nodes find it", node.name);
+    spec.heads.push_back({node.host, node.head_port});
+    if (spec.head && node.name == spec.node.name) spec.head->address = spec.heads.back();
+  }
+  if (spec.heads.empty() && !spec.head) spec.head_address = {nodes[0].host, nodes[0].port};
+}
 
 bool needs_restart(NodeSpec before, const NodeSpec& after) {
   before.front = after.front;

@@ -20,6 +20,11 @@ struct HeadSpec {
   std::string adapter_dirs_setting;
   uint16_t join_port = 0;
   std::optional<AutoscaleConfig> autoscale;
+  EtcdOptions etcd;
+  std::string store_bucket;
+  bool first =
+      true;  // of the file's nodes. It brings its store to an empty etcd, and adds the file's adapters.
+  Address address;  // with etcd: its own, among NodeSpec::heads
 };
 
 // All that a node's process starts from.
@@ -31,12 +36,18 @@ struct NodeSpec {
   std::filesystem::path model_folder;    // empty: the node fetches shared.model
   std::vector<GroupSeat> seats;          // of its devices, with tensor parallelism
   std::optional<HeadSpec> head;
-  Address head_address;  // of any other node
-  http::Options front;   // if node.http is set
+  Address head_address;        // of any other node, without etcd
+  std::vector<Address> heads;  // with etcd: the head_port of each node that may lead
+  http::Options front;         // if node.http is set
 
   bool foreground = false;            // under `cluster run`
   std::filesystem::path keys_folder;  // with ca.crt, tls.crt and tls.key; empty: its keys are in the state
 };
+
+// Nothing unless the file makes the node a head. Its `address` is left to link_to_heads.
+std::optional<HeadSpec> head_spec_of(const ClusterConfig& config, const NodeConfig& node);
+// Tells a spec where the heads are. `nodes` are the file's, in its order, with their ports settled.
+void link_to_heads(NodeSpec& spec, const ClusterConfig& config, const std::vector<NodeConfig>& nodes);
 
 // A running node takes up `front`, `adapter_dirs` and `log_level`.
 bool needs_restart(NodeSpec before, const NodeSpec& after);
@@ -136,6 +147,7 @@ struct JoinReply {
   std::string error;
   SharedConfig shared;
   Address head_address;
+  std::vector<Address> heads;
   bool standby = false;
   std::map<std::string, std::string> files;
 };

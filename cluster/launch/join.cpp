@@ -22,7 +22,8 @@ void enrol(const StateDir& state, const JoinOptions& options) {
   NodeSpec spec{.node = options.node,
                 .shared = reply.shared,
                 .program = this_program(),
-                .head_address = reply.head_address};
+                .head_address = reply.head_address,
+                .heads = reply.heads};
   spec.node.standby = reply.standby;
   if (spec.node.host.empty()) spec.node.host = local_host_of(socket);
   spec = perform(state, {.operation = HostOperation::plan, .specs = {spec}})[0].spec;

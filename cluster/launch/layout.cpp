@@ -41,7 +41,7 @@ void ClusterLayout::link_nodes() {
   for (const NodeConfig& node : config_.nodes) in_file_order.push_back(specs.at(node.name)->node);
   auto seats = form_groups(in_file_order, config_.shared.tensor_parallel);
   for (auto& [name, spec] : specs) {
-    if (!spec->head) spec->head_address = {head().node.host, head().node.port};
+    link_to_heads(*spec, config_, in_file_order);
     if (config_.shared.tensor_parallel > 1) spec->seats = seats[name];
   }
 }
@@ -97,9 +97,7 @@ NodeSpec ClusterLayout::spec_of(const NodeConfig& node, const HostAccess& access
     spec.model_folder = model_folder_;
   }
   if (node.http) spec.front = config_.front;
-  if (node.name == config_.nodes[0].name) {
-    spec.head = {config_.adapter_dirs, config_.adapter_dirs_setting, config_.join_port, config_.autoscale};
-  }
+  spec.head = head_spec_of(config_, node);
   return spec;
 }
 
@@ -136,11 +134,11 @@ std::vector<std::string> ClusterLayout::urls() const {
   return urls;
 }
 
-// With each machine as the head reaches it, which may not be as this command does.
-HeadPlan ClusterLayout::head_plan() const {
+// With each machine as a head on that site reaches it, which may not be as this command does.
+HeadPlan ClusterLayout::head_plan(const Site& site) const {
   HeadPlan plan{config_.adapters, members(false)};
   for (Member& member : plan.members) {
-    if (member.access.is(sites_[0].access)) {
+    if (member.access.is(site.access)) {
       member.access.ssh.clear();
     } else if (member.access.local()) {
       member.access.ssh = ssh_command(config_.ssh_options, member.host);
@@ -157,7 +155,7 @@ void ClusterLayout::install(const Site& site, const std::vector<PlannedNode>& no
   for (const PlannedNode& node : nodes) {
     if (node.spec.head) {
       request.files[there.authority_key()] = authority_.identity().key;
-      request.files[there.head_plan()] = encode_record(head_plan());
+      request.files[there.head_plan()] = encode_record(head_plan(site));
     }
     request.specs.push_back(node.spec);
     if (node.running && !node.changed) continue;

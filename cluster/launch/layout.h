@@ -41,7 +41,7 @@ class ClusterLayout {
   void link_nodes();
   NodeSpec spec_of(const NodeConfig& node, const HostAccess& access) const;
   std::vector<NodeSpec> fronts() const;
-  HeadPlan head_plan() const;
+  HeadPlan head_plan(const Site& site) const;
 
   const ClusterConfig& config_;
   std::filesystem::path model_folder_;

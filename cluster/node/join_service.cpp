@@ -71,6 +71,7 @@ JoinReply JoinService::admit(const JoinClaim& claim, const JoinRequest& request)
   const StateDir there;
   return {.shared = head_.shared,
           .head_address = {head_.node.host, head_.node.port},
+          .heads = head_.heads,
           .standby = claim.standby,
           .files = {{there.authority(), authority_.identity().certificate},
                     {there.certificate(request.name), identity.certificate},
