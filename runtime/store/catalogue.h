@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "runtime/store/database.h"
@@ -12,6 +13,17 @@ namespace troupe {
 struct Author {
   std::string who;
   std::string via;
+};
+
+// Where a catalogue that several heads share has its changes made first.
+class Journal {
+ public:
+  // The `field` of the Errors that append() throws.
+  static constexpr char kAtFault[] = "etcd";
+
+  virtual ~Journal() = default;
+  // Runs within the change's transaction, which it undoes by throwing.
+  virtual void append(Database& database, const std::string& changes) = 0;
 };
 
 // The store's database, for any thread. Each kind of work has a connection of its own, so a look-up waits for
@@ -37,11 +49,25 @@ class Catalogue {
     const std::lock_guard lock(writer_.mutex);
     unlogged_.clear();
     Transaction transaction(writer_.database);
+    std::optional<Recording> recording;
+    if (journal_) recording.emplace(writer_.database, shared_tables());
     auto result = work(writer_.database);
+    if (const std::string changes = recording ? recording->changes() : ""; !changes.empty())
+      journal_->append(writer_.database, changes);
     transaction.commit();
     log_audit_lines();
     return result;
   }
+  // With no transaction and no journal: for the journal's own work.
+  template <class Work>
+  auto write_directly(Work work) {
+    const std::lock_guard lock(writer_.mutex);
+    return work(writer_.database);
+  }
+  // Before any write.
+  void set_journal(std::shared_ptr<Journal> journal) { journal_ = std::move(journal); }
+  const StoreLayout& layout() const { return layout_; }
+
   // Only within write().
   void audit(const Author& author, const std::string& action, const std::string& subject,
              const std::string& detail);
@@ -66,6 +92,7 @@ class Catalogue {
   Connection writer_;
   Connection quick_;
   Connection slow_;
+  std::shared_ptr<Journal> journal_;
   std::vector<std::string> unlogged_;
 };
 

@@ -14,6 +14,12 @@ int checked(sqlite3* database, int status) {
        sqlite3_errmsg(database));
 }
 
+// The session extension leaves no message on the connection.
+void check_session(int status) {
+  if (status != SQLITE_OK)
+    fail(ErrorKind::unavailable, "the adapter store's catalogue: {}", sqlite3_errstr(status));
+}
+
 }  // namespace
 
 Statement::Statement(sqlite3* database, std::string_view sql) : handle_(nullptr, sqlite3_finalize) {
@@ -59,6 +65,31 @@ Database::Database(const std::filesystem::path& file) : handle_(nullptr, sqlite3
 
 void Database::run_script(const std::string& sql) {
   checked(handle_.get(), sqlite3_exec(handle_.get(), sql.c_str(), nullptr, nullptr, nullptr));
+}
+
+void Database::replay(std::string changes) {
+  // A row that is older than one of its columns is recorded with NULL there, and so seems to differ.
+  const auto on_conflict = [](void*, int kind, sqlite3_changeset_iter*) {
+    return kind == SQLITE_CHANGESET_DATA ? SQLITE_CHANGESET_REPLACE : SQLITE_CHANGESET_ABORT;
+  };
+  check_session(
+      sqlite3changeset_apply(handle_.get(), changes.size(), changes.data(), nullptr, on_conflict, nullptr));
+}
+
+Recording::Recording(Database& database, const std::vector<std::string>& tables)
+    : handle_(nullptr, sqlite3session_delete) {
+  sqlite3_session* session = nullptr;
+  check_session(sqlite3session_create(database.handle_.get(), "main", &session));
+  handle_.reset(session);
+  for (const std::string& table : tables) check_session(sqlite3session_attach(session, table.c_str()));
+}
+
+std::string Recording::changes() const {
+  int size = 0;
+  void* bytes = nullptr;
+  check_session(sqlite3session_changeset(handle_.get(), &size, &bytes));
+  const std::unique_ptr<void, void (*)(void*)> owned(bytes, sqlite3_free);
+  return {static_cast<const char*>(bytes), static_cast<const char*>(bytes) + size};
 }
 
 Transaction::Transaction(Database& database) : database_(database) { database_.run("BEGIN IMMEDIATE"); }

@@ -7,8 +7,10 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 struct sqlite3;
+struct sqlite3_session;
 struct sqlite3_stmt;
 
 namespace troupe {
@@ -57,7 +59,22 @@ class Database {
     return statement.next() ? statement.integer(0) : 0;
   }
 
+  // The first column of every row.
+  template <class... Parameters>
+  std::vector<std::string> texts(std::string_view sql, const Parameters&... parameters) {
+    std::vector<std::string> column;
+    for (Statement rows = query(sql, parameters...); rows.next();) column.push_back(rows.text(0));
+    return column;
+  }
+
+  bool has_table(const std::string& name) {
+    return integer("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?", name) != 0;
+  }
+  // Repeats what a Recording saw in a database that was equal to this one.
+  void replay(std::string changes);
+
  private:
+  friend class Recording;
   friend class Transaction;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
 };
@@ -74,6 +91,18 @@ class Transaction {
 
  private:
   Database& database_;
+};
+
+// Notes the rows that change in some tables, as a changeset of SQLite's session extension.
+class Recording {
+ public:
+  Recording(Database& database, const std::vector<std::string>& tables);
+
+  // Empty if there are none.
+  std::string changes() const;
+
+ private:
+  std::unique_ptr<sqlite3_session, void (*)(sqlite3_session*)> handle_;
 };
 
 }  // namespace troupe

@@ -61,7 +61,7 @@ std::filesystem::path StoreLayout::file_of(const std::string& content) const {
   if (content.size() != 64 || content.find_first_not_of("0123456789abcdef") != std::string::npos) {
     fail(ErrorKind::not_found, "'{}' is not the hash of an adapter's content", content);
   }
-  return folder_ / "content" / content.substr(0, 2) / content;
+  return contents() / content.substr(0, 2) / content;
 }
 
 Database StoreLayout::open_catalogue() const {
@@ -92,11 +92,29 @@ SharedBytes StoreLayout::read_content(const std::string& content) const {
   return bytes;
 }
 
+bool StoreLayout::has_file(const std::string& content) const {
+  std::error_code ignored;
+  return std::filesystem::exists(file_of(content), ignored);
+}
+
 void migrate_catalogue(Database& catalogue) {
   if (catalogue.integer("PRAGMA user_version") == kStoreFormat) return;
   Transaction transaction(catalogue);
   catalogue.run_script(kToFormat2);
   transaction.commit();
+}
+
+void add_optional_tables(Database& catalogue, bool with_etcd) {
+  catalogue.run(
+      "CREATE TABLE IF NOT EXISTS objects (hash TEXT PRIMARY KEY, bytes INTEGER NOT NULL, name TEXT NOT "
+      "NULL) WITHOUT ROWID");
+  if (with_etcd) catalogue.run("CREATE TABLE IF NOT EXISTS replica (tip TEXT NOT NULL)");
+}
+
+const std::vector<std::string>& shared_tables() {
+  static const std::vector<std::string> tables = {"versions", "names", "history",       "objects",
+                                                  "tenants",  "usage", "usage_reports", "audit"};
+  return tables;
 }
 
 StoreTotals read_totals(Database& catalogue) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "runtime/common/spool.h"
 #include "runtime/store/database.h"
@@ -23,6 +24,7 @@ class StoreLayout {
   explicit StoreLayout(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   std::filesystem::path catalogue() const { return folder_ / "catalogue.sqlite"; }
+  std::filesystem::path contents() const { return folder_ / "content"; }
   std::filesystem::path incoming() const { return folder_ / "incoming"; }
   std::filesystem::path owner_lock() const { return folder_ / "owner.lock"; }
   std::filesystem::path reserve() const { return folder_ / "reserve"; }
@@ -34,6 +36,7 @@ class StoreLayout {
   Database open_catalogue() const;
   // Checks the bytes against the hash.
   SharedBytes read_content(const std::string& content) const;
+  bool has_file(const std::string& content) const;
 
  private:
   std::filesystem::path folder_;
@@ -42,5 +45,10 @@ class StoreLayout {
 // To kStoreFormat, in one transaction. A new store takes the same way, so there is one schema.
 void migrate_catalogue(Database& catalogue);
 StoreTotals read_totals(Database& catalogue);
+
+// A store has these two tables only with etcd or a bucket.
+void add_optional_tables(Database& catalogue, bool with_etcd);
+// Those that all heads have alike. The others tell of one head's own files.
+const std::vector<std::string>& shared_tables();
 
 }  // namespace troupe

@@ -22,10 +22,10 @@ ContentFacts facts_of(const AdapterContent& content, const Architecture& archite
 }  // namespace
 
 Library::Library(const std::filesystem::path& folder, Architecture architecture, ModelText base_text,
-                 ImporterOptions options)
+                 ImporterOptions options, const StoreOptions& store_options)
     : architecture_(std::move(architecture)),
       base_text_(std::move(base_text)),
-      store_(folder),
+      store_(folder, store_options),
       importer_(architecture_, std::move(options)) {}
 
 StagedContent Library::stage(Imported imported) {

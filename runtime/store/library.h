@@ -34,7 +34,7 @@ struct BlendIngredient {
 class Library {
  public:
   Library(const std::filesystem::path& folder, Architecture architecture, ModelText base_text,
-          ImporterOptions options);
+          ImporterOptions options, const StoreOptions& store_options = {});
 
   Store& store() { return store_; }
   Importer& importer() { return importer_; }

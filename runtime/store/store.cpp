@@ -2,15 +2,10 @@
 
 #include <utf8proc.h>
 
-#include <ctime>
-#include <mutex>
-#include <unordered_map>
-#include <unordered_set>
-
 #include "runtime/common/error.h"
-#include "runtime/common/sha256.h"
 #include "runtime/store/disk.h"
 #include "runtime/store/releases.h"
+#include "runtime/store/store_state.h"
 
 namespace troupe {
 namespace {
@@ -38,34 +33,6 @@ Descriptor own_store(const StoreLayout& layout) {
   return lock;
 }
 
-// Counts leases, which may outlive the store.
-class Leases : public std::enable_shared_from_this<Leases> {
- public:
-  // Empty if the content is being collected.
-  ContentLease take(const std::string& content, uint64_t bytes) {
-    const std::lock_guard lock(mutex_);
-    if (condemned_.contains(content)) return nullptr;
-    ++counts_[content];
-    return {new LeasedContent{content, bytes}, [self = shared_from_this()](const LeasedContent* lease) {
-              const std::unique_ptr<const LeasedContent> owned(lease);
-              const std::lock_guard lock(self->mutex_);
-              if (--self->counts_[lease->content] == 0) self->counts_.erase(lease->content);
-            }};
-  }
-
-  // Drops the leased ones from `contents`. The rest can't be leased until the next call.
-  void condemn(std::vector<std::string>& contents) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(contents, [&](const std::string& content) { return counts_.contains(content); });
-    condemned_ = {contents.begin(), contents.end()};
-  }
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<std::string, int> counts_;
-  std::unordered_set<std::string> condemned_;
-};
-
 }  // namespace
 
 void check_adapter_name(std::string_view name) {
@@ -85,47 +52,31 @@ void check_adapter_name(std::string_view name) {
   }
 }
 
-struct Store::State {
-  explicit State(const std::filesystem::path& folder)
-      : layout(folder), owner(own_store(layout)), catalogue(layout) {}
+Store::State::State(const std::filesystem::path& folder, const StoreOptions& options)
+    : layout(folder),
+      owner(own_store(layout)),
+      catalogue(layout),
+      has_objects(options.with_etcd || !options.bucket.empty()) {
+  if (!options.bucket.empty()) bucket.emplace(options.bucket, layout.incoming());
+  catalogue.write_directly([&](Database& database) {
+    const auto refuse_without = [&](const char* key, const char* table) {
+      if (!database.has_table(table) || database.integer(fmt::format("SELECT 1 FROM {}", table)) == 0) return;
+      refuse(
+          "the adapter store in {0} is not whole without the key '{1}'. To do without, keep the key for now, "
+          "run "
+          "`cluster backup`, and put the backup in the store's place",
+          folder.string(), key);
+    };
+    if (!options.with_etcd) refuse_without("etcd", "replica");
+    if (!bucket) refuse_without("store_bucket", "objects");
+    if (has_objects) add_optional_tables(database, options.with_etcd);
+  });
+}
 
-  StoreLayout layout;
-  Descriptor owner;
-  Catalogue catalogue;
-  std::shared_ptr<Leases> leases = std::make_shared<Leases>();
-};
-
-Store::Store(const std::filesystem::path& folder) : state_(std::make_shared<State>(folder)) {}
+Store::Store(const std::filesystem::path& folder, const StoreOptions& options)
+    : state_(std::make_shared<State>(folder, options)) {}
 
 Store::~Store() = default;
-
-ContentLease Store::put(std::string_view bytes) {
-  const std::string content = sha256_hex(bytes);
-  // The row comes before the file, so that collection finds whatever a crash leaves.
-  ContentLease lease = catalogue().write([&](Database& database) {
-    database.run("INSERT OR IGNORE INTO contents (hash, bytes) VALUES (?, ?)", content,
-                 static_cast<int64_t>(bytes.size()));
-    return state_->leases->take(content, bytes.size());
-  });
-  try {
-    state_->layout.read_content(content);
-    sync_folder(state_->layout.file_of(content).parent_path());  // its writer may not have come so far
-  } catch (const Error&) {
-    write_durably(state_->layout.file_of(content), bytes, state_->layout.incoming());
-  }
-  return lease;
-}
-
-ContentLease Store::lease(const std::string& content) {
-  // Leased before it is looked up, so that no collection falls in between.
-  const ContentLease guard = state_->leases->take(content, 0);
-  std::error_code missing;
-  const uint64_t bytes = std::filesystem::file_size(state_->layout.file_of(content), missing);
-  if (!guard || missing) fail(ErrorKind::not_found, "the adapter store has no content {}", content);
-  return state_->leases->take(content, bytes);
-}
-
-SharedBytes Store::read(const std::string& content) const { return state_->layout.read_content(content); }
 
 Catalogue& Store::catalogue() { return state_->catalogue; }
 
@@ -181,7 +132,9 @@ std::vector<StoredVersion> Store::remove(const std::string& name, const Author& 
   try {
     return catalogue().write(erase);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unavailable || !catalogue().give_room_back()) throw;
+    if (error.kind() != ErrorKind::unavailable || error.field() == Journal::kAtFault ||
+        !catalogue().give_room_back())
+      throw;
   }
   return catalogue().write(erase);
 }
@@ -223,33 +176,5 @@ bool Store::is_current(const std::string& content) const {
 }
 
 StoreTotals Store::totals() const { return state_->catalogue.look_up(read_totals); }
-
-std::vector<std::string> Store::collect() {
-  const auto alone = catalogue().stop_writes();
-  const Descriptor no_backup = try_lock_file(state_->layout.collection_lock());
-  if (!no_backup) return {};
-
-  std::vector<std::string> unused = catalogue().look_up([](Database& database) {
-    std::vector<std::string> hashes;
-    for (Statement rows = database.query("SELECT hash FROM contents WHERE uses = 0"); rows.next();)
-      hashes.push_back(rows.text(0));
-    return hashes;
-  });
-  state_->leases->condemn(unused);
-  // The files go before their rows: on a full disk, that makes room for the commit.
-  for (const std::string& content : unused) {
-    std::error_code ignored;
-    std::filesystem::remove(state_->layout.file_of(content), ignored);
-  }
-  std::vector<std::string> none;
-  state_->leases->condemn(none);
-
-  catalogue().write([&](Database& database) {
-    for (const std::string& content : unused) database.run("DELETE FROM contents WHERE hash = ?", content);
-    return true;
-  });
-  catalogue().set_room_aside();
-  return unused;
-}
 
 }  // namespace troupe

@@ -65,12 +65,17 @@ struct NameFilter {
   std::function<bool(const std::string&)> admits;
 };
 
+struct StoreOptions {
+  bool with_etcd = false;  // then its catalogue gets a journal, and other heads have its content too
+  std::string bucket;      // s3://BUCKET/PREFIX, or empty
+};
+
 // Any thread may call it. A change is on disk when its call returns; one that throws (unavailable, for a
 // full disk) has changed nothing. What only reads never waits for a write to the disk.
 class Store {
  public:
   // Creates the folder or opens it. Refuses a newer format, and a store that another process holds.
-  explicit Store(const std::filesystem::path& folder);
+  explicit Store(const std::filesystem::path& folder, const StoreOptions& options = {});
   ~Store();
 
   // Stores content without a name. It lasts while it is leased or named. Repairs a corrupt copy.
@@ -111,6 +116,20 @@ class Store {
   // Deletes the content that no kept version and no lease uses, and returns its hashes.
   // Cheap when there is none.
   std::vector<std::string> collect();
+  // The same on a head that follows, for those that `may_go`. It leaves the bucket alone.
+  std::vector<std::string> collect_copies(const std::function<bool(const std::string&)>& may_go);
+  // What would be collected, were it not leased.
+  std::vector<std::string> unused() const;
+
+  bool has_bucket() const;
+  // Moves the content from this disk to the bucket.
+  void move_to_bucket(const ContentLease& lease);
+  // The contents of all kept versions, but for those in a bucket.
+  std::vector<std::string> named_outside_bucket() const;
+  // Whether a kept version has this content, and it is neither on this disk nor in the bucket.
+  bool lacks(const std::string& content) const;
+  // Deletes the files that another head has moved to the bucket.
+  void drop_files_in_bucket();
 
   Catalogue& catalogue();
 
@@ -119,8 +138,15 @@ class Store {
   std::shared_ptr<State> state_;
 };
 
+struct BackupSources {
+  std::string bucket;
+  // With etcd: brings a copy of the catalogue up to date. It may use the folder.
+  std::function<void(Database&, const std::filesystem::path&)> catch_up;
+};
+
 // Copies a store, which another process may be changing, into a new folder that is a store itself.
-// Checks every file against its hash.
-StoreTotals back_up_store(const std::filesystem::path& folder, const std::filesystem::path& destination);
+// Checks every file against its hash. The copy needs neither etcd nor a bucket.
+StoreTotals back_up_store(const std::filesystem::path& folder, const std::filesystem::path& destination,
+                          const BackupSources& sources = {});
 
 }  // namespace troupe
