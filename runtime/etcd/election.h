@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/etcd/state.h"
+
+namespace troupe::etcd {
+
+// One head's part in choosing the leader. It is for one thread, and each call blocks.
+class Election {
+ public:
+  static constexpr std::chrono::seconds kLeaseLife{3};
+
+  Election(std::shared_ptr<Client> etcd, HeadCard own) : etcd_(std::move(etcd)), own_(std::move(own)) {}
+
+  // Renews this head's lease, or takes a new one. Call it several times within the lease's life.
+  State look();
+  // Begins a term, unless anybody has led or written since `seen`. Its epoch is then 0.
+  Term campaign(const State& seen);
+  // Does nothing if the term is over.
+  void resign(const Term& term);
+
+ private:
+  const std::shared_ptr<Client> etcd_;
+  const HeadCard own_;
+  int64_t lease_ = 0;
+};
+
+}  // namespace troupe::etcd
