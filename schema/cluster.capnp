@@ -25,6 +25,7 @@ struct Body {
     toCache @9 :ToCache;
     toWorker @10 :ToWorker;
     toAccounts @11 :ToAccounts;
+    toDeputy @12 :ToDeputy;
   }
 }
 
@@ -70,6 +71,7 @@ struct Answer {
     vocabulary @24 :Vocabulary;
     steered @25 :C.Steered;
     gate @26 :Gate;
+    standing @27 :Standing;
   }
 }
 
@@ -378,6 +380,11 @@ struct Settle {
   handOver @0 :Bool;
 }
 
+struct Elected {
+  epoch @0 :Int32;
+  address @1 :C.Address;
+}
+
 struct ToAgent {
   union {
     membership @0 :Membership;
@@ -387,6 +394,26 @@ struct ToAgent {
     begin @4 :Void;
     leave @5 :Void;
     stop @6 :Void;
+    elected @7 :Elected;
+  }
+}
+
+# A deputy.
+
+struct Hold {
+  content @0 :Text;
+}
+
+struct Standing {
+  epoch @0 :Int32;
+  complete @1 :Bool;
+}
+
+struct ToDeputy {
+  union {
+    hold @0 :Hold;
+    offerContent @1 :OfferContent;
+    askStanding @2 :Void;
   }
 }
 

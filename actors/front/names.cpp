@@ -6,9 +6,6 @@
 namespace troupe {
 namespace {
 
-// Long enough for a head to restart.
-constexpr int kStoreTries = 20;
-constexpr Milliseconds kStoreRetryDelay = 250ms;
 constexpr size_t kCheckedNames = 4096;  // when subscribing again
 constexpr size_t kKeptPins = 4096;
 
@@ -61,7 +58,7 @@ void Names::resolve(const ErrandPointer& errand, const client::Model& model,
                     const std::optional<client::Blend>& blend, const Callback<wire::Versions>& done) {
   if (!blend && (model.name.empty() || model.name == base_.adapter.name))
     return done(wire::Versions{{base_}});
-  look_up(errand, {model, blend, errand->caller}, done, kStoreTries);
+  look_up(errand, {model, blend, errand->caller}, done, tries_for_head(owner_.network));
 }
 
 const wire::Versions* Names::recall(const wire::Resolve& question) {
@@ -96,7 +93,7 @@ void Names::look_up(const ErrandPointer& errand, const wire::Resolve& question,
                         "the head is away, and only adapters in recent use can be served", "model"});
   }
   const Task again = [=, this] { look_up(errand, question, done, tries_left - 1); };
-  if (away) return owner_.after(kStoreRetryDelay, again);
+  if (away) return owner_.after(kHeadRetryDelay, again);
   errand->reached_head = true;
   ask_store<wire::Versions>(question, [=, this](Result<wire::Versions>* found) {
     errand->reached_head = false;
@@ -128,7 +125,7 @@ void Names::subscribe() {
   }
   ask_store<wire::Releases>(std::move(question), [this](Result<wire::Releases>* current) {
     if (!current) return;  // the node joins again
-    if (!current->ok()) return owner_.after(kStoreRetryDelay, [this] { subscribe(); });
+    if (!current->ok()) return owner_.after(kHeadRetryDelay, [this] { subscribe(); });
     subscribed_ = true;
     while (!known_.entries().empty()) known_.erase(known_.entries().back().key);
     pins_.clear();

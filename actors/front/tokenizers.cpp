@@ -112,12 +112,23 @@ void Tokenizers::find_text(const Errand& errand, const wire::Version& version, C
       texts_.put(hash, text.value(), std::max(text.value()->own_memory_bytes(), kKeptBytes / kKeptTexts));
     loading_.finish(hash, text);
   };
-  const wire::OfferContent question{version.adapter.fingerprint, /*text_only=*/true};
   // Others may come to wait for it, so it is never dropped.
   const FairThreads::Job job{std::make_shared<Errand>(Errand{errand.caller})};
-  owner_.ask<Ticket>(wire::kHead, wire::ToStore(question), 5min, [this, keep, job](Result<Ticket> ticket) {
-    if (!ticket.ok()) return keep(ticket.failure());
-    loaders_.run<TextPointer>(job, std::bind_front(&Tokenizers::receive_text, this, ticket.value()), keep);
+  fetch_text(version.adapter.fingerprint, job, tries_for_head(owner_.network), keep);
+}
+
+void Tokenizers::fetch_text(const std::string& content, const FairThreads::Job& job, int tries_left,
+                            const Callback<TextPointer>& done) {
+  const Callback<TextPointer> done_or_again = [=, this](Result<TextPointer> text) {
+    if (text.ok() || text.failure().kind != FailureKind::unavailable || tries_left == 1)
+      return done(std::move(text));
+    owner_.after(kHeadRetryDelay, [=, this] { fetch_text(content, job, tries_left - 1, done); });
+  };
+  const wire::OfferContent question{content, /*text_only=*/true};
+  owner_.ask<Ticket>(wire::kHead, wire::ToStore(question), 5min, [=, this](Result<Ticket> ticket) {
+    if (!ticket.ok()) return done_or_again(ticket.failure());
+    loaders_.run<TextPointer>(job, std::bind_front(&Tokenizers::receive_text, this, ticket.value()),
+                              done_or_again);
   });
 }
 

@@ -43,12 +43,12 @@ StagedContent stage_source(Library& library, const client::NewAdapter& adapter,
 class AdapterStore final : public Recipient<wire::ToStore> {
  public:
   // It reads the catalogue itself, and so has a thread of its own.
-  AdapterStore(Network& network, Transfers& transfers, std::shared_ptr<Library> library,
-               std::string base_name)
+  AdapterStore(Network& network, const HeadParts& parts)
       : Recipient(network, Threading::own_thread),
-        transfers_(transfers),
-        library_(std::move(library)),
-        base_name_(std::move(base_name)) {
+        transfers_(parts.transfers),
+        library_(parts.library),
+        base_name_(parts.base_name),
+        publisher_(*this, store(), parts.has_other_heads) {
     every(1s, [this] {
       uploads_.drop_idle(now());
       errands_.tidy();
@@ -229,7 +229,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   bool may_have_strays_ = store().totals().contents > 0;
   Errands errands_;
   Uploads uploads_;
-  Publisher publisher_{*this, store()};
+  Publisher publisher_;
   Resolver resolver_{*this, *library_, publisher_};
   FairThreads lister_{*this, 1};
   FairThreads spoolers_{*this, 1};
@@ -237,10 +237,8 @@ class AdapterStore final : public Recipient<wire::ToStore> {
 
 }  // namespace
 
-std::unique_ptr<Recipient<wire::ToStore>> start_adapter_store(Network& network, Transfers& transfers,
-                                                              std::shared_ptr<Library> library,
-                                                              std::string base_name) {
-  return std::make_unique<AdapterStore>(network, transfers, std::move(library), std::move(base_name));
+std::unique_ptr<Recipient<wire::ToStore>> start_adapter_store(Network& network, const HeadParts& parts) {
+  return std::make_unique<AdapterStore>(network, parts);
 }
 
 }  // namespace troupe

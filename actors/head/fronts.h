@@ -19,6 +19,7 @@ class Fronts {
       : owner_(owner), release_(std::move(release)) {}
 
   void add(const std::string& peer) { peers_.insert(peer); }
+  const std::set<std::string>& peers() const { return peers_; }
   void peer_lost(const std::string& peer);
   // A front that we don't know of may serve old names. Gives it a second to notice, or to come back.
   void await_strays() { ticks_to_wait_ = 1s / kTick + 1; }

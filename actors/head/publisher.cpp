@@ -40,10 +40,11 @@ Author author_of(const client::Caller& caller) {
   return {caller.tenant.empty() ? caller.user : caller.tenant, caller.via};
 }
 
-Publisher::Publisher(const Actor& owner, Store& store)
+Publisher::Publisher(const Actor& owner, Store& store, bool has_other_heads)
     : fronts(owner, [this](Fronts::Leases unused) { release(std::move(unused)); }),
       owner_(owner),
-      store_(store) {
+      store_(store),
+      safekeeping_(owner, store, fronts, has_other_heads) {
   owner.every(Fronts::kTick, [this] { fronts.tick(); });
   owner.every(1s, [this] {
     if (owner_.now() > collect_at_) collect();
@@ -84,18 +85,24 @@ void Publisher::add(const ErrandPointer& errand, const client::NewAdapter& adapt
                           : adapter.replace ? Placing::replace
                                             : Placing::first;
   const NewVersion version{adapter.name, staged.lease, staged.source, placing, adapter.note};
-  const auto edit = [this, version, warnings = staged.warnings, author = author_of(errand->caller)] {
-    client::Adapter added = to_adapter(store_.add(version, author));
-    added.warnings = warnings;
-    return added;
-  };
   // What is imported gets its name, also if its caller has left meanwhile.
   const auto kept_on = std::make_shared<Errand>(Errand{errand->caller});
-  change(kept_on, adapter.name, edit,
-         [this, lease = staged.lease, done = std::move(done)](Result<client::Adapter> added) {
-           if (!added.ok()) fronts.retire(lease);
-           done(std::move(added));
-         });
+  const auto finish = [this, lease = staged.lease, done = std::move(done)](Result<client::Adapter> added) {
+    if (!added.ok()) fronts.retire(lease);
+    done(std::move(added));
+  };
+  safekeeping_.secure(
+      kept_on, staged.lease, [=, this, warnings = staged.warnings](Result<Instant> safe_until) {
+        if (!safe_until.ok()) return finish(safe_until.failure());
+        const auto edit = [=, this, deadline = safe_until.value(), author = author_of(kept_on->caller)] {
+          if (owner_.now() > deadline)
+            fail(ErrorKind::unavailable, "the change waited too long for its turn; try again");
+          client::Adapter added = to_adapter(store_.add(version, author));
+          added.warnings = warnings;
+          return added;
+        };
+        change(kept_on, version.name, edit, finish);
+      });
 }
 
 std::optional<wire::Versions> Publisher::describe(const std::vector<StoredVersion>& versions) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/head/fronts.h"
+#include "actors/head/safekeeping.h"
 #include "actors/system/fair_threads.h"
 #include "runtime/policy/lru.h"
 #include "runtime/store/library.h"
@@ -16,7 +17,7 @@ class Publisher {
  public:
   using Edit = std::function<client::Adapter()>;
 
-  Publisher(const Actor& owner, Store& store);
+  Publisher(const Actor& owner, Store& store, bool has_other_heads);
 
   // `edit` runs on the one thread that changes names.
   void change(const ErrandPointer& errand, const std::string& name, const Edit& edit,
@@ -42,6 +43,7 @@ class Publisher {
 
   const Actor& owner_;
   Store& store_;
+  Safekeeping safekeeping_;
   Lru<wire::Versions> recent_{4096};
   Instant collect_at_ = Instant::max();
   FairThreads writer_{owner_, 1};

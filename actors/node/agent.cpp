@@ -35,7 +35,7 @@ void add_device(const client::NodeStatus& process, client::NodeStatus& node) {
 class Agent final : public Recipient<wire::ToAgent> {
  public:
   Agent(Network& network, AgentSettings settings) : Recipient(network), settings_(std::move(settings)) {
-    network.set_addresses(wire::kHead, {settings_.head});
+    network.set_addresses(wire::kHead, settings_.heads);
   }
 
   void on(const Sender& from, wire::Begin) {
@@ -57,6 +57,18 @@ class Agent final : public Recipient<wire::ToAgent> {
     }
     if (settings_.member.front) network.send(network.self(), wire::ToFront(news));
     tell_cache_and_workers(news);
+  }
+
+  // The leader's own node passes it on to all that it knows.
+  void on(const Sender& from, const wire::Elected& news) {
+    const bool is_own = from.peer == network.self();
+    if (!is_own && news.epoch <= epoch_) return;
+    epoch_ = news.epoch;
+    network.redirect(wire::kHead, news.address);
+    for (const auto& [name, member] : members_) {
+      if (is_own && member.peer != network.self() && member.state != wire::NodeState::down)
+        network.send(member.peer, wire::ToAgent(news));
+    }
   }
 
   void on(const Sender&, const wire::Forget& forget) { tell_cache_and_workers(forget); }
@@ -139,8 +151,8 @@ class Agent final : public Recipient<wire::ToAgent> {
   // The workers' answers come first. A device that has not answered shows as not progressing.
   client::NodeStatus status_from(std::vector<wire::Answer>& answers) const {
     const wire::Member& member = settings_.member;
-    client::NodeStatus status{member.name,  member.address.host,           member.address.port, member.pid,
-                              member.state, network.self() == wire::kHead, member.front};
+    client::NodeStatus status{member.name,  member.address.host, member.address.port, member.pid,
+                              member.state, settings_.leads(),   member.front};
     std::map<std::string, const client::NodeStatus*> processes;
     for (wire::Answer& answer : answers) {
       if (const int* open = std::get_if<int>(&answer)) status.open_requests = *open;
@@ -230,6 +242,7 @@ class Agent final : public Recipient<wire::ToAgent> {
 
   AgentSettings settings_;
   std::map<std::string, wire::Member> members_;  // by name
+  int epoch_ = 0;
   bool joined_ = false;
   bool stopping_ = false;
   std::string last_obstacle_;

@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
+#include "actors/deputy/deputy.h"
 #include "actors/front/front.h"
-#include "actors/head/accounts.h"
-#include "actors/head/adapter_store.h"
-#include "actors/head/scheduler.h"
 #include "actors/node/agent.h"
 #include "actors/worker/direct_fetch.h"
 #include "actors/worker/worker.h"
@@ -17,20 +15,15 @@ size_t default_cache_bytes() {
   return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
 }
 
-// Delivers the body if it is for that kind of actor.
-template <class Message>
-void offer(const Sender& from, wire::Body& body, Recipient<Message>* actor, const char* role) {
-  auto* message = std::get_if<Message>(&body);
-  if (message && !actor) fail(ErrorKind::unavailable, "this node is not {}", role);
-  if (message) actor->deliver(from, std::move(*message));
-}
+bool is_only_head(const NodeSettings& settings) { return settings.head && !settings.head->election; }
 
 }  // namespace
 
-Cast::Cast(NodeSettings settings, std::unique_ptr<Platform> platform)
+Cast::Cast(NodeSettings settings, PlatformFactory start_platform)
     : settings_(std::move(settings)),
-      platform_(std::move(platform)),
-      network_(std::make_shared<Network>(*platform_, settings_.head ? wire::kHead : settings_.name)),
+      start_platform_(std::move(start_platform)),
+      platform_(start_platform_()),
+      network_(std::make_shared<Network>(*platform_, is_only_head(settings_) ? wire::kHead : settings_.name)),
       port_(platform_->listen({settings_.host, settings_.port})) {}
 
 Cast::~Cast() {
@@ -44,7 +37,7 @@ void Cast::start(std::unique_ptr<Transfers> transfers, const BaseModel& model,
   wire::Member member{settings_.name,   network_->self(),          {settings_.host, port_},
                       getpid(),         wire::NodeState::starting, settings_.front || settings_.head,
                       settings_.standby};
-  if (settings_.head) start_head(model, *settings_.head);
+  if (settings_.head) start_head(model, *settings_.head, on_ready);
   if (member.front) {
     const client::ModelInfo base{.name = settings_.model_name,
                                  .base = settings_.model_name,
@@ -57,21 +50,39 @@ void Cast::start(std::unique_ptr<Transfers> transfers, const BaseModel& model,
     connection_ = std::make_shared<client::Connection>(network_);
   }
   member.workers = start_workers(model, make_backend);
-  agent_ = start_agent(*network_, {member, model.identity, settings_.head_address, on_ready,
-                                   settings_.on_stop, settings_.devices_elsewhere});
+  agent_ =
+      start_agent(*network_, {member, model.identity, settings_.head_addresses, on_ready, settings_.on_stop,
+                              settings_.devices_elsewhere, [this] { return leads(); }});
   network_->set_routes({std::bind_front(&Cast::deliver, this), std::bind_front(&Cast::notify, this)});
   network_->send(network_->self(), wire::ToAgent(wire::Begin{}));
+  if (deputy_) deputy_->begin();
 }
 
-void Cast::start_head(const BaseModel& model, const HeadSettings& head) {
+void Cast::start_head(const BaseModel& model, const HeadSettings& head, const Callback<bool>& on_ready) {
   ImporterOptions imports{head.adapter_dirs, head.store_folder / "incoming", head.adapter_dirs_setting,
                           settings_.model_source};
-  library_ =
-      std::make_shared<Library>(head.store_folder, model.architecture, *model.text, std::move(imports));
-  store_ = start_adapter_store(*network_, *transfers_, library_, settings_.model_name);
-  accounts_ = start_accounts(*network_, library_);
-  scheduler_ = start_scheduler(*network_, model.identity, head.autoscaling);
+  library_ = std::make_shared<Library>(head.store_folder, model.architecture, *model.text, std::move(imports),
+                                       StoreOptions{head.election.has_value(), head.store_bucket});
+  const HeadParts parts{*transfers_,      library_,
+                        model.identity,   settings_.model_name,
+                        head.autoscaling, head.election && settings_.head_addresses.size() > 1};
+  if (!head.election) {
+    head_ = std::make_unique<HeadActors>(*network_, parts);
+    return;
+  }
+  const ElectionSettings& election = *head.election;
+  deputy_ = start_deputy(*network_, {parts,
+                                     election.etcd,
+                                     start_platform_,
+                                     {settings_.host, port_},
+                                     election.address.port,
+                                     election.address,
+                                     election.first,
+                                     election.log_bytes,
+                                     on_ready});
 }
+
+bool Cast::leads() const { return head_ || (deputy_ && deputy_->leads()); }
 
 std::vector<wire::WorkerCard> Cast::start_workers(const BaseModel& model,
                                                   const BackendFactory& make_backend) {
@@ -99,9 +110,8 @@ std::vector<wire::WorkerCard> Cast::start_workers(const BaseModel& model,
 void Cast::deliver(const Sender& from, wire::Body body) const {
   offer(from, body, front_.get(), "a front");
   offer(from, body, agent_.get(), "serving");
-  offer(from, body, scheduler_.get(), "the head");
-  offer(from, body, store_.get(), "the head");
-  offer(from, body, accounts_.get(), "the head");
+  HeadActors::offer_to(head_.get(), from, body);
+  offer(from, body, deputy_.get(), "a head with etcd");
   offer(from, body, cache_.get(), "a worker");
   if (auto* letter = std::get_if<wire::ToWorker>(&body)) {
     if (static_cast<size_t>(letter->slot) >= workers_.size())
@@ -118,10 +128,9 @@ void Cast::notify(const LostPeer& lost) const {
   if (lost.was_reached) transfers_->abort(lost.peer);
   if (connection_) connection_->subscribers()->lost(lost);
   if (lost.peer == network_->self()) return;
-  for (Actor* actor :
-       std::initializer_list<Actor*>{front_.get(), agent_.get(), scheduler_.get(), store_.get()}) {
-    if (actor) actor->notify(lost);
-  }
+  if (front_) front_->notify(lost);
+  agent_->notify(lost);
+  if (head_) head_->notify(lost);
   for (const auto& worker : workers_) worker->notify(lost);
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "actors/node/cast.h"
+#include "actors/system/held_credentials.h"
 #include "runtime/store/library.h"
 
 namespace troupe {
@@ -31,6 +32,7 @@ wire::Answer ask_agent(Network& network, wire::ToAgent question) {
 struct Node::Parts {
   void set_ready(Result<bool> news) {
     std::unique_lock lock(mutex);
+    if (!ready.ok()) return;
     const bool refused_on_rejoining = was_ready && !news.ok();
     was_ready |= news.ok() && news.value();
     ready = news;
@@ -55,8 +57,10 @@ Node::Node(NodeSettings settings) : parts_(std::make_unique<Parts>()) {
     if (tell) tell(cause);
   };
   const int threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2, 2U, 16U));
-  parts->cast.emplace(settings,
-                      start_caf({settings.credentials, settings.peer_timeout, threads, settings.on_failure}));
+  // The files may have been replaced by the time that it is elected.
+  const auto credentials = std::make_shared<HeldCredentials>(settings.credentials);
+  const PlatformOptions platform{credentials->paths(), settings.peer_timeout, threads, settings.on_failure};
+  parts->cast.emplace(settings, [platform, credentials] { return start_caf(platform); });
   auto transfers = std::make_unique<UcxTransfers>(TransferOptions{
       .host = settings.host, .port = settings.transfer_port, .gpus = count_gpus(settings.workers)});
   parts->cast->start(std::move(transfers), read_base_model(settings), {},

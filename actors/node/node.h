@@ -16,11 +16,25 @@
 
 namespace troupe {
 
+namespace etcd {
+class Client;
+}
+
+struct ElectionSettings {
+  std::shared_ptr<etcd::Client> etcd;
+  client::Address
+      address;         // its own among NodeSettings::head_addresses. It listens on that port while it leads.
+  bool first = false;  // it brings its store to an etcd that has none
+  int64_t log_bytes = 0;  // in etcd between snapshots; 0: as many as a snapshot has
+};
+
 struct HeadSettings {
   std::filesystem::path store_folder;
   std::vector<std::filesystem::path> adapter_dirs;
   std::string adapter_dirs_setting = "adapter_dirs";  // what a refused path's error tells the user to set
   std::optional<Autoscaling> autoscaling;
+  std::string store_bucket;                  // empty: the content lies in store_folder
+  std::optional<ElectionSettings> election;  // without one, it is the head for as long as it runs
 };
 
 struct NodeSettings {
@@ -30,10 +44,10 @@ struct NodeSettings {
   int transfer_port = 0;           // for UCX; 0: any
   client::Credentials credentials;
 
-  std::optional<HeadSettings> head;    // if this node runs the scheduler and the store
-  client::Address head_address;        // otherwise
-  bool front = false;                  // takes clients' requests; the head always does
-  bool standby = false;                // autoscaling may stop it
+  std::optional<HeadSettings> head;  // if this node runs the scheduler and the store, or may be elected to
+  std::vector<client::Address> head_addresses;  // where the head may be, unless it is always here
+  bool front = false;                           // takes clients' requests; the head always does
+  bool standby = false;                         // autoscaling may stop it
   std::filesystem::path usage_folder;  // of a front: for usage that the head has not confirmed; empty: none
 
   std::filesystem::path model_folder;

@@ -20,7 +20,8 @@ using client::NodeState;
 using client::StatusQuery;
 using client::TokenId;
 
-// The head's name as a peer. Another node's is new with each start.
+// The head's name as a peer. Another node's is new with each start. With etcd, it names a second peer within
+// the process that leads.
 inline const std::string kHead = "<head>";
 // What a client calls the front that it reached.
 inline const std::string kAnyFront = "<front>";
@@ -288,6 +289,22 @@ struct AskAudit {  // → AuditTrail
 
 using ToAccounts = std::variant<ListTenants, ChangeTenant, ReportUsage, AskUsage, AskAudit, Abandon>;
 
+// To the deputy of a node that may lead.
+
+// From the leader: fetch this content, which is about to get a name.
+struct Hold {  // → Done, once it is on the disk
+  std::string content;
+};
+
+struct AskStanding {};  // → Standing
+
+struct Standing {
+  int epoch = 0;          // the last that it has seen in etcd
+  bool complete = false;  // it follows, and has all content
+};
+
+using ToDeputy = std::variant<Hold, OfferContent, AskStanding>;
+
 // To a node's agent, which passes some on to the node's other actors.
 
 struct MemberChanged {
@@ -314,7 +331,13 @@ struct Stop {};
 // The head has admitted the node, and knows nothing of what it holds.
 struct Joined {};
 
-using ToAgent = std::variant<Membership, StatusQuery, Forget, Settle, Begin, Leave, Stop>;
+// From a new leader's node, so that nobody waits for the old one to time out.
+struct Elected {
+  int epoch = 0;
+  client::Address address;
+};
+
+using ToAgent = std::variant<Membership, StatusQuery, Forget, Settle, Begin, Leave, Stop, Elected>;
 
 // To a cache.
 
@@ -534,10 +557,10 @@ using Answer = std::variant<Failure, Done, std::string, int, Contents, client::A
                             client::AdapterHistory, client::ModelInfo, client::Tokenized, client::Status,
                             client::NodeStatus, client::CacheStatus, client::WorkerStatus, Version, Versions,
                             WorkerAddress, Ticket, TileOffer, LoadSize, Releases, client::TenantList,
-                            client::Usage, client::AuditTrail, Vocabulary, client::Steered, Gate>;
+                            client::Usage, client::AuditTrail, Vocabulary, client::Steered, Gate, Standing>;
 
 using Body = std::variant<Hello, Welcome, Goodbye, Answer, ToClient, ToFront, ToAgent, ToScheduler, ToStore,
-                          ToCache, ToWorker, ToAccounts>;
+                          ToCache, ToWorker, ToAccounts, ToDeputy>;
 
 struct Envelope {
   uint64_t call = 0;  // if not 0, pairs a question with its answer

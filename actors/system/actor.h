@@ -87,6 +87,13 @@ class Actor {
   virtual void end_turn() {}
 };
 
+// How many times to try the head, kHeadRetryDelay apart: enough for it to restart, or for another to be
+// elected.
+inline constexpr Milliseconds kHeadRetryDelay = 250ms;
+inline int tries_for_head(const Network& network) {
+  return network.count_addresses(wire::kHead) > 1 ? 60 : 20;
+}
+
 // An actor that peers can send messages to. Any thread may deliver one.
 template <class Message>
 class Recipient : public Actor {
@@ -109,5 +116,13 @@ class Recipient : public Actor {
  private:
   virtual void receive(const Sender& from, Message& message) = 0;
 };
+
+// Delivers the body if it is for that kind of actor, which this node may lack.
+template <class Message>
+void offer(const Sender& from, wire::Body& body, Recipient<Message>* actor, const char* role) {
+  auto* message = std::get_if<Message>(&body);
+  if (message && !actor) fail(ErrorKind::unavailable, "this node is not {}", role);
+  if (message) actor->deliver(from, std::move(*message));
+}
 
 }  // namespace troupe

@@ -64,6 +64,26 @@ void Network::set_addresses(const std::string& peer, std::vector<client::Address
   if (!addresses.empty()) addresses_[peer] = std::move(addresses);
 }
 
+void Network::redirect(const std::string& peer, const client::Address& address) {
+  const auto is_it = [&](const client::Address& other) {
+    return other.host == address.host && other.port == address.port;
+  };
+  const std::lock_guard lock(mutex_);
+  std::vector<client::Address>& known = addresses_[peer];
+  std::erase_if(known, is_it);
+  known.insert(known.begin(), address);
+  const auto link = links_.find(peer);
+  if (link == links_.end()) return;
+  if (!link->second.remote) return dial(peer, 0, "");
+  if (!is_it(link->second.address)) hang_up(peer, spoken(peer) + " has moved");
+}
+
+size_t Network::count_addresses(const std::string& peer) const {
+  const std::lock_guard lock(mutex_);
+  const auto known = addresses_.find(peer);
+  return known == addresses_.end() ? 0 : known->second.size();
+}
+
 bool Network::connected(const std::string& peer) const {
   const std::lock_guard lock(mutex_);
   const auto link = links_.find(peer);
@@ -119,15 +139,19 @@ void Network::dial(const std::string& peer, size_t address, const std::string& l
   const auto known = addresses_.find(peer);
   if (known == addresses_.end() || address >= known->second.size())
     return lose(peer, fmt::format("can't reach {}: {}", spoken(peer), last_cause));
-  platform_.connect(known->second[address], [=, this](Result<RemoteRef> remote) {
+  Link& link = links_.at(peer);
+  link.address = known->second[address];
+  link.dial = ++last_id_;
+  platform_.connect(link.address, [=, this, dial_id = link.dial](Result<RemoteRef> remote) {
     const std::lock_guard lock(mutex_);
-    dialed(peer, address, std::move(remote));
+    dialed(peer, address, dial_id, std::move(remote));
   });
 }
 
-void Network::dialed(const std::string& peer, size_t address, Result<RemoteRef> remote) {
+void Network::dialed(const std::string& peer, size_t address, uint64_t dial_id, Result<RemoteRef> remote) {
   const auto link = links_.find(peer);
-  if (link == links_.end() || link->second.remote) return;  // it has connected to us meanwhile
+  // It may have connected to us meanwhile, or have been redirected.
+  if (link == links_.end() || link->second.remote || link->second.dial != dial_id) return;
   if (!remote.ok()) return dial(peer, address + 1, remote.failure().message);
   // A node that restarted has its old address under a new name.
   if (!peers_by_remote_.try_emplace(remote.value()->id(), peer).second)

@@ -46,6 +46,9 @@ class Network final : private Gateway {
   void set_routes(Routes routes);
   // The first message to a peer with addresses connects to it. Others must connect to us.
   void set_addresses(const std::string& peer, std::vector<client::Address> addresses);
+  // Tries this address first from now on, and ends a link that was made through another.
+  void redirect(const std::string& peer, const client::Address& address);
+  size_t count_addresses(const std::string& peer) const;
   bool connected(const std::string& peer) const;
 
   // Refuses a message that is too long.
@@ -66,6 +69,8 @@ class Network final : private Gateway {
     bool up = false;   // the peer has answered
     std::vector<std::string> unsent;
     int ticks_unanswered = 0;
+    uint64_t dial = 0;  // the one that counts
+    client::Address address;
   };
 
   struct Call {
@@ -82,7 +87,7 @@ class Network final : private Gateway {
 
   // These need the lock.
   void dial(const std::string& peer, size_t address, const std::string& last_cause);
-  void dialed(const std::string& peer, size_t address, Result<RemoteRef> remote);
+  void dialed(const std::string& peer, size_t address, uint64_t dial_id, Result<RemoteRef> remote);
   void arrive(const std::string& peer, wire::Envelope envelope);
   void greet(const RemoteRef& from, const wire::Hello& hello);
   void bring_up(Link& link);

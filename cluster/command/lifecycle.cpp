@@ -68,13 +68,7 @@ void run_token(const ClusterArguments& arguments) {
 }
 
 void run_backup(const ClusterArguments& arguments) {
-  const StateDir state = arguments.state();
-  const auto members = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}).members;
-  if (!members.empty() && !members[0].access.local()) {
-    refuse("the store is on {}; there, run `{} backup {} FOLDER`", members[0].host,
-           members[0].access.program.string(), members[0].access.state_dir.string());
-  }
-  const StoreTotals totals = back_up_store(state.store(), absolute_from({}, arguments.subject));
+  const StoreTotals totals = back_up_cluster(arguments.state(), absolute_from({}, arguments.subject));
   fmt::print("copied {} names and {} to {}\n", totals.names, describe_bytes(totals.bytes), arguments.subject);
 }
 

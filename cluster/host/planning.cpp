@@ -86,7 +86,10 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
     if (!spec.front.certificate.empty())
       http::check_certificate(spec.front.certificate, spec.front.private_key);
     const bool changed = before && needs_restart(before.mapped(), spec);
-    planned.push_back({.spec = spec, .running = running, .changed = changed});
+    const bool leads_unseen =
+        changed && before.mapped().head &&
+        before.mapped().head->address.text() != spec.head.value_or(HeadSpec{}).address.text();
+    planned.push_back({.spec = spec, .running = running, .changed = changed, .leads_unseen = leads_unseen});
   }
   for (const auto& [name, spec] : installed) {
     planned.push_back({.spec = spec, .listed = false, .running = lock_holder(state.lock(name)) != 0});

@@ -65,7 +65,7 @@ TROUPE_FIELDS(ClusterRecord, identity, grace_seconds, model_folder, join_address
 TROUPE_FIELDS(HeadPlan, adapters, members)
 TROUPE_FIELDS(ClientRecord, addresses, ca, certificate, key)
 TROUPE_FIELDS(HostRequest, operation, names, specs, files, grace_seconds, show_logs)
-TROUPE_FIELDS(PlannedNode, spec, listed, running, changed)
+TROUPE_FIELDS(PlannedNode, spec, listed, running, changed, leads_unseen)
 TROUPE_FIELDS(HostReply, nodes, error)
 TROUPE_FIELDS(JoinRequest, name, version)
 TROUPE_FIELDS(JoinReply, error, shared, head_address, heads, standby, files)

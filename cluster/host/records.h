@@ -129,7 +129,8 @@ struct PlannedNode {
   NodeSpec spec;
   bool listed = true;  // false: it is installed, but the request lacks it
   bool running = false;
-  bool changed = false;  // it is installed with a spec that only a restart can replace
+  bool changed = false;       // it is installed with a spec that only a restart can replace
+  bool leads_unseen = false;  // as installed, it may lead at an address that the new specs don't list
 };
 
 struct HostReply {

@@ -26,6 +26,11 @@ class StateDir {
 
   // On the head:
   Path store() const { return root_ / "store"; }
+  // Heads may share a machine. One that becomes the file's first keeps the store that it has.
+  Path store_of(const std::string& head, bool first) const {
+    const Path own = root_ / "stores" / head;
+    return first && !std::filesystem::exists(own) ? store() : own;
+  }
   Path head_plan() const { return root_ / "head.json"; }
   Path declared_adapters() const { return root_ / "declared.json"; }
   Path authority_key() const { return root_ / "keys/ca.key"; }

@@ -6,6 +6,7 @@
 
 #include "cluster/config/config.h"
 #include "cluster/host/state_dir.h"
+#include "runtime/store/layout.h"
 #include "troupe/client.h"
 
 namespace troupe {
@@ -29,5 +30,8 @@ struct JoinOptions {
 };
 
 void join_cluster(const JoinOptions& options);
+
+// Copies the store of a head on this machine, with what etcd and the bucket hold of it.
+StoreTotals back_up_cluster(const StateDir& state, const std::filesystem::path& destination);
 
 }  // namespace troupe

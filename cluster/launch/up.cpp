@@ -31,9 +31,12 @@ bool shares_a_group(const NodeSpec& spec) { return std::ranges::any_of(spec.seat
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
   const NodeConfig& head = config.nodes[0];
   const SharedConfig& shared = config.shared;
-  return fmt::format("{}\n{}\n{} {} {} {}\n{}\n{} {}:{}", kVersion, model_folder.string(),
-                     shared.random_weights, shared.quantization, shared.kv_cache, shared.tensor_parallel,
-                     shared.name, head.name, head.host, head.port);
+  const std::string store = config.etcd.endpoints.empty()
+                                ? fmt::format("{} {}:{}", head.name, head.host, head.port)
+                                : "etcd " + config.etcd.prefix;
+  return fmt::format("{}\n{}\n{} {} {} {}\n{}\n{}{}", kVersion, model_folder.string(), shared.random_weights,
+                     shared.quantization, shared.kv_cache, shared.tensor_parallel, shared.name, store,
+                     config.store_bucket);
 }
 
 // Changes the nodes in an order that leaves the most of them serving: the new ones start before any that
@@ -74,7 +77,7 @@ class Rollout {
   }
 
   // Stops the old nodes that can't wait for the new: the head, the dead, and those whose GPU or port is
-  // needed.
+  // needed. With etcd, heads take their turns like other nodes.
   void make_way() {
     for (Site& site : layout_.sites()) {
       for (PlannedNode& old : site.nodes) {
@@ -82,7 +85,9 @@ class Rollout {
         const bool in_the_way = !old.listed && std::ranges::any_of(site.nodes, [&](const PlannedNode& node) {
           return node.listed && compete(node.spec.node, old.spec.node);
         });
-        if (old.spec.head || !old.running || in_the_way || (old.listed && shares_a_group(old.spec)))
+        const bool head_first =
+            old.leads_unseen || (old.spec.head && (!old.listed || old.spec.heads.empty()));
+        if (head_first || !old.running || in_the_way || (old.listed && shares_a_group(old.spec)))
           retire(site, old);
       }
     }

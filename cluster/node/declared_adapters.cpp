@@ -7,6 +7,7 @@
 
 #include "cluster/host/process.h"
 #include "cluster/host/records.h"
+#include "cluster/node/node_settings.h"
 #include "runtime/common/error.h"
 #include "runtime/common/sha256.h"
 #include "runtime/source/source.h"
@@ -43,6 +44,19 @@ bool if_found(Call call) {
   }
 }
 
+// At a cluster's start, the other heads may still be loading their weights, and the leader may change.
+client::Adapter add_when_heads_are_there(const client::Client& client, const client::NewAdapter& adapter) {
+  for (const Deadline deadline = from_now(kTimeToJoin);; nap(std::chrono::seconds(1))) {
+    try {
+      return client.add_adapter(adapter);
+    } catch (const client::Error& error) {
+      const std::string& field = error.failure().field;
+      if ((field != "heads" && field != "etcd") || stop_requested() || has_passed(deadline)) throw;
+      spdlog::info("adapter '{}' waits: {}", adapter.name, error.what());
+    }
+  }
+}
+
 }  // namespace
 
 void register_declared_adapters(const StateDir& state, const client::Client& client) {
@@ -58,7 +72,8 @@ void register_declared_adapters(const StateDir& state, const client::Client& cli
     try {
       const bool unchanged = before.contains(name) && before.at(name).starts_with(entry);
       if (unchanged && if_found([&, &name = name] { client.adapter_history(name); })) continue;
-      const client::Adapter added = client.add_adapter({.name = name, .source = source, .replace = true});
+      const client::Adapter added =
+          add_when_heads_are_there(client, {.name = name, .source = source, .replace = true});
       for (const std::string& warning : added.warnings) spdlog::warn("adapter '{}': {}", name, warning);
       declared[name] = entry;
     } catch (const client::Error& error) {

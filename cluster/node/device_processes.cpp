@@ -24,7 +24,6 @@ NodeSettings settings_of_device(const StateDir& state, const NodeSpec& spec, int
   settings.name = device_process_name(spec.node.name, slot);
   settings.port = settings.transfer_port = 0;
   settings.front = settings.standby = false;
-  if (spec.head) settings.head_address = {spec.node.host, spec.node.port};
   settings.workers = std::vector{settings.workers.at(slot)};
   settings.groups = std::vector{settings.groups.at(slot)};
   // Only leaders cache adapters.

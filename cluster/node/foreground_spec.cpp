@@ -54,7 +54,7 @@ NodeSpec foreground_spec(const ClusterConfig& config, const ForegroundOptions& o
   if (config.autoscale) refuse("`cluster run` starts no other node; remove the key 'autoscale'");
   const NodeConfig& entry = entry_named(config, options.node);
   const NodeConfig& head = config.nodes[0];
-  if (config.nodes.size() > 1 && !head.port)
+  if (config.nodes.size() > 1 && !head.port && !may_lead(config, head))
     refuse("node {} needs a `port`, at which the other nodes find it", head.name);
 
   NodeSpec spec{
@@ -62,11 +62,8 @@ NodeSpec foreground_spec(const ClusterConfig& config, const ForegroundOptions& o
   spec.foreground = true;
   spec.keys_folder = options.keys_folder;
   if (entry.http) spec.front = config.front;
-  if (&entry == &head) {
-    spec.head = {config.adapter_dirs, config.adapter_dirs_setting};
-  } else {
-    spec.head_address = {head.host, head.port};
-  }
+  spec.head = head_spec_of(config, entry);
+  link_to_heads(spec, config, config.nodes);
 
   NodeConfig& node = spec.node;
   const bool replica = !options.name.empty() && options.name != entry.name;
@@ -92,7 +89,10 @@ void install_keys_and_address(const ClusterConfig& config, const NodeSpec& spec)
     record = {{}, given.authority, given.certificate, given.key};
   }
   if (spec.head || spec.node.http) record.addresses.push_back(Address{spec.node.host, spec.node.port}.text());
-  if (!spec.head) record.addresses.push_back(spec.head_address.text());
+  for (const NodeConfig& node : config.nodes) {
+    if (node.port && node.name != spec.node.name && head_spec_of(config, node))
+      record.addresses.push_back(Address{node.host, node.port}.text());
+  }
   save_record(state.client_record(), record);
 }
 

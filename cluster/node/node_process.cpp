@@ -86,10 +86,7 @@ class NodeProcess {
       settings.devices_elsewhere = spec_.node.devices;
     }
     if (spec_.head) {
-      HeadSettings& head = settings.head.emplace();
-      head.store_folder = state_.store();
-      head.adapter_dirs = spec_.head->adapter_dirs;
-      head.adapter_dirs_setting = spec_.head->adapter_dirs_setting;
+      HeadSettings& head = settings.head.emplace(head_settings_of(state_, name(), *spec_.head));
       if (autoscaler_) head.autoscaling = autoscaler_->hooks();
     }
     settings.on_stop = [this] { dismissed_ = true, stop_requested() = true; };
@@ -104,6 +101,8 @@ class NodeProcess {
       if (devices_) {
         devices_->tend(serving_);  // they load their weights meanwhile, and keep the deadline themselves
       } else if (!serving_ && !spec_.foreground && has_passed(deadline)) {
+        if (!spec_.heads.empty())
+          fail(ErrorKind::unavailable, "no head leads; their logs tell whether they reach etcd");
         fail(ErrorKind::unavailable, "the head at {} does not answer", spec_.head_address.text());
       }
     }
@@ -115,7 +114,8 @@ class NodeProcess {
     NodeReport report{.token = token, .serving = true};
     report.error = tolerating([&] {
       take_up_spec();
-      if (spec_.head) register_declared_adapters(state_, node_->client().on_behalf_of({.via = "nodes.yaml"}));
+      if (spec_.head && spec_.head->first)
+        register_declared_adapters(state_, node_->client().on_behalf_of({.via = "nodes.yaml"}));
     });
     if (!std::exchange(serving_, true)) {
       if (front_) front_->serve(node_->client(), spec_.shared.name);

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "cluster/host/planning.h"
+#include "runtime/etcd/etcd.h"
 #include "runtime/source/cached_copies.h"
 #include "runtime/source/source.h"
 
@@ -28,6 +29,21 @@ client::Credentials credentials_of(const StateDir& state, const NodeSpec& spec) 
   return {state.authority(), together ? key : state.certificate(spec.node.name), key};
 }
 
+std::vector<Address> head_addresses_of(const NodeSpec& spec) {
+  if (!spec.heads.empty()) return spec.heads;
+  return {spec.head ? Address{spec.node.host, spec.node.port} : spec.head_address};
+}
+
+HeadSettings head_settings_of(const StateDir& state, const std::string& name, const HeadSpec& spec) {
+  HeadSettings head{.store_folder = state.store_of(name, spec.first),
+                    .adapter_dirs = spec.adapter_dirs,
+                    .adapter_dirs_setting = spec.adapter_dirs_setting,
+                    .store_bucket = spec.store_bucket};
+  if (!spec.etcd.endpoints.empty())
+    head.election = {etcd::connect(spec.etcd), {spec.address.host, spec.address.port}, spec.first};
+  return head;
+}
+
 NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   const NodeShare share = share_of_machine(state, spec);
   const std::string& name = spec.node.name;
@@ -37,7 +53,8 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.port = spec.node.port;
   settings.transfer_port = spec.node.transfer_port;
   settings.credentials = credentials_of(state, spec);
-  settings.head_address = {spec.head_address.host, spec.head_address.port};
+  for (const Address& head : head_addresses_of(spec))
+    settings.head_addresses.push_back({head.host, head.port});
   settings.front = spec.head || spec.node.http;
   settings.usage_folder = state.usage(name);
   settings.standby = spec.node.standby;

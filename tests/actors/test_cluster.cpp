@@ -93,7 +93,7 @@ TestCluster::TestCluster(const std::vector<std::string>& workers, const Edit& ed
 NodeSettings TestCluster::settings(const std::string& name) const {
   NodeSettings node{.name = name,
                     .credentials = credentials,
-                    .head_address = {"127.0.0.1", head_port},
+                    .head_addresses = {{"127.0.0.1", head_port}},
                     .model_folder = source_path("tests/data/models/llama"),
                     .model_name = "base"};
   node.peer_timeout = 60s;  // a busy machine is not a dead one

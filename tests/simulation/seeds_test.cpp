@@ -40,6 +40,7 @@ TEST_CASE("the invariants hold through each seed's faults", "[seeds]") {
   const std::string range = chosen ? chosen : "1-300";
   const uint64_t first = std::stoull(range), last = std::stoull(range.substr(range.find('-') + 1));
   StormReport total;
+  int split_brains = 0;
   for (uint64_t seed = first; seed <= last; ++seed) {
     const StormReport report = run_storm(seed, first == last ? SIZE_MAX : kShortHistory);
     if (first == last) fmt::print("{}digest {:x}\n", report.history, report.digest);
@@ -51,9 +52,14 @@ TEST_CASE("the invariants hold through each seed's faults", "[seeds]") {
     total.failed += report.failed;
     total.changes += report.changes;
     total.faults += report.faults;
+    total.elections += report.elections;
+    total.lost_disks += report.lost_disks;
+    split_brains += report.had_split_brain ? 1 : 0;
   }
   fmt::print("{} answers, {} failures, {} changes, {} faults\n", total.answered, total.failed, total.changes,
              total.faults);
+  fmt::print("{} elections, {} lost disks, {} seeds with a split brain\n", total.elections, total.lost_disks,
+             split_brains);
   CHECK(total.answered > 0);
 }
 

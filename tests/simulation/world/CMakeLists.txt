@@ -1,4 +1,4 @@
 find_package(SQLite3 REQUIRED)
-troupe_library(simulated_cluster PUBLIC troupe_node troupe_test_support PRIVATE troupe_store SQLite::SQLite3)
+troupe_library(simulated_cluster PUBLIC troupe_etcd troupe_node troupe_test_support PRIVATE troupe_store SQLite::SQLite3)
 target_compile_options(troupe_simulated_cluster PRIVATE -O1)
 troupe_use_headers(troupe_simulated_cluster optimised)

@@ -80,20 +80,20 @@ std::unique_ptr<Transfers> Cables::transfers_of(const ProcessRef& process) {
   return std::make_unique<CableTransfers>(*this, process);
 }
 
-void Cables::connect(const ProcessRef& from, const std::string& host,
+void Cables::connect(const ProcessRef& from, const client::Address& address,
                      const client::Callback<RemoteRef>& done) {
   world_.schedule(world_.delay(3ms, 50ms), from,
-                  [=, this, began = world_.now()] { try_connect(from, host, began, done); });
+                  [=, this, began = world_.now()] { try_connect(from, address, began, done); });
 }
 
-void Cables::try_connect(const ProcessRef& from, const std::string& host, Instant began,
+void Cables::try_connect(const ProcessRef& from, const client::Address& address, Instant began,
                          const client::Callback<RemoteRef>& done) {
   const auto give_up = [&](const char* cause) {
     done(client::Failure{client::FailureKind::unavailable, cause});
   };
-  const ProcessRef to = listeners_[host];
+  const ProcessRef to = listeners_[{address.host, address.port}];
   const Duration spent = world_.now() - began;
-  const bool cut = is_cut(from->host, host);
+  const bool cut = is_cut(from->host, address.host);
   if (cut && spent > peer_timeout_ / 2) return give_up("the connection timed out");
   if (!cut && (!to || !to->alive)) return give_up("the connection was refused");
   if (spent > std::min<Duration>(peer_timeout_, 10s)) return give_up("the handshake failed");
@@ -108,7 +108,7 @@ void Cables::try_connect(const ProcessRef& from, const std::string& host, Instan
     const End& own = (*cable)[(*cable)[0].process == from ? 0 : 1];
     if (own.open) return done(own.remote);
   }
-  world_.schedule(40ms, from, [=, this] { try_connect(from, host, began, done); });
+  world_.schedule(40ms, from, [=, this] { try_connect(from, address, began, done); });
 }
 
 void Cables::send(const CableRef& cable, int from, std::optional<std::string> bytes) {

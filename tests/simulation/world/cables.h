@@ -14,8 +14,9 @@ class Cables {
   Cables(World& world, Duration peer_timeout);
 
   // It listens under its host's name.
-  void listen(const ProcessRef& process) { listeners_[process->host] = process; }
-  void connect(const ProcessRef& from, const std::string& host, const client::Callback<RemoteRef>& done);
+  void listen(const ProcessRef& process, int port) { listeners_[{process->host, port}] = process; }
+  void connect(const ProcessRef& from, const client::Address& address,
+               const client::Callback<RemoteRef>& done);
   std::unique_ptr<Transfers> transfers_of(const ProcessRef& process);
 
   // Nothing passes between the hosts for that long. What was sent arrives later, if the connection lasts.
@@ -47,7 +48,7 @@ class Cables {
     Payload payload;
   };
 
-  void try_connect(const ProcessRef& from, const std::string& host, Instant began,
+  void try_connect(const ProcessRef& from, const client::Address& address, Instant began,
                    const client::Callback<RemoteRef>& done);
   void send(const CableRef& cable, int from, std::optional<std::string> bytes);
   void arrive(const CableRef& cable, int at);
@@ -56,7 +57,7 @@ class Cables {
 
   World& world_;
   const Duration peer_timeout_;
-  std::map<std::string, ProcessRef> listeners_;
+  std::map<std::pair<std::string, int>, ProcessRef> listeners_;
   std::map<std::pair<std::string, std::string>, CableRef> cables_;  // by the ids of their processes, in order
   std::map<std::pair<std::string, std::string>, Instant> cut_until_;
   std::map<std::string, Offer> offers_;  // by secret

@@ -86,13 +86,24 @@ Cluster::~Cluster() {
 
 NodeSettings& Cluster::plan(const std::string& name, bool front, int workers, int pages) {
   NodeSettings& node = hosts[name].settings = {
-      .name = name, .host = name, .head_address = {"head"}, .front = front, .model_name = "base"};
+      .name = name, .host = name, .head_addresses = {{"head"}}, .front = front, .model_name = "base"};
   if (name == "head") node.head = HeadSettings{folder.path() / "store"};
   node.workers.assign(workers, {.pool_bytes = pages * kToyPageBytes});
   node.host_cache_bytes = 4 << 20;
   node.peer_timeout = peer_timeout_;
   node.on_failure = [name](const std::string& cause) { throw Finding(name + " failed: " + cause); };
   return node;
+}
+
+void Cluster::plan_heads(const std::vector<std::string>& names, int64_t log_bytes) {
+  std::vector<client::Address> addresses;
+  for (const std::string& name : names) {
+    addresses.push_back({name, 1});
+    hosts.at(name).settings.head = {
+        .store_folder = folder.path() / (name == "head" ? "store" : name),
+        .election = ElectionSettings{nullptr, addresses.back(), name == "head", log_bytes}};
+  }
+  for (auto& [name, host] : hosts) host.settings.head_addresses = addresses;
 }
 
 void Cluster::start(const std::string& name, Duration load_time) {
@@ -102,6 +113,7 @@ void Cluster::start(const std::string& name, Duration load_time) {
   host.process = world.start_process(name);
   host.memory = std::make_shared<HostMemory>();
   NodeSettings settings = host.settings;
+  if (settings.head && settings.head->election) settings.head->election->etcd = etcd.client_of(host.process);
   const Task end = [this, name, process = host.process] {
     if (!process->alive) return;
     kill(name);
@@ -116,7 +128,11 @@ void Cluster::start(const std::string& name, Duration load_time) {
 
   // A head that can't open its store doesn't start.
   auto faults = std::exchange(catalogue_fails, nullptr);
-  host.cast = std::make_unique<Cast>(settings, platform_of(world, cables, host.process));
+  const auto start_platform = [this, &host] {
+    if (!host.process->gateway) return platform_of(world, cables, host.process);
+    return platform_of(world, cables, host.elected = world.start_process(host.process->host));
+  };
+  host.cast = std::make_unique<Cast>(settings, start_platform);
   host.cast->start(cables.transfers_of(host.process), toy_model(), load, on_ready);
   catalogue_fails = std::move(faults);
 }
@@ -125,14 +141,29 @@ void Cluster::kill(const std::string& name) {
   Host& host = hosts.at(name);
   world.note("ends " + name);
   host.process->alive = false;
+  if (host.elected) host.elected->alive = false;
   host.cast.reset();
   host.ready = false;
+}
+
+void Cluster::erase_disk(const std::string& name) {
+  world.note("erases the disk of " + name);
+  std::filesystem::remove_all(hosts.at(name).settings.head.value_or(HeadSettings{}).store_folder);
+}
+
+std::vector<std::string> Cluster::leaders() const {
+  std::vector<std::string> names;
+  for (const auto& [name, host] : hosts) {
+    if (host.cast && host.cast->leads()) names.push_back(name);
+  }
+  return names;
 }
 
 void Cluster::freeze(const std::string& name, Duration time) {
   world.note(fmt::format("freezes {} for {:.3f} s", name, Seconds(time).count()));
   Instant& until = hosts.at(name).process->frozen_until;
   until = std::max(until, world.now() + time);
+  if (const ProcessRef& elected = hosts.at(name).elected) elected->frozen_until = until;
 }
 
 void Cluster::start_all() {

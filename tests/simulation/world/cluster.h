@@ -5,7 +5,7 @@
 #include <spdlog/logger.h>
 
 #include "actors/node/cast.h"
-#include "tests/simulation/world/cables.h"
+#include "tests/simulation/world/etcd.h"
 #include "tests/simulation/world/toy_model.h"
 #include "tests/support/files.h"
 
@@ -31,6 +31,7 @@ class Cluster {
   struct Host {
     NodeSettings settings;
     ProcessRef process;
+    ProcessRef elected;  // of the head that it runs, or last ran, with etcd
     std::shared_ptr<HostMemory> memory;
     std::unique_ptr<Cast> cast;  // null while it is dead
     bool ready = false;
@@ -42,9 +43,14 @@ class Cluster {
 
   // The node named "head" is the head. The result may be changed until the node starts.
   NodeSettings& plan(const std::string& name, bool front, int workers = 1, int pages = 64);
+  // After all are planned: these may lead, through etcd. "head" is the first.
+  void plan_heads(const std::vector<std::string>& names, int64_t log_bytes = 0);
   // The world runs on while each device loads, so only a test itself may give that a time.
   void start(const std::string& name, Duration load_time = 0s);
   void kill(const std::string& name);
+  void erase_disk(const std::string& name);
+  // Those that believe that they lead.
+  std::vector<std::string> leaders() const;
   void freeze(const std::string& name, Duration time);
   // Starts those that don't run, and waits until all serve.
   void start_all();
@@ -69,6 +75,7 @@ class Cluster {
 
   World world;
   Cables cables;
+  SimulatedEtcd etcd{world, cables};
   const test::TempFolder folder;
   std::map<std::string, Host> hosts;
   // Is asked about each action of SQLite's authorizer, with its first argument.

@@ -100,12 +100,12 @@ class SimulatedPlatform final : public Platform {
   void open(Gateway& gateway) override { process_->gateway = &gateway; }
 
   int listen(const client::Address& address) override {
-    cables_.listen(process_);
+    cables_.listen(process_, address.port);
     return address.port;
   }
 
   void connect(const client::Address& address, client::Callback<RemoteRef> done) override {
-    cables_.connect(process_, address.host, done);
+    cables_.connect(process_, address, done);
   }
 
  private:

@@ -4,8 +4,9 @@
 
 #include <set>
 
-#include "tests/simulation/world/cluster.h"
+#include "runtime/etcd/state.h"
 #include "tests/simulation/world/name_ledger.h"
+#include "tests/simulation/world/receipts.h"
 
 namespace troupe::simulation {
 namespace {
@@ -17,6 +18,11 @@ constexpr int kVersions = 9;
 // For a lost peer to be noticed, and for a connect that began during a fault to fail.
 constexpr Duration kAftermath = 3s;
 
+// For a lease to end, and the next leader to begin.
+constexpr Duration kElectionTime = 5s;
+constexpr char kEveryFront[] = "";
+constexpr char kDisks[] = "disks";
+
 struct Period {
   Instant from;
   Instant until;
@@ -24,20 +30,23 @@ struct Period {
 
 class Storm {
  public:
-  explicit Storm(uint64_t seed) : cluster_(seed) {}
+  explicit Storm(uint64_t seed) : cluster_(seed), elects_(seed % 4 != 1) {}
 
   void run() {
     build();
     world_.check = [this] { check_memory(); };
-    world_.every(100ms, [this] { note_who_is_in_touch(); });
+    world_.every(100ms, [this] { note_leaders(), note_who_is_in_touch(); });
     for (int i = world_.between(0, 8); i > 0; --i) sometime(&Storm::load_and_strike);
     for (int i = world_.between(3, 16); i > 0; --i)
       world_.after(world_.up_to(kStormTime), [this] { change(any_name()); });
     for (int i = world_.between(10, 40); i > 0; --i) sometime(&Storm::burst);
     for (int i = world_.between(0, 1); i > 0; --i) sometime(&Storm::replace_client);
+    for (int i = 0; i < 3; ++i)
+      world_.after(world_.up_to(kStormTime), [this] { receipts_.ask_for_usage(clients_.at(any_front())); });
     for (const auto& [name, ledger] : ledgers_) change(name);
     world_.run_for(kStormTime);
     come_to_rest();
+    check_receipts();
   }
 
   World& world() { return world_; }
@@ -59,11 +68,25 @@ class Storm {
   const std::string& any_host() { return world_.pick(cluster_.hosts).first; }
   const std::string& any_front() { return world_.pick(clients_).first; }
 
+  // Mostly the leader.
+  std::string any_head() {
+    const std::vector<std::string> leaders = cluster_.leaders();
+    return leaders.empty() || world_.one_in(4) ? world_.pick(heads_) : world_.pick(leaders);
+  }
+  bool touches_head(const Fault& fault) const {
+    return std::ranges::any_of(fault.hosts, [&](const std::string& host) {
+      return heads_.contains(host) || host == kDisks || host == SimulatedEtcd::kHost;
+    });
+  }
+
   void build() {
+    if (elects_) heads_.insert("n1");
+    if (elects_ && !world_.one_in(4)) heads_.insert("n2");
     for (int i = 0, nodes = world_.between(3, 5); i < nodes; ++i) {
       const std::string name = i == 0 ? "head" : fmt::format("n{}", i);
       const int workers = i == 2 ? world_.between(1, 2) : world_.between(0, 1);
-      NodeSettings& node = cluster_.plan(name, i <= 1 || world_.one_in(4), workers, world_.between(12, 40));
+      NodeSettings& node = cluster_.plan(name, i <= 1 || heads_.contains(name) || world_.one_in(4), workers,
+                                         world_.between(12, 40));
       node.host_cache_bytes = size_t{32} << world_.between(10, 14);
       for (EngineOptions& worker : node.workers) {
         worker.max_running = world_.between(1, 8);
@@ -72,6 +95,7 @@ class Storm {
       }
       if (node.front) clients_.emplace(name, cluster_.connect(name));
     }
+    if (elects_) cluster_.plan_heads({heads_.begin(), heads_.end()}, world_.between(2000, 30'000));
     for (int i = world_.between(1, 4); i > 0; --i) ledgers_[fmt::format("adapter{}", i)];
     cluster_.on_stop = [this](const std::string& name) { restart_later(name); };
     cluster_.cables.transfer_fails = [this] {
@@ -98,7 +122,8 @@ class Storm {
 
   void strike() {
     ++report.faults;
-    const std::string host = any_host(), other = world_.one_in(2) ? "head" : any_host();
+    if (elects_ && world_.one_in(2)) return strike_heads();
+    const std::string host = any_host(), other = world_.one_in(2) ? any_head() : any_host();
     const Duration time = world_.up_to(world_.one_in(3) ? 1s : 6s);
     const int kind = world_.between(0, 11);
     if (kind < 2) {
@@ -109,16 +134,54 @@ class Storm {
       cut(host, other, time);
     } else if (kind == 6 || kind > 9) {
       reset(host, kind == 6 ? other : any_front());
-    } else if (kind == 7 && host != "head") {
+    } else if (kind == 7 && (elects_ || host != "head")) {
       drain(host);
     } else {
       world_.note(fmt::format("{} fail for {:.3f} s", kind == 8 ? "transfers" : "the disk's calls",
                               Seconds(time).count()));
       Instant& until = kind == 8 ? transfers_fail_until_ : disk_fails_until_;
       until = std::max(until, world_.now() + time);
-      record({kind == 8 ? "transfers" : "head"}, time);
+      record({kind == 8 ? "transfers" : kDisks}, time);
     }
-    // Most faults in logic show only when something happens beside a fault, or just as it ends.
+    work_beside_fault(host, time);
+  }
+
+  void strike_heads() {
+    const std::string head = any_head();
+    const Duration time = 2s + world_.up_to(5s);
+    const int kind = world_.between(0, 7);
+    if (kind < 2 && report.lost_disks > 0) {
+      if (cluster_.hosts.at(head).cast) kill(head);
+    } else if (kind < 2) {
+      // At the worst moment.
+      loses_disk_at_next_change_ = true;
+      change(any_name());
+    } else if (kind < 4) {
+      freeze(head, time);
+    } else if (kind < 6) {
+      cut(head, SimulatedEtcd::kHost, time);
+      for (const std::string& other : heads_) {
+        if (kind == 5 && other != head) cut(head, other, time);
+      }
+    } else {
+      world_.note(
+          fmt::format("etcd {} for {:.3f} s", kind == 6 ? "is away" : "falters", Seconds(time).count()));
+      if (kind == 6) cluster_.etcd.go_away(time, world_.one_in(2));
+      if (kind == 7) cluster_.etcd.falter(time);
+      record({SimulatedEtcd::kHost}, kind == 6 ? time : time + 5s);
+    }
+    work_beside_fault(head, time);
+    world_.after(time - world_.up_to(1s), [this] { change(any_name()); });
+  }
+
+  void lose_disk(const std::string& head) {
+    if (cluster_.hosts.at(head).cast) kill(head);
+    cluster_.erase_disk(head);
+    ++report.lost_disks;
+  }
+
+  // Most faults in logic show only when something happens beside a fault, or just as it ends.
+  void work_beside_fault(const std::string& host, Duration time) {
     for (const Duration span : {time, time / 8})
       world_.after(world_.up_to(span), [this] { change(any_name()); });
     world_.after(std::max<Duration>(time - 1ms, 0s), [this, host] { request_each_name(host); });
@@ -126,11 +189,12 @@ class Storm {
 
   void record(std::set<std::string> hosts, Duration time) {
     faults_.push_back({{world_.now(), world_.now() + time + kAftermath}, std::move(hosts)});
+    if (elects_ && touches_head(faults_.back())) faults_.back().period.until += kElectionTime;
   }
 
   void keep_from_head(const std::string& host, Duration time) {
     for (const auto& [front, client] : clients_) {
-      if (front != "head" && (host == "head" || host == front))
+      if ((elects_ || front != "head") && (host == kEveryFront || host == front))
         cut_off_[front].push_back({world_.now(), world_.now() + time});
     }
   }
@@ -145,22 +209,26 @@ class Storm {
     const Duration time = world_.up_to(4s);
     record({host}, time);
     // A connect to a dead head is refused at once, so the next one soon follows.
-    if (host == "head") keep_from_head(host, time + 500ms);
+    if (heads_.contains(host) && !elects_) keep_from_head(kEveryFront, time + 500ms);
     world_.after(time, [this, host] { cluster_.start(host); });
   }
 
   // A frozen front is not cut off: once it wakes it can reach the head.
   void freeze(const std::string& host, Duration time) {
     cluster_.freeze(host, time);
+    misses_news_until_[host] = std::max(misses_news_until_[host], world_.now() + time);
     record({host}, time);
-    if (host == "head") keep_from_head(host, time + kAftermath);
+    if (heads_.contains(host) && !elects_) keep_from_head(kEveryFront, time + kAftermath);
   }
 
   void cut(const std::string& one, const std::string& other, Duration time) {
+    for (const std::string& host : {one, other})
+      misses_news_until_[host] = std::max(misses_news_until_[host], world_.now() + time);
     world_.note(fmt::format("cuts {} from {} for {:.3f} s", one, other, Seconds(time).count()));
     cluster_.cables.cut(one, other, time);
     record({one, other}, time);
-    if (one == "head" || other == "head") keep_from_head(one == "head" ? other : one, time + kAftermath);
+    if (heads_.contains(one)) keep_from_head(other, time + kAftermath);
+    if (heads_.contains(other)) keep_from_head(one, time + kAftermath);
   }
 
   void reset(const std::string& one, const std::string& other) {
@@ -177,12 +245,13 @@ class Storm {
     const size_t fault = faults_.size() - 1;
     faults_[fault].period.until = Instant::max();
     ++open_calls_;
-    clients_.at(front).drain(host, in_world<Done>([=, this, began = world_.now()](Result<Done>& drained) {
-                               faults_[fault].period.until =
-                                   world_.now() + (drained.ok() ? kAftermath : 1min);
-                               if (!drained.ok())
-                                 explain("a drain", drained.failure(), front, began, /*own_faults=*/1);
-                             }));
+    clients_.at(front).drain(
+        host, in_world<Done>([=, this, began = world_.now()](Result<Done>& drained) {
+          faults_[fault].period.until =
+              world_.now() + (drained.ok() ? kAftermath + kElectionTime * elects_ : 1min);
+          if (!drained.ok())
+            explain("a drain", drained.failure(), front, began, /*needs_head=*/true, /*own_faults=*/1);
+        }));
   }
 
   // The client's process dies with its requests open.
@@ -205,15 +274,19 @@ class Storm {
     };
   }
 
+  static std::string label_of(const std::string& name, size_t entry) {
+    return fmt::format("change {} of {}", entry, name);
+  }
+
   void change(const std::string& name) {
     const std::string front = any_front();
-    const client::Client& client = clients_.at(front);
     const int kind = world_.between(0, 5);
     const ToyAdapter& toy = toy_adapter(world_.between(0, kVersions - 1));
     const std::string goal = kind == 0   ? NameLedger::kAbsent
                              : kind == 1 ? NameLedger::kAnyVersion
                                          : toy.fingerprint;
     const size_t entry = ledgers_[name].begin(goal, world_.now());
+    const client::Client client = clients_.at(front).on_behalf_of({.via = label_of(name, entry)});
     world_.note(fmt::format("change {} of {} to '{:.6}' begins at {}", entry, name, goal, front));
     ++open_calls_;
     const auto done =
@@ -236,12 +309,20 @@ class Storm {
         result.ok() ? "acknowledged " + result.value().fingerprint.substr(0, 6) : result.failure().message));
     report.changes += result.ok();
     if (result.ok()) {
+      receipts_.acknowledged(label_of(name, entry));
+      if (std::exchange(loses_disk_at_next_change_, false)) lose_disk(any_head());
       world_.after(1us, [=, this] { request(any_front(), name, 4); });
       return ledgers_[name].acknowledge(entry, result.value().fingerprint, world_.now());
     }
-    if (result.failure().kind == FailureKind::not_found) return ledgers_[name].refuse(entry);
-    if (result.failure().message.find("catalogue") != std::string::npos) ledgers_[name].refuse(entry);
-    explain("a change", result.failure(), front, began);
+    const Failure& failure = result.failure();
+    const auto says = [&](const char* words) { return failure.message.find(words) != std::string::npos; };
+    if (failure.kind == FailureKind::not_found || says("catalogue") || says("nothing can be changed") ||
+        says("second head")) {
+      ledgers_[name].refuse(entry);
+      receipts_.refused(label_of(name, entry));
+    }
+    if (failure.kind != FailureKind::not_found)
+      explain("a change", failure, front, began, /*needs_head=*/true);
   }
 
   void burst() {
@@ -284,18 +365,20 @@ class Storm {
     if (answer.failure->message.starts_with("there is no model"))
       return check_name(answer, front, NameLedger::kAbsent);
     ++report.failed;
-    explain(answer.request.id, *answer.failure, front, answer.began);
+    explain(answer.request.id, *answer.failure, front, answer.began, /*needs_head=*/!elects_);
   }
 
   // Invariants.
 
-  // One fault that touches only workers, or only transfers, must fail nothing.
+  // One fault that touches only workers, or only transfers, must fail nothing. With several heads,
+  // one that touches a head or etcd must fail no request.
   void explain(const std::string& what, const Failure& failure, const std::string& front, Instant began,
-               int own_faults = 0) const {
+               bool needs_head, int own_faults = 0) const {
     int others = -own_faults;
     for (const Fault& fault : faults_) {
       if (fault.period.until < began) continue;
-      if (fault.hosts.contains("head") || fault.hosts.contains(front)) return;
+      if ((needs_head && touches_head(fault)) || fault.hosts.contains(kDisks) || fault.hosts.contains(front))
+        return;
       ++others;
     }
     require(others > 1 - own_faults, "{} failed for no good reason: {}", what, failure.message);
@@ -310,7 +393,7 @@ class Storm {
       Period& touch = in_touch_[front];
       if (!world_.runs(*cluster_.hosts.at(front).process) || was_cut_off(front, world_.now()) ||
           world_.now() < disk_fails_until_ || std::ranges::any_of(faults_, [&](const Fault& fault) {
-            return fault.hosts.contains("head") && fault.period.until > world_.now();
+            return touches_head(fault) && fault.period.until > world_.now();
           })) {
         touch.from = world_.now();
       }
@@ -318,10 +401,22 @@ class Storm {
     }
   }
 
+  // With no leader, a front that has been away can't learn what it missed.
+  void note_leaders() {
+    const auto runs = [&](const std::string& head) { return world_.runs(*cluster_.hosts.at(head).process); };
+    const auto leaders = std::ranges::count_if(cluster_.leaders(), runs);
+    report.had_split_brain |= leaders > 1;
+    if (!elects_ || leaders > 0) return;
+    for (const auto& [host, until] : misses_news_until_) {
+      if (in_touch_[host].until < until) keep_from_head(host, kAftermath);
+    }
+  }
+
   // A front that can't reach the head knows at least what was acknowledged when it last could.
   void check_name(const Answer& answer, const std::string& front, const std::string& fingerprint) {
     const std::string& name = answer.request.model.name;
     if (name == "base") return require(fingerprint == "base", "{} got an adapter", answer.request.id);
+    note_leaders();
     const Instant horizon =
         was_cut_off(front, answer.began) ? std::min(in_touch_[front].until, answer.began) : answer.began;
     require(ledgers_.at(name).allows(fingerprint, horizon),
@@ -342,8 +437,9 @@ class Storm {
   }
 
   void come_to_rest() {
-    world_.run_for(6s + kAftermath);
+    world_.run_for(6s + kAftermath + 2 * kElectionTime * elects_);
     await_quiet();
+    loses_disk_at_next_change_ = false;
     // A drain's restart may be yet to come.
     const auto all_serve = [this] {
       return std::ranges::all_of(cluster_.hosts, [](const auto& each) { return each.second.ready; });
@@ -357,6 +453,16 @@ class Storm {
     await_quiet();
     world_.run_for(500ms);
     for (const auto& [front, client] : clients_) check_at_rest(front, cluster_.status(client));
+  }
+
+  void check_receipts() {
+    std::vector<std::string> names;
+    for (const auto& [name, ledger] : ledgers_) names.push_back(name);
+    receipts_.check(clients_.at(any_front()), names);
+    if (!elects_) return;
+    receipts_.check_disks(heads_);
+    require(cluster_.leaders().size() == 1, "{} heads lead", cluster_.leaders().size());
+    report.elections = std::stoi(cluster_.etcd.entries.at(etcd::kEpochKey).value) - 1;
   }
 
   void check_at_rest(const std::string& front, const client::Status& status) const {
@@ -376,6 +482,10 @@ class Storm {
 
   Cluster cluster_;
   World& world_ = cluster_.world;
+  const bool elects_;
+  std::set<std::string> heads_ = {"head"};
+  Receipts receipts_{cluster_};
+  bool loses_disk_at_next_change_ = false;
   std::map<std::string, client::Client> clients_;  // by front
   std::map<std::string, NameLedger> ledgers_;
   std::map<std::string, Caller> open_;  // by request
@@ -385,6 +495,7 @@ class Storm {
   std::vector<Fault> faults_;
   std::map<std::string, std::vector<Period>> cut_off_;  // when each front may not have reached the head
   std::map<std::string, Period> in_touch_;  // since when it has, and up to when it surely heard all
+  std::map<std::string, Instant> misses_news_until_;
   Instant transfers_fail_until_;
   Instant disk_fails_until_;
 };

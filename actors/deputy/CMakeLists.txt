@@ -1,0 +1,1 @@
+troupe_library(deputy PUBLIC troupe_head troupe_etcd)
