@@ -77,7 +77,7 @@ def time_push(port: int, upload: bytes, streams: int) -> tuple[float, float]:
 def put_on_both_workers(cluster: Cluster) -> None:
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: complete(cluster.port, 400), range(4)))
-    if not all(node["cache"]["adapters_cached"] for node in cluster.nodes() if node["workers"]):
+    if not all(node["host_cache"]["used_bytes"] for node in cluster.nodes() if node["workers"]):
         raise BenchError("only one worker has the adapter")
 
 
