@@ -11,14 +11,14 @@ namespace {
 
 void check_finite(const std::string& key, const TensorView& tensor) {
   constexpr uint16_t kExponent = 0x7F80;
-  std::vector<kernels::Bf16> block(std::min<size_t>(tensor.elements(), 1 << 14));
+  std::array<kernels::Bf16, 1024> block{};
   for (size_t first = 0; first < tensor.elements(); first += block.size()) {
-    block.resize(std::min(block.size(), tensor.elements() - first));
-    tensor.read(first, block);
-    if (std::ranges::any_of(block,
-                            [](kernels::Bf16 value) { return (value.bits & kExponent) == kExponent; })) {
+    tensor.read(first, std::span(block).first(std::min(block.size(), tensor.elements() - first)));
+    // A whole block with no early exit, which the compiler turns into vector instructions.
+    uint16_t highest = 0;
+    for (const kernels::Bf16 value : block) highest = std::max<uint16_t>(highest, value.bits & kExponent);
+    if (highest == kExponent)
       refuse("tensor {} holds NaN or infinity; training diverged, so use an earlier checkpoint", key);
-    }
   }
 }
 

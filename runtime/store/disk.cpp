@@ -32,6 +32,11 @@ void write_durably(const std::filesystem::path& file, std::string_view bytes,
   sync_folder(file.parent_path());
 }
 
+void write_scratch_file(const std::filesystem::path& file, std::string_view bytes) {
+  const Descriptor out(open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!out || !write_all(out, bytes)) fail_to_write(file);
+}
+
 void create_folders_durably(const std::filesystem::path& folder) {
   std::error_code ignored;
   if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;

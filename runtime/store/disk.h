@@ -15,6 +15,8 @@ namespace troupe {
 // read it. The bytes pass through a file in `scratch`, by default the file's own folder.
 void write_durably(const std::filesystem::path& file, std::string_view bytes,
                    const std::filesystem::path& scratch = {});
+// For a file that need not outlast a crash.
+void write_scratch_file(const std::filesystem::path& file, std::string_view bytes);
 void create_folders_durably(const std::filesystem::path& folder);
 void sync_folder(const std::filesystem::path& folder);
 

@@ -136,7 +136,7 @@ Imported Importer::import_files(std::map<std::string, SharedBytes> files) const 
     const auto& [name, bytes] = *files.begin();
     const fs::path file = folder.path() / place_of_upload(name);
     create_directories(file.parent_path());
-    write_durably(file, bytes.view);
+    write_scratch_file(file, bytes.view);
   }
   AdapterFolder written(folder.path());
   written.is_private = true;
