@@ -306,6 +306,7 @@ struct PoolStatus {
   cachedBytes @3 :UInt64;
   adapterBytes @4 :UInt64;
   pageBytes @5 :UInt64;
+  totalTokens @6 :UInt64;
 }
 
 struct HeldAdapter {

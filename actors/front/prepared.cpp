@@ -100,7 +100,7 @@ void check_limits(const client::Prompt& prompt) {
   const size_t bytes = bytes_of(prompt);
   require(bytes <= kMaxPromptBytes, prompt.chat ? "messages" : "prompt",
           "the prompt is too long: it has {} bytes, and the limit is {}", bytes, kMaxPromptBytes);
-  require(prompt.truncate >= 0, "truncate", "truncate must not be negative");
+  require(prompt.truncate >= client::kTruncateToFit, "truncate", "truncate must not be less than -1");
 }
 
 void check_limits(const client::Request& request) {

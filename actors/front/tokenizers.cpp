@@ -177,6 +177,8 @@ void Tokenizers::encode(const ErrandPointer& errand, const TextPointer& text, cl
   size_t bytes = bytes_of(request.prompt) + request.prediction.size();
   for (const std::string& word : request.bad_words) bytes += 2 * word.size();
   if (request.constraint) bytes += bytes_of(*request.constraint);
+  if (request.prompt.truncate == client::kTruncateToFit)
+    request.prompt.truncate = std::max(1, max_context - std::max(request.max_tokens.value_or(1), 0));
   // A few bytes of a schema may take half a second.
   const bool slow = request.constraint ||
                     (request.prompt.chat && request.prompt.chat->tool_choice != client::ToolChoice::unread);

@@ -41,8 +41,11 @@ BaseModel read_base_model(const NodeSettings& settings) {
     model.weights = settings.random_weights ? random_weights(model.architecture, 0)
                                             : open_checkpoint(settings.model_folder, model.architecture);
   }
-  if (settings.front || settings.head)
-    model.text = std::make_shared<ModelText>(read_text_files(settings.model_folder));
+  if (settings.front || settings.head) {
+    const ModelText own(read_text_files(settings.model_folder));
+    model.text = std::make_shared<ModelText>(
+        settings.chat_template.empty() ? own : own.with_chat_template(settings.chat_template));
+  }
   model.identity = identify(settings, model.architecture, model.weights.get());
   return model;
 }

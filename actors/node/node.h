@@ -53,6 +53,7 @@ struct NodeSettings {
   std::filesystem::path model_folder;
   std::string model_name;              // in requests
   std::string model_source;            // the hub id or folder, to compare with what an adapter was trained on
+  std::string chat_template;           // in place of the model's, unless empty
   bool random_weights = false;         // for benchmarks: the folder needs no weight files
   std::vector<EngineOptions> workers;  // one for each device
   // With tensor parallel, for each of `workers`: the name that its group's shards share across the cluster.

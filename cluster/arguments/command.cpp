@@ -8,17 +8,17 @@
 namespace troupe {
 namespace {
 
-// vLLM and LMDeploy also take --max_model_len, and vLLM has -tp.
+// Flags may be spelt with underscores.
 void normalise_flags(std::vector<std::string>& words) {
   for (std::string& word : words) {
     if (word == "--") return;
-    if (word == "-tp") word = "--tp";
     if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
   }
 }
 
 // Subcommands, or after a dash flags. With neither, the shell offers files.
-void print_completions(const CLI::App* command, const std::vector<std::string>& words) {
+void print_completions(const CLI::App* command, const std::map<std::string, OwnParser>& own_parsers,
+                       const std::vector<std::string>& words) {
   const std::string begun = words.empty() ? "" : words.back();
   const auto offer = [&](const std::string& word) {
     if (word.starts_with(begun)) fmt::print("{}\n", word);
@@ -32,6 +32,8 @@ void print_completions(const CLI::App* command, const std::vector<std::string>& 
     if (!child->get_group().empty()) offer(child->get_name());
   }
   if (!begun.starts_with('-')) return;
+  if (const auto own = own_parsers.find(words[0]); own != own_parsers.end())
+    std::ranges::for_each(own->second.flags(), offer);
   for (const CLI::Option* option : command->get_options()) {
     for (const std::string& name : option->get_lnames()) offer("--" + name);
   }
@@ -50,7 +52,8 @@ Option Option::or_from(const std::string& variable) const { return Option(option
 Option Option::under(const std::string& heading) const { return Option(option_->group(heading)); }
 
 Command::Command(const std::string& name, const std::string& description, const std::string& version)
-    : app_(std::make_shared<CLI::App>(description, name)) {
+    : app_(std::make_shared<CLI::App>(description, name)),
+      own_parsers_(std::make_shared<std::map<std::string, OwnParser>>()) {
   app_->set_version_flag("--version", version);
 }
 
@@ -58,6 +61,11 @@ Command Command::subcommand(const std::string& name, const std::string& descript
   CLI::App* child = app_->require_subcommand(1)->add_subcommand(name, description)->require_subcommand(0, 1);
   child->group(description.empty() ? "" : "Commands");
   return Command({app_, child});
+}
+
+void Command::subcommand(const std::string& name, const std::string& description, OwnParser parser) const {
+  subcommand(name, description);
+  own_parsers_->emplace(name, parser);
 }
 
 Option Command::option(const std::string& names, const std::string& help, Take take) const {
@@ -98,13 +106,17 @@ int Command::execute(std::vector<std::string> words) const {
     return status;
   };
   if (!words.empty() && words[0] == "__complete") {
-    print_completions(app_.get(), {words.begin() + 1, words.end()});
+    print_completions(app_.get(), *own_parsers_, {words.begin() + 1, words.end()});
     return 0;
   }
   try {
-    normalise_flags(words);
-    std::ranges::reverse(words);
-    app_->parse(words);
+    if (!words.empty() && own_parsers_->contains(words[0])) {
+      own_parsers_->at(words[0]).run({words.begin() + 1, words.end()});
+    } else {
+      normalise_flags(words);
+      std::ranges::reverse(words);
+      app_->parse(words);
+    }
     return std::fflush(stdout) == 0 ? 0 : complain("cannot write the output", 1);
   } catch (const CLI::Success& done) {
     return app_->exit(done);

@@ -3,6 +3,7 @@
 // The little of CLI11 that the commands need. It is slow to compile, so only command.cpp includes it.
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -38,6 +39,12 @@ class Option {
   CLI::Option* option_;
 };
 
+// Of a command whose flags follow other programs' rules.
+struct OwnParser {
+  void (*run)(const std::vector<std::string>& words);  // those after the command's name
+  std::vector<std::string> (*flags)();                 // for completion
+};
+
 class Command {
  public:
   using Take = std::function<void(const std::string& value)>;
@@ -47,6 +54,8 @@ class Command {
 
   // One with no description is hidden.
   Command subcommand(const std::string& name, const std::string& description) const;
+  // Only of the program itself.
+  void subcommand(const std::string& name, const std::string& description, OwnParser parser) const;
 
   // `names` is such as "--port,-p", or a bare word for a positional argument. `take` sees each value, and
   // may refuse it with an Error.
@@ -73,6 +82,7 @@ class Command {
   void on_chosen(std::function<void()> action) const;
 
   std::shared_ptr<CLI::App> app_;
+  std::shared_ptr<std::map<std::string, OwnParser>> own_parsers_;  // of the program, by subcommand
 };
 
 }  // namespace troupe

@@ -1,7 +1,9 @@
 #include <spdlog/spdlog.h>
 
+#include <cstdlib>
+
 #include "cluster/command/commands.h"
-#include "cluster/config/serve_flags.h"
+#include "cluster/config/serve_line.h"
 #include "cluster/host/logs.h"
 #include "cluster/launch/launch.h"
 #include "runtime/common/error.h"
@@ -10,13 +12,25 @@
 namespace troupe {
 namespace {
 
-void run_serve(const std::vector<GivenFlag>& given) {
+std::vector<std::string> names_of_flags() {
+  std::vector<std::string> names;
+  for (const ServeFlag& flag : serve_flags()) {
+    if (flag.fate <= ServeFlag::Fate::honoured) std::ranges::copy(flag.names, std::back_inserter(names));
+  }
+  return names;
+}
+
+void run_serve(const std::vector<std::string>& words) {
+  if (std::ranges::any_of(words,
+                          [](const std::string& word) { return word == "-h" || word.starts_with("--help"); }))
+    return fmt::print("{}", serve_help());
   ServeSetup setup;
   try {
-    setup = read_serve_flags(given);
+    setup = read_serve_flags(read_serve_line(words));
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+  for (const auto& [name, value] : setup.environment) setenv(name.c_str(), value.c_str(), 1);
   ClusterConfig& config = setup.config;
   start_logging("cluster", config.shared);
   for (const std::string& note : setup.notes) spdlog::info("{}", note);
@@ -31,24 +45,7 @@ void run_serve(const std::vector<GivenFlag>& given) {
 }  // namespace
 
 void add_serve_command(const Command& program) {
-  const Command command = program.subcommand("serve", "Serve from this machine, with no nodes.yaml");
-  auto& given = command.runs(run_serve);
-  const auto collect = [&given](const std::string& name) {
-    return [&given, name](const std::string& value) { given.push_back({name, value}); };
-  };
-  command.option("MODEL", "A folder, a hub id or a Triton model repository", collect("--model"));
-  for (const ServeFlag& flag : serve_flags()) {
-    // An option for each spelling, so that a message names the one that was typed.
-    for (const std::string& name : flag.names) {
-      const std::string help = name == flag.names[0] ? flag.help : "As " + flag.names[0];
-      const Option option = flag.takes == ServeFlag::Takes::nothing
-                                ? command.flag(name, help, [take = collect(name)] { take("true"); })
-                                : command.option(name, help, collect(name)).repeated();
-      if (flag.takes == ServeFlag::Takes::values) option.list();
-      if (name == "--api-key") option.or_from("VLLM_API_KEY");
-      if (name != flag.names[0] || flag.foreign) option.under("Other servers' options");
-    }
-  }
+  program.subcommand("serve", "Serve from this machine, with no nodes.yaml", {run_serve, names_of_flags});
 }
 
 }  // namespace troupe

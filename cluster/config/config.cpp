@@ -7,8 +7,10 @@
 #include "actors/tenancy/tenant.h"
 #include "cluster/config/heads.h"
 #include "cluster/config/setting.h"
+#include "runtime/common/files.h"
 #include "runtime/source/source.h"
 #include "runtime/store/store.h"
+#include "runtime/text/unicode/unicode.h"
 
 namespace troupe {
 namespace {
@@ -175,9 +177,11 @@ fs::path folder_of(const fs::path& file) { return fs::absolute(file).lexically_n
 
 void check_config(const ClusterConfig& config) {
   if (config.shared.model.empty()) refuse("the key 'model' is required");
-  if (config.adapters.contains(config.shared.name)) {
-    refuse("'{}' names both the base model and an adapter", config.shared.name);
-  }
+  const auto check_base_name = [&](const std::string& name) {
+    if (config.adapters.contains(name)) refuse("'{}' names both the base model and an adapter", name);
+  };
+  check_base_name(config.shared.name);
+  std::ranges::for_each(config.front.other_names, check_base_name);
   const bool standby = std::ranges::any_of(config.nodes, &NodeConfig::standby);
   if (standby && !config.autoscale) refuse("standby nodes need the key 'autoscale'");
   if (config.autoscale && !standby && config.autoscale->start.empty()) {
@@ -250,6 +254,19 @@ ClusterConfig read_config(const fs::path& file) {
          });
        }},
       {"reasoning", into(config.front.reasoning)},
+      {"other_names",
+       [&](Value v) {
+         for (const std::string& name : config.front.other_names = v.texts())
+           v.located([&] { check_adapter_name(name); });
+       }},
+      {"root_path", [&](Value v) { config.front.root_path = v.parsed(parse_root_path); }},
+      {"chat_template",
+       [&](Value v) {
+         shared.chat_template = v.parsed(
+             [&](const std::string& path) { return read_chat_template(absolute_from(config.folder, path)); });
+       }},
+      {"chat_template_kwargs",
+       [&](Value v) { v.entries(), config.front.chat_template_kwargs = v.json().dump(); }},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},
       {"etcd", [&](Value v) { read_etcd_endpoints(v, config.etcd); }},
@@ -277,6 +294,14 @@ fs::path read_state_dir(const fs::path& file) {
     if (entry.has_key("state_dir") && !entry.is_null()) return absolute_from(folder_of(file), entry.text());
   }
   return folder_of(file) / kDefaultStateDir;
+}
+
+std::string read_chat_template(const fs::path& file) {
+  constexpr size_t kMaxTemplateBytes = 1 << 20;
+  std::string text = read_file(file, kMaxTemplateBytes);
+  if (text.empty() || !unicode::is_valid(text))
+    refuse("{} must hold a Jinja template in UTF-8", file.string());
+  return text;
 }
 
 std::string locate_source(const std::string& source, const fs::path& folder) {

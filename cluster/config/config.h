@@ -56,6 +56,7 @@ struct SharedConfig {
   double step_timeout_seconds = 300;
   bool json_logs = false;
   std::string log_level = "info";
+  std::string chat_template;  // its text; empty: the model's
 
   ModelFiles model_files() const { return random_weights ? ModelFiles::text : ModelFiles::all; }
 };
@@ -101,6 +102,8 @@ void check_config(const ClusterConfig& config);
 // Reads this key alone, so that a mistake elsewhere in the file doesn't put a running cluster out of reach.
 // A folder stands for itself.
 std::filesystem::path read_state_dir(const std::filesystem::path& file);
+
+std::string read_chat_template(const std::filesystem::path& file);
 
 // A source as the user gave it, with a relative path made absolute from `folder`.
 std::string locate_source(const std::string& source, const std::filesystem::path& folder);

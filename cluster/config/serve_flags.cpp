@@ -1,10 +1,9 @@
 #include "cluster/config/serve_flags.h"
 
 #include <algorithm>
-#include <set>
+#include <cstdlib>
 
-#include "cluster/config/groups.h"
-#include "cluster/config/triton.h"
+#include "cluster/config/foreign_flags.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
 #include "runtime/source/source.h"
@@ -19,12 +18,82 @@ using Given = const GivenFlag&;
 
 NodeConfig& only_node(Setup setup) { return setup.config.nodes[0]; }
 
-int count_of(Given flag) { return static_cast<int>(parse_integer(flag.value, 1, 1 << 30)); }
+int count_of(Given flag) { return static_cast<int>(parse_count(flag.value, 1 << 30)); }
 
-bool is_on(Given flag) {
-  const std::string value = lower_case(flag.value);
-  if (value != "true" && value != "false") refuse("'{}' is neither true nor false", flag.value);
-  return value == "true";
+bool is_on(Given flag) { return parse_switch(flag.value); }
+
+void name_base_model(Setup setup, Given flag) {
+  check_adapter_name(flag.value);
+  if (flag.continues) return setup.config.front.other_names.push_back(flag.value);
+  setup.config.shared.name = flag.value;
+  setup.config.front.other_names.clear();
+}
+
+void choose_devices(Setup setup, Given flag) {
+  only_node(setup).devices = parse_devices({flag.value});
+  setup.any_gpus = lower_case(flag.value) == "cuda";
+}
+
+void choose_gpus(Setup setup, Given flag) {
+  std::vector<std::string> devices;
+  for (const std::string& id : split_list(flag.value))
+    devices.push_back(fmt::format("cuda:{}", parse_integer(id, 0, UINT16_MAX)));
+  only_node(setup).devices = parse_devices(devices);
+}
+
+// A file, or as in vLLM the template itself.
+void set_chat_template(Setup setup, Given flag) {
+  const bool in_line = flag.value.find_first_of("{}\n") != std::string::npos;
+  std::string& text = setup.config.shared.chat_template;
+  text = in_line ? flag.value : read_chat_template(absolute_from({}, flag.value));
+  if (Json::accept(text)) refuse("this is JSON; give a Jinja template, or leave it out for the model's own");
+}
+
+Json object_of(Given flag) {
+  Json object = parse_json(flag.value, "its value");
+  if (!object.is_object()) refuse("'{}' is not a JSON object", flag.value);
+  return object;
+}
+
+// Each --flag.key adds to the others.
+void add_template_variables(Setup setup, Given flag) {
+  std::string& text = setup.config.front.chat_template_kwargs;
+  Json variables = text.empty() ? Json::object() : Json::parse(text);
+  variables.update(object_of(flag));
+  text = variables.dump();
+}
+
+void set_structured_outputs(Setup setup, Given flag) {
+  const Json settings = object_of(flag);
+  for (const auto& [key, value] : settings.items()) {
+    if (key == "reasoning_parser") {
+      setup.config.front.reasoning = value != "";
+    } else if (key != "backend" && value != false) {
+      refuse("{} is not supported; have each request say it in structured_outputs", key);
+    }
+  }
+}
+
+void set_generation_config(Setup setup, Given flag) {
+  const std::string choice = lower_case(flag.value);
+  if (choice != "auto" && choice != "vllm" && choice != "lmdeploy")
+    refuse("use auto or vllm; another folder's generation_config.json must be copied into the model's");
+  setup.config.front.generation_config = choice == "auto" ? "auto" : "ignore";
+}
+
+void take_https_from_variables(Setup setup, Given flag) {
+  if (!is_on(flag)) return;
+  const char* certificate = std::getenv("SSL_CERTFILE");
+  const char* key = std::getenv("SSL_KEYFILE");
+  if (!certificate || !key) refuse("set SSL_CERTFILE and SSL_KEYFILE");
+  setup.config.front.certificate = absolute_from({}, certificate);
+  setup.config.front.private_key = absolute_from({}, key);
+}
+
+void check_tokenizer(Setup setup, Given flag) {
+  const std::string revision = setup.revision.empty() ? "main" : setup.revision;
+  if (flag.value != (flag.name == "--tokenizer" ? setup.config.shared.model : revision))
+    refuse("only the model's own is supported; copy the model's folder, and put the tokenizer's files there");
 }
 
 // As in the other servers, OWNER/NAME is on the hub unless it is a folder.
@@ -81,7 +150,7 @@ void check_dtype(Setup setup, Given flag) {
   }
 }
 
-// vLLM gives the origins as a JSON list, whose brackets the command line's parser may have taken off.
+// vLLM gives the origins as a JSON list.
 void allow_origins(Setup setup, Given flag) {
   std::string origins = flag.value;
   std::erase_if(origins, [](char c) { return c == '"'; });
@@ -97,9 +166,10 @@ std::vector<ServeFlag> own_flags() {
        [](Setup s, Given f) { s.config.shared.model = f.value; }},
       {{"--revision"}, Takes::value, "Of a model on the hub", [](Setup s, Given f) { s.revision = f.value; }},
       {{"--served-model-name", "--model-name"},
-       Takes::value,
-       "The base model's name in requests",
-       [](Setup s, Given f) { check_adapter_name(s.config.shared.name = f.value); }},
+       Takes::values,
+       "The base model's names in requests",
+       name_base_model},
+      {{"--config"}, Takes::value, "A YAML file of further flags, without their dashes", [](Setup, Given) {}},
       {{"--host", "--hostname", "--server-name", "--http-address"},
        Takes::value,
        "Default: 127.0.0.1",
@@ -116,8 +186,8 @@ std::vector<ServeFlag> own_flags() {
       {{"--devices", "--device"},
        Takes::value,
        "Such as cuda:0,cuda:1 or cpu; default: auto",
-       [](Setup s, Given f) { only_node(s).devices = parse_devices({f.value}); }},
-      {{"--tensor-parallel-size", "--tp", "--num-shard"},
+       choose_devices},
+      {{"--tensor-parallel-size", "--tp", "-tp", "--num-shard"},
        Takes::value,
        "Devices that hold one model together",
        [](Setup s, Given f) { s.config.shared.tensor_parallel = parse_integer(f.value, 1, 4096); }},
@@ -137,7 +207,7 @@ std::vector<ServeFlag> own_flags() {
        Takes::value,
        "KV cache and adapters of each worker, such as 8GiB",
        [](Setup s, Given f) { only_node(s).pool_bytes = parse_size(f.value); }},
-      {{"--gpu-memory-utilization", "--cuda-memory-fraction"},
+      {{"--gpu-memory-utilization", "--device-memory-utilization", "--cuda-memory-fraction"},
        Takes::value,
        "The share of a device to use",
        [](Setup s, Given f) { only_node(s).memory_fraction = parse_number(f.value, 0.01, 1); }},
@@ -151,13 +221,16 @@ std::vector<ServeFlag> own_flags() {
        [](Setup s, Given f) { only_node(s).threads = parse_integer(f.value, 1, 4096); }},
       {{"--max-model-len", "--max-total-tokens", "--session-len"},
        Takes::value,
-       "Tokens of a prompt and its answer",
-       [](Setup s, Given f) { s.config.shared.max_context = count_of(f); }},
-      {{"--max-num-batched-tokens", "--max-batch-prefill-tokens", "--max-prefill-token-num"},
+       "Tokens of a prompt and its answer, such as 32K; auto (the default): the most that fits",
+       [](Setup s, Given f) {
+         s.config.shared.max_context = lower_case(f.value) == "auto" || f.value == "-1" ? 0 : count_of(f);
+       }},
+      {{"--max-num-batched-tokens", "--max-batch-prefill-tokens", "--max-prefill-token-num",
+        "--max-num-scheduled-tokens"},
        Takes::value,
        "Tokens in one step",
        [](Setup s, Given f) { s.config.shared.step_tokens = count_of(f); }},
-      {{"--max-num-seqs", "--max-batch-size"},
+      {{"--max-num-seqs", "--max-batch-size", "--max-num-active-seqs"},
        Takes::value,
        "Requests in one step",
        [](Setup s, Given f) { s.config.shared.max_running = count_of(f); }},
@@ -181,10 +254,19 @@ std::vector<ServeFlag> own_flags() {
       {{"--generation-config"},
        Takes::value,
        "auto: the base's generation_config.json sets defaults too; vllm: no such file does",
-       [](Setup s, Given f) {
-         s.config.front.generation_config =
-             parse_choice(f.value, {"auto", "vllm"}) == "auto" ? "auto" : "ignore";
-       }},
+       set_generation_config},
+      {{"--chat-template"},
+       Takes::value,
+       "A Jinja file, in place of the model's template",
+       set_chat_template},
+      {{"--default-chat-template-kwargs"},
+       Takes::value,
+       "The template's variables as JSON, unless a request sets them",
+       add_template_variables},
+      {{"--root-path"},
+       Takes::value,
+       "A prefix that any route may have, such as /llm",
+       [](Setup s, Given f) { s.config.front.root_path = parse_root_path(f.value); }},
       {{"--logprobs-mode"},
        Takes::value,
        "raw_logprobs (the default), or processed_logprobs: after penalties, temperature and filters",
@@ -212,12 +294,7 @@ std::vector<ServeFlag> own_flags() {
   };
 }
 
-std::vector<ServeFlag> foreign_flags() {
-  const auto unneeded = [](std::vector<std::string> names, Takes takes, const std::string& why) {
-    return ServeFlag{std::move(names), takes, "Not needed: " + why, [why](Setup s, Given f) {
-                       s.notes.push_back(fmt::format("{} is not needed: {}", f.name, why));
-                     }};
-  };
+std::vector<ServeFlag> honoured_flags() {
   return {
       {{"--adapters"}, Takes::values, "PATH, named default, or several NAME=PATH", declare_lmdeploy_adapter},
       {{"--preloaded-adapter-ids"},
@@ -230,6 +307,63 @@ std::vector<ServeFlag> foreign_flags() {
        Takes::nothing,
        "The default",
        [](Setup s, Given f) { s.config.shared.prefix_cache = is_on(f); }},
+      {{"--prefix-caching"},
+       Takes::value,
+       "true (the default) or false",
+       [](Setup s, Given f) { s.config.shared.prefix_cache = is_on(f); }},
+      {{"--device-ids"}, Takes::value, "Such as 0,1, for --devices cuda:0,cuda:1", choose_gpus},
+      {{"--kv-cache-memory-bytes"},
+       Takes::value,
+       "As --pool",
+       [](Setup s, Given f) { only_node(s).pool_bytes = parse_count(f.value, int64_t{1} << 60); }},
+      {{"--quant-policy"},
+       Takes::value,
+       "0 or none; 16 or fp8, as --kv-cache-dtype fp8",
+       [](Setup s, Given f) {
+         const std::string policy = parse_choice(f.value, {"0", "none", "16", "fp8"});
+         s.config.shared.kv_cache = policy == "0" || policy == "none" ? "bf16" : "fp8";
+       }},
+      {{"--model-format"},
+       Takes::value,
+       "hf, or as --quantization",
+       [](Setup s, Given f) {
+         s.config.shared.quantization = parse_quantization(f.value == "hf" ? "none" : f.value);
+       }},
+      {{"--download-dir", "--huggingface-hub-cache", "--weights-cache-override"},
+       Takes::value,
+       "Sets HF_HUB_CACHE",
+       [](Setup s, Given f) { s.environment["HF_HUB_CACHE"] = absolute_from({}, f.value); }},
+      {{"--hf-token"},
+       Takes::value,
+       "Sets HF_TOKEN",
+       [](Setup s, Given f) {
+         if (f.value != "true") s.environment["HF_TOKEN"] = f.value;
+       }},
+      {{"--seed"},
+       Takes::value,
+       "Requests with no seed get the same seeds, in turn, after each start",
+       [](Setup s, Given f) { s.config.front.seed = parse_integer(f.value, INT64_MIN, INT64_MAX); }},
+      {{"--shutdown-timeout"},
+       Takes::value,
+       "Seconds that running requests get at a stop; default: 30",
+       [](Setup s, Given f) { s.config.shared.grace_seconds = parse_duration(f.value); }},
+      {{"--ssl"},
+       Takes::nothing,
+       "HTTPS, with the files that SSL_CERTFILE and SSL_KEYFILE name",
+       take_https_from_variables},
+      {{"--enable-reasoning"},
+       Takes::nothing,
+       "As --reasoning-parser",
+       [](Setup s, Given f) { s.config.front.reasoning |= is_on(f); }},
+      {{"--structured-outputs-config"},
+       Takes::value,
+       "Its reasoning_parser, and any backend",
+       set_structured_outputs},
+      {{"--max-logprobs"},
+       Takes::value,
+       "Up to 100, which a request may always ask for",
+       [](Setup, Given f) { parse_integer(f.value, 0, 100); }},
+      {{"--tokenizer", "--tokenizer-revision"}, Takes::value, "The model's own", check_tokenizer},
       {{"--json-output"},
        Takes::nothing,
        "As --log-format json",
@@ -239,75 +373,11 @@ std::vector<ServeFlag> foreign_flags() {
        "auto, safetensors, or dummy for random weights",
        [](Setup s, Given f) {
          s.config.shared.random_weights =
-             parse_choice(f.value, {"auto", "safetensors", "bitsandbytes", "dummy"}) == "dummy";
+             parse_choice(f.value, {"auto", "hf", "safetensors", "fastsafetensors", "runai_streamer",
+                                    "bitsandbytes", "dummy"}) == "dummy";
        }},
       {{"--dtype"}, Takes::value, "auto, bfloat16 or float16", check_dtype},
-      {{"--adapter-id"},
-       Takes::value,
-       "Not supported",
-       [](Setup, Given) {
-         refuse("a request that names no adapter gets the base model; use --preloaded-adapter-ids");
-       }},
-      unneeded({"--enable-lora"}, Takes::nothing, "adapters are always on"),
-      unneeded({"--max-loras", "--max-lora-rank", "--max-cpu-loras", "--max-active-adapters",
-                "--adapter-memory-fraction"},
-               Takes::value, "adapters of any rank and number share the pool"),
-      unneeded({"--trust-remote-code"}, Takes::nothing, "no code from a model is run"),
-      unneeded({"--max-input-length"}, Takes::value,
-               "a prompt may fill the context, which --max-total-tokens limits"),
-      unneeded({"--max-batch-total-tokens", "--cache-max-entry-count", "--block-size", "--swap-space"},
-               Takes::value, "--pool sizes the KV cache"),
-      unneeded({"--sharded"}, Takes::value, "--num-shard says how many"),
-      unneeded({"--max-concurrent-requests"}, Takes::value, "requests queue until 4,096 wait"),
-      unneeded({"--backend", "--distributed-executor-backend"}, Takes::value, "there is one engine"),
-      unneeded({"--enforce-eager", "--enable-chunked-prefill"}, Takes::nothing,
-               "the engine chooses how to run a step"),
-      unneeded({"--enable-auto-tool-choice"}, Takes::nothing, "tool calls are always parsed"),
-      unneeded({"--tool-call-parser"}, Takes::value,
-               "tool calls are always parsed, in each of the forms in docs/agents.md"),
-      unneeded({"--disable-log-requests", "--disable-log-stats"}, Takes::nothing,
-               "logs hold no prompts; see --log-level"),
   };
-}
-
-void apply_flag(Setup setup, Given given) {
-  const auto& flags = serve_flags();
-  const auto flag = std::ranges::find_if(
-      flags, [&](const ServeFlag& known) { return std::ranges::count(known.names, given.name); });
-  try {
-    if (flag == flags.end()) refuse("this engine argument of model.json is not supported");
-    flag->apply(setup, given);
-  } catch (const Error& error) {
-    refuse("{}: {}", given.name, error.what());
-  }
-}
-
-ServeSetup apply_flags(const std::vector<GivenFlag>& flags) {
-  ServeSetup setup{{.folder = std::filesystem::current_path(),
-                    .adapter_dirs_setting = "--adapter-dir",
-                    .nodes = {{.name = "head", .http = kDefaultHttp}}}};
-  for (Given flag : flags) apply_flag(setup, flag);
-  return setup;
-}
-
-void fill_in_defaults(Setup setup) {
-  ClusterConfig& config = setup.config;
-  if (auto& devices = only_node(setup).devices; devices == std::vector<std::string>{"cpu"}) {
-    devices = devices_for_auto(devices, config.shared.tensor_parallel);
-  }
-  if (config.shared.name.empty()) config.shared.name = config.shared.model;
-  config.shared.model = locate_model(config.shared.model, {});
-  if (!setup.revision.empty()) {
-    if (config.shared.model.starts_with('/')) refuse("--revision: the model is a folder, not on the hub");
-    config.shared.model += "@" + setup.revision;
-  }
-  if (!config.adapter_dirs.empty()) return;
-  config.adapter_dirs = {config.folder};
-  std::set<std::filesystem::path> listed = {config.folder};
-  for (const auto& [name, source] : config.adapters) {
-    const std::filesystem::path parent = std::filesystem::path(source).parent_path();
-    if (!is_remote_source(source) && listed.insert(parent).second) config.adapter_dirs.push_back(parent);
-  }
 }
 
 }  // namespace
@@ -315,31 +385,26 @@ void fill_in_defaults(Setup setup) {
 const std::vector<ServeFlag>& serve_flags() {
   static const std::vector<ServeFlag> all = [] {
     std::vector<ServeFlag> flags = own_flags();
-    for (ServeFlag& flag : foreign_flags()) {
-      flag.foreign = true;
-      flags.push_back(std::move(flag));
-    }
+    for (ServeFlag& flag : honoured_flags())
+      flags.emplace_back(std::move(flag)).fate = ServeFlag::Fate::honoured;
+    std::ranges::move(flags_that_set_nothing(), std::back_inserter(flags));
     return flags;
   }();
   return all;
 }
 
-ServeSetup read_serve_flags(const std::vector<GivenFlag>& given) {
-  const auto names_model = [](Given flag) {
-    return std::ranges::count(serve_flags()[0].names, flag.name) > 0;
-  };
-  if (std::ranges::count_if(given, names_model) != 1) refuse("give one model: a folder or a hub id");
-  const std::string& model = std::ranges::find_if(given, names_model)->value;
-  if (model.empty()) refuse("the model's name is empty");
+const ServeFlag* find_serve_flag(const std::string& name) {
+  for (const ServeFlag& flag : serve_flags()) {
+    if (std::ranges::count(flag.names, name)) return &flag;
+  }
+  const bool negated = name.starts_with("--no-") && !name.starts_with("--no-no-");
+  const ServeFlag* opposite = negated ? find_serve_flag("--" + name.substr(5)) : nullptr;
+  return opposite && opposite->takes == Takes::nothing ? opposite : nullptr;
+}
 
-  std::vector<GivenFlag> flags = read_triton_repository(absolute_from({}, model));
-  const bool triton = !flags.empty();
-  std::ranges::copy_if(given, std::back_inserter(flags),
-                       [&](Given flag) { return !triton || !names_model(flag); });
-  ServeSetup setup = apply_flags(flags);
-  fill_in_defaults(setup);
-  check_config(setup.config);
-  return setup;
+std::string plain_flag_name(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
 }
 
 }  // namespace troupe

@@ -1,7 +1,6 @@
 #include "cluster/config/setting.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "cluster/config/values.h"
@@ -14,19 +13,6 @@ std::string plain_key(const std::string& given) {
   std::string key = lower_case(given);
   std::ranges::replace(key, '-', '_');
   return key;
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
 }
 
 }  // namespace
@@ -61,6 +47,27 @@ std::vector<std::string> Setting::texts() const {
   std::vector<std::string> texts;
   for (const Setting& item : items()) texts.push_back(item.text());
   return texts;
+}
+
+Json Setting::json() const {
+  if (is_null()) return {};
+  if (node_.IsScalar()) {
+    const std::string& given = node_.Scalar();
+    if (node_.Tag() != "?") return given;  // it has quotes
+    // yaml-cpp also takes y and n, which no other reader does.
+    if (bool value = false; given.size() > 1 && YAML::convert<bool>::decode(node_, value)) return value;
+    const Json number = Json::parse(given, nullptr, false);
+    return number.is_number() ? number : Json(given);
+  }
+  Json value = node_.IsMap() ? Json::object() : Json::array();
+  for (const Setting& part : node_.IsMap() ? entries() : items()) {
+    if (!node_.IsMap()) {
+      value.push_back(part.json());
+    } else {
+      value.get_ref<Json::object_t&>().emplace_back(part.key_, part.json());  // the keys differ
+    }
+  }
+  return value;
 }
 
 std::vector<Setting> Setting::items() const {
@@ -100,11 +107,10 @@ void Setting::read(const std::vector<std::pair<std::string, Reader>>& readers) c
     const std::string key = plain_key(entry.key_);
     const auto known = std::ranges::find(readers, key, &std::pair<std::string, Reader>::first);
     if (known == readers.end()) {
-      const auto distance = [&](const auto& reader) {
-        return edit_distance(key.substr(0, 64), reader.first);
-      };
+      std::vector<std::string> keys(readers.size());
+      std::ranges::transform(readers, keys.begin(), &std::pair<std::string, Reader>::first);
       refuse("{}:{}: unknown key '{}'; the nearest known key is '{}'", file_, entry.line_, entry.key_,
-             std::ranges::min_element(readers, {}, distance)->first);
+             nearest_word(key, keys));
     }
     if (!seen.insert(key).second) entry.reject("given twice");
     if (!entry.is_null()) known->second(entry);

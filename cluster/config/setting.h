@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/common/error.h"
+#include "runtime/common/json.h"
 
 namespace troupe {
 
@@ -31,6 +32,7 @@ class Setting {
   double number(double min, double max) const;
   // A list of texts, or one text.
   std::vector<std::string> texts() const;
+  Json json() const;
   std::vector<Setting> items() const;
   // Of a mapping, with those that it merges through `<<`. Refuses a repeated key.
   std::vector<Setting> entries() const;

@@ -53,8 +53,8 @@ std::vector<GivenFlag> read_triton_repository(const fs::path& folder) {
   const Json arguments = read_json_object(version / "model.json");
   for (const auto& [key, value] : arguments.items()) {
     if (value.is_null()) continue;
-    GivenFlag flag{"--" + lower_case(key), value.is_string() ? value.get<std::string>() : value.dump()};
-    std::ranges::replace(flag.name, '_', '-');
+    GivenFlag flag{plain_flag_name("--" + lower_case(key)),
+                   value.is_string() ? value.get<std::string>() : value.dump()};
     if (flag.name == "--model") flag.value = beside(version, flag.value);
     flags.push_back(flag);
   }

@@ -7,8 +7,11 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <optional>
+#include <utility>
 
 #include "runtime/common/error.h"
 #include "runtime/model/architecture.h"
@@ -55,6 +58,19 @@ Number number_in_range(std::string_view text, const char* kind, Number min, Numb
   return value;
 }
 
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
 
 int64_t parse_integer(std::string_view text, int64_t min, int64_t max) {
@@ -65,6 +81,24 @@ double parse_number(std::string_view text, double min, double max) {
   return number_in_range(text, "a number", min, max);
 }
 
+int64_t parse_count(std::string_view text, int64_t max) {
+  constexpr std::string_view kUnits = "kmgtKMGT";
+  const size_t unit = text.empty() ? std::string_view::npos : kUnits.find(text.back());
+  if (unit == std::string_view::npos) return parse_integer(text, 1, max);
+  const double count = parse_quantity(text.substr(0, text.size() - 1), {{"", 1}}).value_or(0) *
+                       std::pow(unit < 4 ? 1000 : 1024, unit % 4 + 1);
+  if (count < 1 || count > static_cast<double>(max))
+    refuse("'{}' is not a number from 1 to {}, such as 4096 or 32k", text, max);
+  return std::llround(count);
+}
+
+bool parse_switch(std::string_view text) {
+  const std::string value = lower_case(text);
+  if (value == "true" || value == "1" || value == "yes" || value == "on") return true;
+  if (value == "false" || value == "0" || value == "no" || value == "off") return false;
+  refuse("'{}' is neither true nor false", text);
+}
+
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices) {
   std::string choice = lower_case(text);
   if (!std::ranges::count(choices, choice)) refuse("'{}' is not one of {}", text, fmt::join(choices, ", "));
@@ -72,7 +106,14 @@ std::string parse_choice(std::string_view text, const std::vector<std::string>& 
 }
 
 std::string parse_log_level(std::string_view text) {
-  return parse_choice(text, {"debug", "info", "warning", "error"});
+  // The other servers have more levels.
+  static const std::map<std::string, std::string> nearest = {{"trace", "debug"},
+                                                             {"notset", "debug"},
+                                                             {"warn", "warning"},
+                                                             {"critical", "error"},
+                                                             {"fatal", "error"}};
+  const auto other = nearest.find(lower_case(text));
+  return other != nearest.end() ? other->second : parse_choice(text, {"debug", "info", "warning", "error"});
 }
 
 bool is_json_log_format(std::string_view text) { return parse_choice(text, {"text", "json"}) == "json"; }
@@ -159,6 +200,12 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices) 
   return parsed;
 }
 
+std::string parse_root_path(std::string_view text) {
+  const std::string_view path = text.substr(0, text.find_last_not_of('/') + 1);
+  if (path.find_first_of("?#%: ") != std::string_view::npos) refuse("'{}' is not a path such as /llm", text);
+  return fmt::format("{}{}", path.empty() || path.starts_with('/') ? "" : "/", path);
+}
+
 void check_node_name(std::string_view name) {
   if (!is_word(name, "-_.", 63)) {
     refuse("'{}' can't name a node; use up to 63 letters, digits, '-', '_' and '.'", name);
@@ -177,12 +224,16 @@ std::filesystem::path absolute_from(const std::filesystem::path& folder, const s
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
-std::vector<std::string> split_list(std::string_view text) {
+std::vector<std::string> split_list(std::string_view text, std::string_view separators) {
   std::vector<std::string> items;
-  for (size_t start = 0; (start = text.find_first_not_of(", ", start)) != std::string_view::npos;) {
-    start += items.emplace_back(text.substr(start, text.find_first_of(", ", start) - start)).size();
+  for (size_t start = 0; (start = text.find_first_not_of(separators, start)) != std::string_view::npos;) {
+    start += items.emplace_back(text.substr(start, text.find_first_of(separators, start) - start)).size();
   }
   return items;
+}
+
+std::string nearest_word(std::string_view typed, const std::vector<std::string>& known) {
+  return *std::ranges::min_element(known, {}, std::bind_front(edit_distance, typed.substr(0, 64)));
 }
 
 std::string lower_case(std::string_view text) {

@@ -24,6 +24,9 @@ Address parse_address(std::string_view text);
 
 int64_t parse_integer(std::string_view text, int64_t min, int64_t max);
 double parse_number(std::string_view text, double min, double max);
+// A whole number as vLLM takes it: 32k is 32,000, 32K is 32,768, and likewise with m, g and t.
+int64_t parse_count(std::string_view text, int64_t max);
+bool parse_switch(std::string_view text);
 
 // These take any letter case, and return lower case.
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices);
@@ -48,6 +51,9 @@ bool parse_speculation(std::string_view text);
 // "auto" alone, or "cpu" and "cuda:N" in any letter case, also with commas between.
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
 
+// Such as "/llm", with no slash at its end.
+std::string parse_root_path(std::string_view text);
+
 // A node's name is also a folder's, and a host's goes to ssh.
 void check_node_name(std::string_view name);
 void check_host(std::string_view host);
@@ -55,8 +61,9 @@ void check_host(std::string_view host);
 // Absolute and normal. A leading "~/" is the home folder.
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path);
 
-// The items between commas and spaces.
-std::vector<std::string> split_list(std::string_view text);
+std::vector<std::string> split_list(std::string_view text, std::string_view separators = ", ");
+// For a suggestion after a slip of the keys.
+std::string nearest_word(std::string_view typed, const std::vector<std::string>& known);
 std::string lower_case(std::string_view text);
 
 }  // namespace troupe

@@ -33,7 +33,7 @@ TROUPE_FIELDS(Tenant, name, key, adapters, requests_per_minute, weight, admin, s
 namespace troupe::http {
 TROUPE_FIELDS(Limits, body_bytes, upload_bytes, connections, client_timeout)
 TROUPE_FIELDS(Options, tenants, certificate, private_key, allowed_origins, limits, generation_config,
-              reasoning, logprobs_mode)
+              reasoning, logprobs_mode, other_names, root_path, chat_template_kwargs, seed)
 
 }  // namespace troupe::http
 
@@ -49,7 +49,7 @@ TROUPE_FIELDS(NodeConfig, name, host, devices, pool_bytes, memory_fraction, host
               transfer_port, http, standby, head, head_port)
 TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, tensor_parallel, quantization,
               prefix_cache, random_weights, grace_seconds, peer_timeout_seconds, step_timeout_seconds,
-              json_logs, log_level, kv_cache, speculation)
+              json_logs, log_level, kv_cache, speculation, chat_template)
 TROUPE_FIELDS(AutoscaleConfig, min_workers, max_workers, queue_delay_seconds, pool_pressure,
               start_timeout_seconds, up_after_seconds, down_after_seconds, start, stop)
 TROUPE_FIELDS(GroupSeat, index, group, spans_nodes)

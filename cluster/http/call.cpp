@@ -101,6 +101,8 @@ void Call::commit() {
 
 void Call::require_name(std::string_view name, const std::string& field) const {
   if (name.size() > kMaxNameBytes) throw Problem(400, fmt::format("{} is too long for a name", field), field);
+  if (std::ranges::count(options->other_names, name))
+    throw Problem(400, fmt::format("'{}' is a name of the base model", excerpt(name)), field);
   if (is_base(name) || any_pattern_admits(tenant->adapters, name)) return;
   throw Problem(403, fmt::format("this API key may not use the adapter '{}'", excerpt(name)), field);
 }

@@ -63,8 +63,9 @@ class Call : public std::enable_shared_from_this<Call> {
   size_t held() const { return memory_.amount(); }
 
   // In a header of the reply, which must not have begun.
-  void warn(std::string warning) {
-    to_client([this, warning = std::move(warning)] { exchange_->add_header("X-Troupe-Warning", warning); });
+  void warn(std::string warning) { add_header("X-Troupe-Warning", std::move(warning)); }
+  void add_header(std::string_view name, std::string value) {
+    to_client([this, name, value = std::move(value)] { exchange_->add_header(name, value); });
   }
   void reply(const Json& body, int status = 200) { reply_dumped(dump(body), status); }
   void reply_dumped(std::string json, int status = 200);

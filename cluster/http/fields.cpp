@@ -171,18 +171,28 @@ std::vector<Fields> Fields::objects(std::string_view name, size_t max_items) {
 }
 
 void Fields::unsupported(std::string_view name, std::string_view neutral) {
-  const Json* value = find(name);
-  if (!value) return;
-  const Json harmless = Json::parse(neutral);
-  if (*value == harmless || (!value->is_structured() && scalar(name) == harmless)) return;
+  if (is_harmless(name, neutral)) return;
   refuse(name,
-         harmless.is_null() ? "is not supported" : fmt::format("is not supported, except as {}", neutral));
+         neutral == "null" ? "is not supported" : fmt::format("is not supported, except as {}", neutral));
+}
+
+bool Fields::is_harmless(std::string_view name, std::string_view neutral) {
+  const Json* value = find(name);
+  if (!value) return true;
+  const Json harmless = Json::parse(neutral);
+  return *value == harmless || (!value->is_structured() && scalar(name) == harmless);
+}
+
+std::vector<std::string> Fields::unheard() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : object_->get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && !heard_.contains(&value)) names.push_back(name);
+  }
+  return names;
 }
 
 void Fields::refuse_unknown() const {
-  for (const auto& [name, value] : object_->get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && !heard_.contains(&value)) refuse(name, "is not a field that this route supports");
-  }
+  for (const std::string& name : unheard()) refuse(name, "is not a field that this route supports");
 }
 
 void Fields::refuse(std::string_view name, std::string_view complaint) const {

@@ -51,6 +51,9 @@ class Fields {
 
   // A feature that we lack passes only at a value that asks for nothing. `neutral` is that value's JSON.
   void unsupported(std::string_view name, std::string_view neutral = "null");
+  bool is_harmless(std::string_view name, std::string_view neutral);
+  // The fields, other than null, that nothing has read so far.
+  std::vector<std::string> unheard() const;
   // Call it once every known field has been read.
   void refuse_unknown() const;
   [[noreturn]] void refuse(std::string_view name, std::string_view complaint) const;

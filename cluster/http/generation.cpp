@@ -37,6 +37,12 @@ size_t memory_of_lists(const client::Request& request) {
   return bytes;
 }
 
+// A request's answers take the seeds from this one on. It has 52 bits, which any reader of JSON keeps.
+uint64_t next_seed(const Call& call, int answers) {
+  constexpr uint64_t kSpread = 0x9E3779B97F4A7C15;
+  return (*call.options->seed * kSpread >> 12) + call.services->seeds_given.fetch_add(answers);
+}
+
 double seconds_between(Clock::time_point from, Clock::time_point to) {
   return std::chrono::duration<double>(to - from).count();
 }
@@ -193,6 +199,12 @@ class Run {
   }
 
   void finish() {
+    // LoRAX's gateways bill by these. They are lost if the reply has begun.
+    const int prompt = call_.log.value("prompt_tokens", 0),
+              generated = call_.log.value("generated_tokens", 0);
+    call_.add_header("X-Prompt-Tokens", std::to_string(prompt));
+    call_.add_header("X-Generated-Tokens", std::to_string(generated));
+    call_.add_header("X-Total-Tokens", std::to_string(prompt + generated));
     // Each answer may repeat its prompt.
     call_.run_sized(kept_bytes_ / kMemoryPerJsonByte + body_bytes_ * n_,
                     [this] { writer_->finish(call_, std::exchange(choices_, {})); });
@@ -262,6 +274,14 @@ size_t list_bytes(const client::Request& request) {
   return bytes;
 }
 
+void add_template_defaults(const Call& call, client::Prompt& prompt) {
+  if (!prompt.chat || call.options->chat_template_kwargs.empty()) return;
+  Json variables = Json::parse(call.options->chat_template_kwargs);
+  std::string& own = prompt.chat->template_kwargs;
+  if (!own.empty()) variables.update(parse_json(own, "chat_template_kwargs"));
+  own = dump(variables);
+}
+
 void generate(Call& call, std::vector<client::Request> requests, Delivery delivery,
               std::unique_ptr<Writer> writer) {
   const Tenant& tenant = *call.tenant;
@@ -272,6 +292,8 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
       for (const client::BlendPart& part : request.blend->parts) call.require_use(part.model.name, "model");
     }
     request.id = call.id();
+    add_template_defaults(call, request.prompt);
+    if (call.options->seed && !request.sampling.seed) request.sampling.seed = next_seed(call, request.n);
     request.processed_logprobs = call.options->logprobs_mode == "processed";
     request.file_defaults.from_base = call.options->generation_config == "auto";
     if (call.options->generation_config == "ignore") request.file_defaults = {};

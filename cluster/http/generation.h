@@ -47,6 +47,9 @@ void generate(Call& call, std::vector<client::Request> requests, Delivery delive
 void reply_with_choices(Call& call, const Json& head, const std::vector<Choice>& choices,
                         const std::function<Json(const Choice&)>& describe, const char* name = "choices");
 
+// Gives a chat those of the server's chat_template_kwargs that it lacks.
+void add_template_defaults(const Call& call, client::Prompt& prompt);
+
 // Of the bad words, the allowed tokens and the constraint, which each prompt has a copy of.
 size_t list_bytes(const client::Request& request);
 

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,10 @@ struct Options {
   bool reasoning = false;  // chat completions give thinking apart from content
   // "processed": generated tokens' log-probabilities come after penalties, temperature and filters.
   std::string logprobs_mode = "raw";
+  std::vector<std::string> other_names;  // of the base model
+  std::string root_path;                 // a prefix that any route may have, such as /llm
+  std::string chat_template_kwargs;      // a JSON object of defaults, or empty
+  std::optional<uint64_t> seed;          // from which requests that have none get theirs, in turn
 };
 
 // Refuses empty or repeated keys and names, numbers out of range and half a certificate.

@@ -65,10 +65,17 @@ Json read_form(Call& call, std::string_view content_type, const SharedBytes& bod
   return fields;
 }
 
+// So no route needs to know the base's other names.
+void use_first_name(const Call& call, std::string& model) {
+  if (std::ranges::count(call.options->other_names, model)) model = call.services->base;
+}
+
 void handle_body(Call& call, const Route& route, std::string_view form_type, const SharedBytes& body) {
-  const Json object = !form_type.empty()  ? read_form(call, form_type, body)
-                      : body.view.empty() ? Json::object()
-                                          : parse_json(body.view, "the request's body");
+  Json object = !form_type.empty()  ? read_form(call, form_type, body)
+                : body.view.empty() ? Json::object()
+                                    : parse_json(body.view, "the request's body");
+  if (const auto model = object.find("model"); model != object.end() && model->is_string())
+    use_first_name(call, model->get_ref<std::string&>());
   Fields fields(object, "", !form_type.empty());
   route.handle(call, fields);
 }
@@ -119,7 +126,9 @@ void Router::dispatch(Call& call) {
     if (head.method == "OPTIONS") return answer_preflight(exchange);
   }
 
-  const Url url = parse_url(head.target);
+  Url url = parse_url(head.target);
+  if (const std::string root = options()->root_path; url.path.starts_with(root + '/'))
+    url.path.erase(0, root.size());
   const Route& route = find_route(call, url.path);
   call.log["route"] = route.path;
   if (!call.services) throw Problem(503, "the server is starting");
@@ -136,6 +145,7 @@ void Router::identify(Call& call, const std::function<void(const KeyRing::Match&
 void Router::enter(Call& call, const Route& route, const Url& url, const KeyRing::Match& match) {
   const auto options = call.options = this->options();
   call.act_for(admit(call.exchange().head(), route.access, match, *options));
+  if (call.path.contains("model")) use_first_name(call, call.path.at("model"));
   // A probe is answered whoever holds the connections.
   if (route.access != Access::open && !call.exchange().take_seat(call.share())) {
     throw Problem(503, fmt::format("the server has its limit of {} connections open (limits.connections)",

@@ -32,6 +32,7 @@ struct Services {
   const std::shared_ptr<Feed<client::Status>> places;
   const std::shared_ptr<Feed<client::Done>> key_renewals;  // ends without a failure
   std::atomic<bool> stopping = false;
+  std::atomic<uint64_t> seeds_given = 0;
 
  private:
   std::jthread key_timer_;

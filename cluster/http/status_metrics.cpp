@@ -10,6 +10,8 @@
 namespace troupe::http {
 namespace {
 
+constexpr int kBlockTokens = 16;  // in a page of ours, as in a block of vLLM's
+
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 Labels with_label(Labels labels, const std::string& name, const std::string& value) {
@@ -131,6 +133,12 @@ void add_vllm_totals(Sheet& sheet, const std::string& base, const client::Status
   sheet.add("vllm:kv_cache_usage_perc",
             "The share of the pools that holds running requests' KV, from 0 to 1.", labels,
             total > 0 ? used / total : 0);
+  const auto tokens =
+      static_cast<int64_t>(sum([](const Worker& worker) { return worker.pool.total_tokens; }));
+  sheet.add("vllm:cache_config_info", "Tokens in a page, and how many such pages the pools hold.",
+            {{"block_size", std::to_string(kBlockTokens)},
+             {"num_gpu_blocks", std::to_string(tokens / kBlockTokens)}},
+            1);
   sheet.add("vllm:lora_requests_info", "The adapters in use. The value is the time.",
             {{"max_lora", std::to_string(count_batch_places(status))},
              {"running_lora_adapters", names(&Worker::running_adapters)},

@@ -63,6 +63,7 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
       spec.model_folder.empty() ? resolve_model(spec.shared.model, needed) : spec.model_folder;
   settings.model_name = spec.shared.name;
   settings.model_source = spec.shared.model;
+  settings.chat_template = spec.shared.chat_template;
   settings.random_weights = spec.shared.random_weights;
   settings.quantization = parse_quantisation(spec.shared.quantization);
   source::hold_cached_copy(settings.model_folder);

@@ -27,6 +27,7 @@ struct ModelText::Parts {
   std::vector<int32_t> suffix;
   std::optional<ChatTemplate> chat;
   std::string chat_error;  // a base whose template can't be read still serves plain prompts
+  std::map<std::string, std::string> replaced_templates;
   std::vector<int32_t> eos_tokens;
   size_t own_memory_bytes = 0;
   SamplingDefaults adapter_defaults;
@@ -94,6 +95,7 @@ ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   auto parts = std::make_shared<Parts>(
       Parts{TextConfig(adapter_files), base.cache, base.pipeline, base.vocabulary_file});
   TextConfig& config = parts->config;
+  if (config.chat_templates == base.replaced_templates) config.chat_templates.clear();
   const bool own_template =
       !config.chat_templates.empty() && config.chat_templates != base.config.chat_templates;
   parts->adapter_defaults = config.sampling;
@@ -119,6 +121,12 @@ ModelText ModelText::overlaid_with(TextFiles adapter_files) const {
   parts->set_special_tokens();
   parts->own_memory_bytes = config.memory_bytes() + (same_tokenizer ? 0 : parts->tokenizer->memory_bytes()) +
                             (same_pipeline ? 0 : parts->pipeline->memory_bytes());
+  return ModelText(std::move(parts));
+}
+
+ModelText ModelText::with_chat_template(const std::string& source) const {
+  auto parts = std::make_shared<Parts>(*overlaid_with({{"chat_template.jinja", source}}).parts_);
+  parts->replaced_templates = parts_->config.chat_templates;
   return ModelText(std::move(parts));
 }
 

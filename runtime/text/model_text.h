@@ -61,6 +61,8 @@ class ModelText {
   explicit ModelText(TextFiles files);
   // An adapter's text: its own files, and this one's for what it lacks. An equal tokenizer is shared.
   ModelText overlaid_with(TextFiles adapter_files) const;
+  // It also takes the place of the copies of this one's template, which trainers save with adapters.
+  ModelText with_chat_template(const std::string& source) const;
 
   std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
   // Nothing if there are more than `max_tokens`, which it finds out without encoding the rest.

@@ -37,6 +37,9 @@ struct Chat {
 };
 
 // One of `chat`, `token_ids` and `text`.
+// For Prompt::truncate: as many tokens as the context has room for beside max_tokens.
+inline constexpr int kTruncateToFit = -1;
+
 struct Prompt {
   std::string text;
   std::vector<TokenId> token_ids;

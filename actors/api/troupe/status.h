@@ -16,6 +16,7 @@ struct PoolStatus {
   uint64_t cached_bytes = 0;  // prefixes that no request uses now
   uint64_t adapter_bytes = 0;
   uint64_t page_bytes = 0;
+  uint64_t total_tokens = 0;  // whose KV it could hold
 };
 
 struct HeldAdapter {

@@ -129,7 +129,6 @@ client::Request read_conversation(Fields& fields) {
     if (const auto effort = output->text("effort")) chat["reasoning_effort"] = *effort;
     output->refuse_unknown();
   }
-  fields.object("cache_control");
   request.prompt.chat.emplace(read_translated_chat(chat)).max_thinking_tokens = budget;
   return request;
 }
@@ -232,7 +231,7 @@ void create_message(Call& call, Fields& fields) {
   }
   fields.one_of("service_tier", {"auto", "standard_only"});
   const bool streams = fields.flag("stream");
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   auto writer = std::make_unique<MessageWriter>(call, request, streams);
   call.error_event = "error";
   generate(call, {std::move(request)}, streams ? Delivery::events : Delivery::whole, std::move(writer));
@@ -240,9 +239,10 @@ void create_message(Call& call, Fields& fields) {
 
 void count_message_tokens(Call& call, Fields& fields) {
   client::Request request = read_conversation(fields);
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   call.require_use(request.model.name, "model");
   call.traffic.reset();
+  add_template_defaults(call, request.prompt);
   call.cluster().tokenize(std::move(request.model), std::move(request.prompt), false,
                           call.then<client::Tokenized>([&call](client::Tokenized& result) {
                             call.reply({{"input_tokens", result.token_ids.size()}});

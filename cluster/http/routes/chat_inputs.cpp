@@ -49,6 +49,10 @@ std::string read_tools(Fields& fields) {
 Json read_template_variables(Fields& fields) {
   const auto given = fields.object("chat_template_kwargs");
   Json variables = given ? given->json() : Json::object();
+  // vLLM and LoRAX hand these to the template.
+  for (const char* name : {"documents", "guideline"}) {
+    if (const Json* value = fields.find(name)) variables.emplace(name, Json(*value));
+  }
   const auto effort =
       fields.one_of("reasoning_effort", {"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   if (const auto enabled = fields.boolean("enable_thinking"))
@@ -74,6 +78,7 @@ std::string joined_text(Fields& holder, const char* name, void (*read_rest)(Fiel
     read_rest(part);
     const auto piece = part.text("text");
     if (!piece) part.refuse("text", "is needed");
+    part.find("cache_control");
     part.refuse_unknown();
     text += std::exchange(separator, "\n");
     text += *piece;

@@ -41,8 +41,23 @@ std::vector<client::LogitBias> read_logit_bias(Fields& fields) {
 
 }  // namespace
 
+client::Model locate_adapter(const std::string& id, const std::string& source) {
+  if (source == "hub" || id.starts_with('/') || id.starts_with("s3://")) return model_or_source(id);
+  return {id, source == "local" ? id : ""};
+}
+
+std::string read_adapter_source(Fields& fields) {
+  return fields.one_of("adapter_source", {"hub", "local", "s3"}).value_or("hub");
+}
+
 client::Model read_model(Fields& fields) {
-  return model_or_source(fields.text("model", kMaxNameBytes).value_or(""));
+  return locate_adapter(fields.text("model", kMaxNameBytes).value_or(""), read_adapter_source(fields));
+}
+
+int read_truncation(Fields& fields) {
+  const std::optional<int> kept = fields.integer("truncate_prompt_tokens", client::kTruncateToFit);
+  if (kept == 0) fields.refuse("truncate_prompt_tokens", "must be at least 1, or -1 for as many as fit");
+  return kept.value_or(0);
 }
 
 void read_penalties_and_stops(Fields& fields, client::Request& request) {
@@ -71,23 +86,19 @@ void read_sampling(Fields& fields, client::Request& request) {
   request.n = fields.integer("n", 1, kMaxChoices).value_or(1);
   request.priority = fields.integer("priority", std::numeric_limits<int>::min()).value_or(0);
   request.stop_token_ids = fields.token_ids("stop_token_ids", kMaxStopTokens);
-  request.min_tokens = fields.integer("min_tokens", 0).value_or(0);
+  request.min_tokens =
+      fields.integer("min_tokens", 0).value_or(fields.integer("min_new_tokens", 0).value_or(0));
   request.bad_words = fields.texts("bad_words", kMaxBadWords, kMaxBadWordBytes);
   request.allowed_token_ids = fields.token_ids("allowed_token_ids", kMaxAllowedTokens);
   if (request.allowed_token_ids.empty() && fields.find("allowed_token_ids"))
     fields.refuse("allowed_token_ids", "can't be empty");
-  request.ignore_eos = fields.flag("ignore_eos");
+  request.ignore_eos = fields.boolean("ignore_eos").value_or(fields.flag("ignore_eos_token"));
   request.include_stop = fields.flag("include_stop_str_in_output");
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
-  request.prompt.truncate = fields.integer("truncate_prompt_tokens", 1).value_or(0);
+  request.prompt.truncate = read_truncation(fields);
   read_vllm_constraint(fields, request);
 
   fields.unsupported("best_of", std::to_string(request.n));
-
-  fields.unsupported("use_beam_search", "false");
-  fields.unsupported("early_stopping", "false");
-  fields.unsupported("length_penalty", "1");
-  fields.unsupported("spaces_between_special_tokens", "true");
 }
 
 std::vector<client::Request> one_for_each_prompt(Fields& fields, const char* name,
@@ -138,6 +149,9 @@ void check_echo_size(const Fields& fields, std::string_view field, size_t bytes,
 
 void read_user_and_salt(Fields& fields, client::Request& request) {
   request.cache_salt = fields.text("cache_salt", 256).value_or("");
+  // vLLM's is a label. LMDeploy's is a number, and names a session that it keeps.
+  if (const auto id = fields.json().find("session_id"); id != fields.json().end() && id->is_string())
+    fields.find("session_id");
   // Hashed, since it may be long and personal.
   if (const std::string user = fields.text("user").value_or(""); !user.empty())
     request.user = sha256_hex(user);
@@ -148,7 +162,6 @@ void read_openai_labels(Fields& fields) {
   fields.one_of("service_tier", {"auto", "default"});
   fields.object("metadata");
   fields.text("safety_identifier");
-  fields.text("prompt_cache_key");
 }
 
 }  // namespace troupe::http

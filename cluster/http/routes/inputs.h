@@ -2,6 +2,7 @@
 
 // The request fields that several dialects share.
 
+#include "cluster/http/foreign_fields.h"
 #include "cluster/http/generation.h"
 
 namespace troupe::http {
@@ -13,8 +14,12 @@ inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxChatItems = 16384;  // messages, tools, or one message's parts or calls
 
-// Absent or empty: the base model.
+// Absent or empty: the base model. As in LoRAX, adapter_source may say where a new name is looked for.
 client::Model read_model(Fields& fields);
+// As LoRAX finds an adapter, whose source is hub, local or s3.
+client::Model locate_adapter(const std::string& id, const std::string& source);
+std::string read_adapter_source(Fields& fields);
+int read_truncation(Fields& fields);
 // The three penalties, the seed and the stop strings. Settings that are left out give way to the model's
 // file.
 void read_penalties_and_stops(Fields& fields, client::Request& request);

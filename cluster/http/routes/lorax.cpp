@@ -24,11 +24,6 @@ ErrorReply lorax_error(const Problem& problem) {
            {"error_type", type}}};
 }
 
-client::Model locate_adapter(const std::string& id, const std::string& source) {
-  if (source == "hub" || id.starts_with('/') || id.starts_with("s3://")) return model_or_source(id);
-  return {id, source == "local" ? id : ""};
-}
-
 client::Blend read_merged_adapters(Fields& merged, const std::string& source) {
   const std::vector<std::string> ids = merged.texts("ids", kMaxBlendedAdapters, kMaxNameBytes);
   const Json* weights = merged.list("weights", kMaxBlendedAdapters);
@@ -51,7 +46,7 @@ client::Blend read_merged_adapters(Fields& merged, const std::string& source) {
 }
 
 void read_lorax_adapter(Fields& parameters, client::Request& request) {
-  const std::string source = parameters.one_of("adapter_source", {"hub", "local", "s3"}).value_or("hub");
+  const std::string source = read_adapter_source(parameters);
   request.model = locate_adapter(parameters.text("adapter_id", kMaxNameBytes).value_or(""), source);
   if (auto merged = parameters.object("merged_adapters")) {
     if (!request.model.name.empty())
@@ -158,10 +153,7 @@ void answer_lorax(Call& call, Fields& fields, bool streams, bool in_list) {
   if (parameters.flag("return_full_text")) writer->prefix = request.prompt.text;
 
   parameters.unsupported("best_of", "1");
-  parameters.unsupported("typical_p", "1");
-  parameters.unsupported("watermark", "false");
-  parameters.unsupported("apply_chat_template", "false");
-  parameters.refuse_unknown();
+  refuse_the_rest(parameters);
   fields.unsupported("stream", streams ? "true" : "false");
   fields.refuse_unknown();
   generate(call, {std::move(request)}, streams ? Delivery::events : Delivery::padded, std::move(writer));
@@ -170,6 +162,9 @@ void answer_lorax(Call& call, Fields& fields, bool streams, bool in_list) {
 void lorax_root(Call& call, Fields& fields) { answer_lorax(call, fields, fields.flag("stream"), true); }
 void lorax_generate(Call& call, Fields& fields) { answer_lorax(call, fields, false, false); }
 void lorax_generate_stream(Call& call, Fields& fields) { answer_lorax(call, fields, true, false); }
+
+// Until the server has started, every route answers 503.
+void lorax_startup(Call& call, Fields&) { call.exchange().reply(200, "text/plain", ""); }
 
 void lorax_info(Call& call, Fields&) {
   call.cluster().model_info({}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
@@ -190,6 +185,8 @@ std::vector<Route> lorax_routes() {
   return {{"POST", "/", Access::metered, lorax_root, lorax_error},
           {"POST", "/generate", Access::metered, lorax_generate, lorax_error},
           {"POST", "/generate_stream", Access::metered, lorax_generate_stream, lorax_error},
+          {"GET", "/ping", Access::open, check_health, lorax_error},
+          {"GET", "/startup", Access::open, lorax_startup, lorax_error},
           {"GET", "/info", Access::read, lorax_info, lorax_error}};
 }
 

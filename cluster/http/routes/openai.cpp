@@ -66,9 +66,13 @@ void list_models_after(Call& call, const std::shared_ptr<std::string>& text, int
 
 void list_models(Call& call, Fields&) {
   call.cluster().model_info({}, call.then<client::ModelInfo>([&call](client::ModelInfo& info) {
-    const std::string opening =
-        R"({"object":"list","data":[)" + dump(model_card(call, std::nullopt, info.max_context));
-    list_models_after(call, std::make_shared<std::string>(opening), info.max_context, "");
+    Json card = model_card(call, std::nullopt, info.max_context);
+    const auto text = std::make_shared<std::string>(R"({"object":"list","data":[)" + dump(card));
+    for (const std::string& name : call.options->other_names) {
+      card["id"] = name;
+      *text += ',' + dump(card);
+    }
+    list_models_after(call, text, info.max_context, "");
   }));
 }
 

@@ -10,6 +10,7 @@ class ChatWriter final : public OpenAiWriter {
       : OpenAiWriter(call, fields, request, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
         logprobs_(fields.flag("logprobs")),
         alternatives_(fields.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0)),
+        with_thinking_(fields.boolean("include_reasoning").value_or(true)),
         answers_(call, request, streams()) {
     if (alternatives_ > 0 && !logprobs_) fields.refuse("top_logprobs", "needs logprobs to be true");
     request.top_logprobs = alternatives_;
@@ -44,7 +45,7 @@ class ChatWriter final : public OpenAiWriter {
     }
     message["content"] = content.empty() && !(calls.empty() && thinking.empty()) ? Json() : Json(content);
     // Clients know it by either name.
-    if (!thinking.empty()) message["reasoning"] = message["reasoning_content"] = thinking;
+    if (with_thinking_ && !thinking.empty()) message["reasoning"] = message["reasoning_content"] = thinking;
     if (!calls.empty()) message["tool_calls"] = std::move(calls);
     item[streams() ? "delta" : "message"] = std::move(message);
     if (part.last && begun > 0 && !was_cut(part.choice.finish)) item["finish_reason"] = "tool_calls";
@@ -72,6 +73,7 @@ class ChatWriter final : public OpenAiWriter {
 
   bool logprobs_;
   int alternatives_;
+  bool with_thinking_;
   ChatAnswers answers_;
 };
 
@@ -82,11 +84,14 @@ void openai_chat(Call& call, Fields& fields) {
   client::Chat& chat = requests[0].prompt.chat.emplace(read_chat(fields));
   read_tool_choice(fields, chat);
   chat.separate_thinking = call.options->reasoning;
+  if (const int budget = fields.integer("thinking_token_budget", -1).value_or(-1); budget >= 0) {
+    if (!chat.separate_thinking)
+      fields.refuse("thinking_token_budget", "needs a server with `reasoning: true`, or --reasoning-parser");
+    chat.max_thinking_tokens = budget;
+  }
   auto writer = std::make_unique<ChatWriter>(call, fields, requests[0]);
-  fields.unsupported("echo", "false");
-  fields.unsupported("modalities", R"(["text"])");
   read_openai_labels(fields);
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   const Delivery delivery = writer->delivery();
   generate(call, std::move(requests), delivery, std::move(writer));
 }

@@ -22,6 +22,10 @@ class CompletionWriter final : public OpenAiWriter {
     request.max_tokens = request.file_defaults.max_tokens
                              ? 16
                              : fields.integer("max_tokens", echo_ || prompt_scores().wanted() ? 0 : 1);
+    if (const auto newer_name = fields.integer("max_completion_tokens", 1)) {
+      request.max_tokens = newer_name;
+      request.file_defaults.max_tokens = false;
+    }
   }
 
   // Text is echoed as it came. Token ids and a truncated text come back with the prompt's scores.
@@ -90,8 +94,7 @@ void openai_completions(Call& call, Fields& fields) {
   auto writer = std::make_unique<CompletionWriter>(call, fields, shared);
   std::vector<client::Request> requests = one_for_each_prompt(fields, "prompt", shared);
   writer->prepare_echoes(fields, requests);
-  fields.unsupported("suffix", R"("")");
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   const Delivery delivery = writer->delivery();
   generate(call, std::move(requests), delivery, std::move(writer));
 }

@@ -44,7 +44,7 @@ class PoolingWriter final : public Writer {
 void pool(Call& call, Fields& fields, client::Output output, const char* id_prefix, DescribeValues describe) {
   client::Request shared{.model = read_model(fields), .output = output};
   shared.prompt.add_special_tokens = fields.boolean("add_special_tokens");
-  shared.prompt.truncate = fields.integer("truncate_prompt_tokens", 1).value_or(0);
+  shared.prompt.truncate = read_truncation(fields);
   shared.priority = fields.integer("priority", std::numeric_limits<int>::min()).value_or(0);
   read_user_and_salt(fields, shared);
   Json head = {{"id", id_prefix + read_request_id(call, fields, shared)},
@@ -57,7 +57,7 @@ void pool(Call& call, Fields& fields, client::Output output, const char* id_pref
         fields.flag("add_generation_prompt");
   }
   auto requests = shared.prompt.chat ? std::vector{shared} : one_for_each_prompt(fields, "input", shared);
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   generate(call, std::move(requests), Delivery::whole,
            std::make_unique<PoolingWriter>(std::move(head), std::move(describe)));
 }

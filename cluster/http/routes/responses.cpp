@@ -243,6 +243,7 @@ void create_response(Call& call, Fields& fields) {
   request.max_tokens = fields.integer("max_output_tokens", 1);
   request.file_defaults.max_tokens = !request.max_tokens;
   read_user_and_salt(fields, request);
+  read_request_id(call, fields, request);
   for (const std::string& extra : fields.texts("include", kMaxChatItems, kMaxNameBytes)) {
     // Clients ask for this so that they can send the thinking back, which they get in plain text.
     if (extra != "reasoning.encrypted_content")
@@ -257,7 +258,7 @@ void create_response(Call& call, Fields& fields) {
   fields.unsupported("top_logprobs", "0");
   read_openai_labels(fields);
   const bool streams = fields.flag("stream");
-  fields.refuse_unknown();
+  refuse_the_rest(fields);
   auto writer = std::make_unique<ResponsesWriter>(call, request, fields.json(), streams);
   call.error_event = "error";
   generate(call, {std::move(request)}, streams ? Delivery::events : Delivery::whole, std::move(writer));

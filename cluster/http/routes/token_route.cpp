@@ -155,8 +155,8 @@ void generate_tokens(Call& call, Fields& fields) {
   if (sampling->boolean("detokenize") == false && !request.stop.empty())
     sampling->refuse("stop", "needs detokenize to be true");
   auto writer = std::make_unique<TokenWriter>(call, fields, *sampling, request);
-  sampling->refuse_unknown();
-  fields.refuse_unknown();
+  refuse_the_rest(*sampling);
+  refuse_the_rest(fields);
   const Delivery delivery = writer->delivery();
   generate(call, std::move(requests), delivery, std::move(writer));
 }

@@ -122,7 +122,7 @@ void answer_triton(Call& call, Fields& fields, Delivery delivery) {
     settings.refuse("stream", "needs the route generate_stream");
   settings.unsupported("return_logprobs", "false");
   settings.unsupported("return_cumulative_logprob", "false");
-  settings.refuse_unknown();
+  refuse_the_rest(settings);
   generate(call, {std::move(request)}, delivery, std::move(writer));
 }
 
