@@ -6,11 +6,11 @@ import subprocess
 from harness import free_port, wait_for
 
 
-def make_certificate(folder):
+def make_certificate(folder, host="127.0.0.1"):
     """One that signs itself, and serves as authority, server and client."""
     certificate, key = folder / "etcd.pem", folder / "etcd.key"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /O=etcd"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    files = ["-addext", f"subjectAltName=IP:127.0.0.1,IP:{host}", "-out", certificate, "-keyout", key]
     subprocess.run([*command.split(), *files], check=True, capture_output=True)
     return {"authority": str(certificate), "certificate": str(certificate), "key": str(key)}
 
@@ -18,12 +18,12 @@ def make_certificate(folder):
 class Etcd:
     """A context manager. `settings` are the keys of nodes.yaml that lead to it."""
 
-    def __init__(self, folder, members=1, tls=False):
+    def __init__(self, folder, members=1, tls=False, host="127.0.0.1"):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.urls = [f"http{'s' * tls}://127.0.0.1:{free_port()}" for _ in range(members)]
+        self.urls = [f"http{'s' * tls}://{host}:{free_port()}" for _ in range(members)]
         self.peers = [f"http://127.0.0.1:{free_port()}" for _ in range(members)]
-        self.files = make_certificate(folder) if tls else None
+        self.files = make_certificate(folder, host) if tls else None
         self.settings = {"etcd": self.urls, "etcd_tls": self.files}
         self.processes = {}
 

@@ -38,7 +38,8 @@
 {{- $host := printf "%s.%s-heads.%s.svc" $pod $name $.Release.Namespace -}}
 {{- $node := dict "name" $pod "host" $host "port" 7000 "http" "0.0.0.0:8000" "devices" list -}}
 {{- if $settings.etcd -}}
-{{- $_ = merge $node (dict "head" true "head_port" 7001) -}}
+{{- /* The leader keeps port 7000, so that Pods from before the move to etcd still find it. */ -}}
+{{- $_ = mergeOverwrite $node (dict "head" true "head_port" 7000 "port" 7001) -}}
 {{- end -}}
 {{- $nodes = append $nodes (merge $node ($.Values.heads.node | default dict)) -}}
 {{- end -}}

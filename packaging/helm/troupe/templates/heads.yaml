@@ -31,5 +31,5 @@ spec:
   publishNotReadyAddresses: true
   selector: {{- include "troupe.roleLabels" (list . "head") | nindent 4 }}
   ports:
-    - {name: actors, port: 7000}
-    - {name: leader, port: 7001}
+    - {name: leader, port: 7000}
+    - {name: actors, port: 7001}
