@@ -17,7 +17,7 @@ inline constexpr int kConvolutionTaps = 4;
 enum class KvType { bf16, fp8 };
 constexpr size_t element_bytes(KvType type) { return type == KvType::fp8 ? 1 : 2; }
 
-// Of layers whose heads differ from the model's others.
+// The heads of global layers, where they differ from those of the model's other layers.
 struct GlobalHeads {
   int kv_heads = 0;  // 0: there are no such layers
   int size = 0;
@@ -44,7 +44,7 @@ struct RecurrentShape {
   // Queries, keys and values pass through the convolution.
   constexpr int channels() const { return 2 * key_width() + value_width(); }
 
-  // These count floats.
+  // Where a head's matrix and a layer's latest inputs lie in a request's state, counted in floats.
   constexpr size_t matrix_at(int layer, int head) const {
     return (size_t{1} * layer * value_heads + head) * key_size * value_size;
   }
@@ -81,7 +81,7 @@ struct ModelShape {
     return shape;
   }
 
-  // Of any linear layer.
+  // The widest input that any linear layer has.
   int most_inputs() const {
     return std::max({hidden, intermediate, heads * std::max(head_size, global.size), experts.width,
                      recurrent.value_width(), layer_input});

@@ -19,7 +19,7 @@ class Peers {
 
   // Every shard gets the same bits.
   virtual void all_reduce(std::span<float> values) = 0;
-  // From the leader.
+  // Gives every shard the leader's bytes.
   virtual void broadcast(std::span<std::byte> bytes) = 0;
 };
 

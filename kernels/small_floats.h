@@ -45,7 +45,7 @@ constexpr uint8_t to_fp8(float value) {
   return narrowed<3, 7>(magnitude < kLargestFp8 ? magnitude : kLargestFp8) | (bits >> 24 & 0x80);
 }
 
-// Of a value within f16's range.
+// The value must lie within f16's range.
 constexpr uint16_t to_f16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return narrowed<10, 15>(std::bit_cast<float>(bits & 0x7FFFFFFF)) | (bits >> 16 & 0x8000);

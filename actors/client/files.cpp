@@ -3,7 +3,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "actors/protocol/failure.h"
-#include "runtime/adapter/content.h"
+#include "runtime/adapter/import.h"
 #include "runtime/adapter/saved_files.h"
 #include "runtime/common/files.h"
 #include "runtime/common/json.h"

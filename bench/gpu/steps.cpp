@@ -102,7 +102,7 @@ class Session {
     const kernels::ModelShape& shape = model_.shape;
     const size_t table_bytes = model_.tied_head ? 0 : sizeof(kernels::Bf16) * shape.vocab * shape.hidden;
     const size_t token_bytes = sizeof(kernels::Bf16) * 2 * shape.layers * shape.kv_heads * shape.head_size;
-    size_t bytes = driver_.engine().info().weight_bytes - table_bytes;
+    size_t bytes = driver_.engine().device().plan().weight_bytes - table_bytes;
     for (const Answer* answer : answers) {
       const size_t mean_context = answer->prompt.size() + answer->scored.size() - settings_.steps / 2;
       bytes += driver_.pack_bytes(answer->adapter.rank) + mean_context * token_bytes;

@@ -7,6 +7,7 @@
 #include "cluster/config/config.h"
 #include "cluster/http/documents.h"
 #include "runtime/adapter/check.h"
+#include "runtime/adapter/import.h"
 #include "runtime/adapter/saved_files.h"
 #include "runtime/common/json.h"
 #include "runtime/engine/memory_plan.h"

@@ -30,7 +30,8 @@ void run_cache_list(const CacheArguments& arguments) {
     rows.back()["size"] = describe_bytes(copy.bytes);
     rows.back()["used"] = copy.in_use ? "in use" : fmt::format("{:%F %R}", fmt::localtime(used));
   }
-  arguments.json ? print_json(rows) : print_columns(rows, {"source", "size", "used"});
+  if (arguments.json) return print_json(rows);
+  print_columns(rows, {"source", "size", "used"});
 }
 
 void remove_copies(const std::vector<CachedCopy>& copies, bool dry_run, uint64_t freed = 0) {

@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/simd.h"
 #include "runtime/adapter/build_pack.h"
+#include "runtime/adapter/import.h"
 #include "runtime/common/json.h"
 #include "runtime/store/disk.h"
 

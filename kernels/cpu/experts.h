@@ -14,7 +14,7 @@ class ExpertRunner {
 
   void run(const Step& step, LinearRunner& linear, const Experts& experts, Rows scores, Rows in, Rows out);
 
-  // Of the rows that it keeps for each token.
+  // How many floats of working rows it keeps for each token of a step.
   static size_t floats_for_token(const ModelShape& shape);
 
  private:

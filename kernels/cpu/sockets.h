@@ -51,7 +51,7 @@ class Seating {
   // For untouched memory from map_memory that the threads read in equal consecutive shares, as they do a
   // matrix.
   void divide(std::span<std::byte> memory) const;
-  // For such memory that any thread may read.
+  // Spreads untouched memory over the sockets, for data that any thread may read.
   void interleave(std::span<std::byte> memory) const;
 
  private:

@@ -29,7 +29,7 @@ class StripMatrix final : public Matrix {
 
   // Writes the strips [first, first + count) from the start of `out`. `bias`, of all outputs, may be null.
   void multiply(size_t first, int count, Operands in, const float* bias, Rows out) const;
-  // Of a bf16 matrix.
+  // Only a bf16 matrix can be read by rows.
   void read_row(int row, float* out) const;
 
  private:

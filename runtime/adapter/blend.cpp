@@ -12,6 +12,7 @@
 #include "runtime/adapter/changes.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/common/sha256.h"
 
 namespace troupe {
@@ -19,15 +20,12 @@ namespace {
 
 constexpr double kMaxBlendWeight = 1e6;
 
-// In the order of their enumerations.
+// A name's index is the value of its enumerator.
 constexpr std::string_view kStrategyNames[] = {"linear", "ties", "dare_linear", "dare_ties", "cat"};
 constexpr std::string_view kMajoritySignNames[] = {"total", "frequency"};
 
 size_t index_of_name(std::span<const std::string_view> names, std::string_view name, const char* field) {
-  const auto same = [&](std::string_view known) {
-    return std::ranges::equal(name, known, {}, [](unsigned char c) { return std::tolower(c); });
-  };
-  const auto found = std::ranges::find_if(names, same);
+  const auto found = std::ranges::find(names, ascii_lower(name));
   if (found != names.end()) return found - names.begin();
   throw Error(ErrorKind::invalid,
               fmt::format("{} is '{:.50}'; it must be one of {}", field, name, fmt::join(names, ", ")),

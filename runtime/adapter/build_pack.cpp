@@ -166,7 +166,7 @@ class PackBuilder {
     entry.up = draft_.add_tiles(up_tiles + (module.experts - 1) * size_t{entry.up_step}, write_ups);
   }
 
-  // Of DoRA.
+  // DoRA's factor for each output.
   Floats gains_of(const Module& module, const ModuleChange& change, const ReplacedRows& replaced) const {
     const ModuleSize size = module_size(module, vocab_);
     const auto scale = static_cast<float>(change.scale);

@@ -1,7 +1,6 @@
 #include "runtime/adapter/check.h"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 
@@ -9,6 +8,7 @@
 #include "runtime/adapter/changes.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "runtime/adapter/precision.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -99,7 +99,7 @@ AdapterSummary check_adapter(const AdapterContent& content, const Architecture& 
 
   // Only the last parts are compared: one model goes by many folders and owners.
   const std::string named = last_part(summary.base_model, '/');
-  const bool same_name = strcasecmp(last_part(model, '/').c_str(), named.c_str()) == 0;
+  const bool same_name = ascii_lower(last_part(model, '/')) == ascii_lower(named);
   if (!model.empty() && !named.empty() && !same_name) {
     summary.warnings.push_back(
         fmt::format("it names {} as its base, not {}; it answers well only on the "

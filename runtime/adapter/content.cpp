@@ -1,7 +1,5 @@
 #include "runtime/adapter/content.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 
 #include "runtime/common/base64.h"
@@ -27,17 +25,6 @@ constexpr std::string_view kKeptTextFiles[] = {"added_tokens.json",
                                                "tokenizer.model",
                                                "tokenizer_config.json",
                                                "additional_chat_templates/tool_use.jinja"};
-
-const uint8_t* as_unsigned(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
-
-std::string from_base64(std::string_view text, std::string_view name) {
-  std::string bytes(text.size() / 4 * 3 + 3, '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()), as_unsigned(text), text.size());
-  const int padding = int{text.ends_with("=")} + int{text.ends_with("==")};
-  if (size < padding) refuse("the adapter's content is damaged: its {} is not in base64", name);
-  bytes.resize(size - padding);
-  return bytes;
-}
 
 void check_text_files(const NamedFiles& files) {
   size_t total = 0;
@@ -99,7 +86,9 @@ AdapterContent::AdapterContent(std::string_view bytes, std::shared_ptr<const voi
   for (const auto& [key, text] : file.metadata) {
     if (!key.starts_with(kFilePrefix)) refuse("the adapter's content has an unknown entry, {:.100}", key);
     const std::string name = key.substr(kFilePrefix.size(), 100);
-    text_files[name] = from_base64(text, name);
+    std::optional<std::string> decoded = decode_base64(text);
+    if (!decoded) refuse("the adapter's content is damaged: its {} is not in base64", name);
+    text_files[name] = std::move(*decoded);
   }
   check_text_files(text_files);
   parsed_ = std::make_shared<const Parsed>(Parsed{std::move(owner), bytes, sha256_hex(bytes), config.mapped(),

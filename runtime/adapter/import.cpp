@@ -1,7 +1,8 @@
+#include "runtime/adapter/import.h"
+
 #include <algorithm>
 #include <utility>
 
-#include "runtime/adapter/content.h"
 #include "runtime/adapter/lora_config.h"
 #include "runtime/adapter/saved_files.h"
 #include "runtime/adapter/torch_file.h"

@@ -1,7 +1,6 @@
 #include "runtime/adapter/lora_config.h"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +10,7 @@
 #include "runtime/adapter/content.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -40,9 +40,7 @@ constexpr std::pair<std::string_view, std::string_view> kUnservedFields[] = {
 
 constexpr std::string_view kHarmlessInitialisations[] = {"gaussian", "eva", "orthogonal", "mica", "nora"};
 
-bool same_word(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
-}
+bool same_word(std::string_view a, std::string_view b) { return ascii_lower(a) == ascii_lower(b); }
 
 // A value in the config, and the field that it belongs to.
 struct ConfigValue {
@@ -183,10 +181,9 @@ bool is_from_newer_peft(const Json& config) {
 // PEFT ignores a field that it doesn't know, such as a trainer's label, and so does Troupe. The exceptions
 // are those where somebody meant the field to change the answers.
 void check_unknown_field(const ConfigValue& value, const Json& config) {
-  std::string plain;
-  for (const unsigned char letter : value.field) {
-    if (!std::isspace(letter)) plain += letter == '-' ? '_' : static_cast<char>(std::tolower(letter));
-  }
+  std::string plain = ascii_lower(value.field);
+  std::erase(plain, ' ');
+  std::ranges::replace(plain, '-', '_');
   LoraConfig unused;
   if (!config.contains(plain) && !std::ranges::count(kInertFields, plain) &&
       read_config_field({plain, value.json}, unused))

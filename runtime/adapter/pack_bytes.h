@@ -3,6 +3,7 @@
 // A pack as one run of bytes, Pack::bytes, which caches pass to each other.
 
 #include "kernels/host_bytes.h"
+#include "kernels/pack_writer.h"
 #include "runtime/adapter/pack.h"
 #include "runtime/model/architecture.h"
 

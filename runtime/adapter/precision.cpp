@@ -1,4 +1,5 @@
 #include "runtime/adapter/precision.h"
+#include "runtime/common/letter_case.h"
 
 #include <fmt/format.h>
 
@@ -16,9 +17,8 @@ constexpr std::pair<std::string_view, std::string_view> kPrecisionMarks[] = {
     {"int4", "int4"}, {"w4a", "int4"},    {"4bit", "int4"},   {"gptq", "int4"},    {"awq", "int4"}};
 
 std::string_view precision_named(std::string_view name) {
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(),
-                         [](unsigned char letter) { return letter == '_' ? '-' : std::tolower(letter); });
+  std::string lower = ascii_lower(name);
+  std::ranges::replace(lower, '_', '-');
   for (const auto& [mark, precision] : kPrecisionMarks) {
     if (lower.find(mark) != std::string::npos) return precision;
   }

@@ -22,14 +22,6 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-std::optional<uint64_t> checkpoint_step(std::string_view name) {
-  constexpr std::string_view kPrefix = "checkpoint-";
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  uint64_t step = 0;
-  const auto [end, error] = std::from_chars(name.begin() + kPrefix.size(), name.end(), step);
-  return error == std::errc{} && end == name.end() ? std::optional(step) : std::nullopt;
-}
-
 // Empty if the adapter is in the folder itself.
 fs::path find_adapter_subfolder(const fs::path& folder) {
   std::error_code error;
@@ -65,6 +57,14 @@ std::string subfolder_warning(const std::string& name) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> checkpoint_step(std::string_view name) {
+  constexpr std::string_view kPrefix = "checkpoint-";
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  uint64_t step = 0;
+  const auto [end, error] = std::from_chars(name.begin() + kPrefix.size(), name.end(), step);
+  return error == std::errc{} && end == name.end() ? std::optional(step) : std::nullopt;
+}
 
 SavedFiles::SavedFiles(fs::path folder)
     : folder_(std::move(folder)), subfolder_(find_adapter_subfolder(folder_)) {}

@@ -2,6 +2,7 @@
 
 // Where an adapter's files lie in a folder that PEFT or a trainer saved. Paths are relative to that folder.
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -9,6 +10,9 @@
 #include <string_view>
 
 namespace troupe {
+
+// N, if a folder's name is checkpoint-N.
+std::optional<uint64_t> checkpoint_step(std::string_view name);
 
 class SavedFiles {
  public:
@@ -20,7 +24,7 @@ class SavedFiles {
   // Empty if there are none.
   std::filesystem::path weights() const;
   [[noreturn]] void refuse_missing_weights() const;
-  // By their names in the adapter's content.
+  // The tokenizer's files and the like, by the names that they have in the adapter's content.
   std::map<std::string, std::filesystem::path> text() const;
   // Tells the user which subfolder was taken, if any was.
   std::optional<std::string> warning() const;

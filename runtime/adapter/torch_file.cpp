@@ -59,7 +59,7 @@ class TorchReader {
     return found->second;
   }
 
-  // In row-major order.
+  // The view's elements, in row-major order.
   std::string_view elements_of(const std::string& key, const PickledTensor& view) {
     if (std::ranges::count(view.shape, 0)) return {};
     const std::string_view storage = entry("data/" + view.storage);

@@ -6,7 +6,7 @@
 namespace troupe {
 namespace {
 
-// Without its closing quote.
+// The text as a JSON string without its closing quote, so that more can be streamed.
 std::string open_string(std::string_view text) {
   std::string json = Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
   json.pop_back();

@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-// Of a call's arguments.
+// How a model writes a call's arguments.
 enum class Notation { json, xml, gemma };
 
 inline constexpr std::string_view kParameterBegin = "<parameter=";

@@ -26,7 +26,7 @@ class Scanner {
   bool complete() const { return complete_; }
   void skip(size_t count) { rest_.remove_prefix(count); }
 
-  // Nothing at the end.
+  // The next character, or nothing at the end of the text.
   std::optional<char> peek() {
     starved_ |= rest_.empty() && !complete_;
     return starved_ || rest_.empty() ? std::nullopt : std::optional(rest_[0]);

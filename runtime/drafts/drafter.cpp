@@ -84,7 +84,7 @@ Draft Drafter::follow_grammar(Draft proposed, int most) {
   std::vector<TokenId>& forced = grammar_.last.tokens;
   const auto kept = std::ranges::mismatch(forced, proposed.tokens).in1 - forced.begin();
   proposed.keep_first(static_cast<int>(kept));
-  // The grammar answers only for what it has added.
+  // The grammar's rate of acceptance counts only the tokens that it has added to the proposal.
   forced.erase(forced.begin(), forced.begin() + kept);
   grammar_.position += kept;
   grammar_.last.matched = kWorthOfGrammar;

@@ -26,14 +26,14 @@ struct AdapterEntry {
   enum class Welcome { none, open, declined } welcome = Welcome::none;  // while it is absent
   bool lent = false;  // a transfer pins its pages: while landing, and for a while as a resident
   std::shared_ptr<const Pack> pack;  // while in hand or copying
-  // From in_hand on:
+  // These are known once its pack has arrived.
   int pages = 0;
   kernels::PackDirectory directory;
   std::vector<TokenId> invocation;
 
   bool at_hand() const { return place >= Place::in_hand; }
   bool in_pool() const { return place >= Place::copying; }
-  // Of a classifier; otherwise 0.
+  // How many labels a classifier scores. Any other adapter has 0.
   int labels() const {
     const auto head = std::ranges::find_if(directory.sites, &kernels::SiteChange::labels);
     return head == directory.sites.end() ? 0 : static_cast<int>(head->labels);

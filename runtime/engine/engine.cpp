@@ -106,7 +106,6 @@ struct Engine::State {
   GroupLinks links;  // null without a group
   std::optional<StepScheduler> scheduler;
   std::optional<group::PackCourier> courier;
-  EngineInfo info;
   int pipeline_depth = 1;
   int steps_on_device = 0;
   uint64_t earlier_copies = 0;  // of the engines that had the device before
@@ -129,18 +128,11 @@ Engine::Engine(std::shared_ptr<ModelShard> loaded, const GroupLinks& links)
     device.backend().join_group(group::peers_over(links.steps, options.shard));
     state_->courier.emplace(model, options.shard.count, links.packs, host_allocator());
   }
-  state_->info = {.max_context = plan.cache.longest_in(plan.pages, plan.max_context),
-                  .max_running = device.limits().slices,
-                  .page_bytes = plan.page_bytes,
-                  .pool_bytes = plan.pool_bytes(),
-                  .weight_bytes = plan.weight_bytes,
-                  .workspace_bytes = plan.workspace_bytes,
-                  .graph_bytes = plan.graph_bytes};
   state_->scheduler.emplace(SchedulerOptions{
       .limits = device.limits(),
       .pages = plan.pages,
       .page_bytes = plan.page_bytes,
-      .max_context = state_->info.max_context,
+      .max_context = plan.cache.longest_in(plan.pages, plan.max_context),
       .vocab = model.shape.vocab,
       .long_rope_after = model.long_rope_after,
       .prefix_cache = options.prefix_cache,
@@ -179,8 +171,6 @@ EngineEvents Engine::step() {
   }
   return scheduler.take_events();
 }
-
-const EngineInfo& Engine::info() const { return state_->info; }
 
 const ModelShard& Engine::device() const { return *state_->device; }
 

@@ -10,16 +10,6 @@
 
 namespace troupe {
 
-struct EngineInfo {
-  int max_context = 0;
-  int max_running = 0;
-  size_t page_bytes = 0;
-  size_t pool_bytes = 0;
-  size_t weight_bytes = 0;
-  size_t workspace_bytes = 0;
-  size_t graph_bytes = 0;
-};
-
 // Serves requests on one device, or on a group of them. One thread at a time uses it; EngineThread gives it
 // one of its own.
 class Engine {
@@ -32,7 +22,6 @@ class Engine {
   Engine(std::shared_ptr<ModelShard> device, const GroupLinks& links);
   ~Engine();
 
-  const EngineInfo& info() const;
   const ModelShard& device() const;
   // For packs. Any thread may call the result while the engine lives.
   HostAllocator host_allocator() const;

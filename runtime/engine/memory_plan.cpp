@@ -47,7 +47,7 @@ size_t allowed_bytes(const EngineOptions& options, kernels::MemoryInfo memory) {
                   static_cast<size_t>(fraction * static_cast<double>(memory.total_bytes)));
 }
 
-// With no pages if it doesn't fit.
+// The plan has no pages if the model doesn't fit.
 MemoryPlan try_plan(const Architecture& model, const EngineOptions& options, kernels::MemoryInfo memory) {
   const Sharding sharding = shard_model(model, options.shard);
   const kernels::Footprint footprint = (on_cpu(options) ? kernels::cpu_footprint : kernels::cuda_footprint)(
@@ -80,7 +80,7 @@ bool would_fit(Architecture model, Quantisation quantisation, const EngineOption
   return false;  // the model can't take these settings
 }
 
-// For each quantisation, the fewest shards.
+// Advice for a refusal: a smaller pool, or for each quantisation the fewest shards that would do.
 std::vector<std::string> settings_that_fit(const Architecture& model, EngineOptions options,
                                            kernels::MemoryInfo memory) {
   std::vector<std::string> settings;

@@ -74,7 +74,7 @@ void set_choice(kernels::StepPlan& plan, const Sequence& sequence, std::span<con
   row.count_input = sequence.pending_row && sequence.history.penalised();
 }
 
-// For the slice last added, as is the next.
+// This and add_samples work on the slice that was last added to the plan.
 void add_pooled_row(kernels::StepPlan& plan, Work& work) {
   const Sequence& sequence = *work.sequence;
   if (work.first_position + work.tokens < sequence.known()) return;

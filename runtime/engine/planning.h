@@ -15,9 +15,9 @@ struct Work {
 
   int first_sample = 0;  // among the step's results
   int samples = 0;
-  int masked_rows = 0;    // the first so many of the samples that choose
-  int vocab = 0;          // of those
-  StatePages left_state;  // that the step reads, if it writes another
+  int masked_rows = 0;    // so many of the samples that choose a token have a mask, from the first on
+  int vocab = 0;          // the vocabulary that those masks cover
+  StatePages left_state;  // the recurrent state that the step reads, if it writes other pages
 
   // How many of the sequence's tokens need no further step, once so many results count. A recurrent state
   // stays before the draft, so there the accepted tokens pass once more.

@@ -57,7 +57,7 @@ struct Sequence {
   // Call once the adapter is at hand.
   void find_adapter_start();
   void use_long_rope(bool wanted);
-  // Of a page whose tokens are all known.
+  // The page's key in the prefix cache. All its tokens must be known.
   PrefixKey prefix_key(int page, int group);
 
   EngineRequest request;  // `tokens` grows

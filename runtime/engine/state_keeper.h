@@ -15,7 +15,7 @@ class StateKeeper {
  public:
   StateKeeper(Pool& pool, bool prefix_cache) : pool_(pool), prefix_cache_(prefix_cache) {}
 
-  // After so many pages of tokens. Always true with no recurrent layers.
+  // Whether the state after so many pages of tokens is cached. Always true with no recurrent layers.
   bool has_snapshot(Sequence& sequence, int pages) const;
   // Holds that snapshot, if `pages` is not 0, and returns how many pages begin() will take.
   int hold_snapshot(Sequence& sequence, int pages);

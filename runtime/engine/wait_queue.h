@@ -16,7 +16,7 @@ class WaitQueue {
   Turns::Walk walk() { return turns_.walk(); }
   // For fetching adapters, where short prompts must not count for less.
   Turns::Walk walk_by_count() { return turns_.walk(/*by_count=*/true); }
-  // Both of those that wait.
+  // How many requests wait for a place in the batch, and their tokens.
   int size() const { return size_; }
   int64_t tokens() const { return tokens_; }
 

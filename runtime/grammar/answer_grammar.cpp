@@ -135,7 +135,7 @@ bool is_strict(const Json& tool) {
   return strict && *strict == true;
 }
 
-// From its name to its end.
+// The format of one tool's call, from its name to its end.
 Json call_format(const Calls& calls, const std::string& name, const Json& tool) {
   const CallForm& form = *calls.form;
   if (name.empty() || name.find_first_of("<>[]{}\"\\ \t\r\n") != std::string::npos ||

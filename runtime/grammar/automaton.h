@@ -19,7 +19,7 @@ struct Range {
   char32_t last = 0;
   auto operator<=>(const Range&) const = default;
 };
-// In order, and none touches the next.
+// A set of characters, as sorted ranges of which none touches the next.
 using Characters = std::vector<Range>;
 
 Characters sorted(Characters ranges);
@@ -64,7 +64,7 @@ class Automaton {
   const std::vector<State>& states() const { return states_; }
   bool empty() const { return states_.empty(); }
   bool accepts(std::string_view text) const;
-  // Of its edges, which is what a copy costs.
+  // Grows with the number of its edges, and so tells what a copy costs.
   int64_t size() const;
   auto operator<=>(const Automaton&) const = default;
 

@@ -10,7 +10,7 @@ namespace {
 
 Reading opposite(Reading reading) { return reading == Reading::narrow ? Reading::wide : Reading::narrow; }
 
-// Of \d, \w or \s.
+// The characters that \d, \w or \s matches.
 Characters named_class(char32_t letter, Reading reading) {
   Characters set = {{'0', '9'}};
   if (letter == 'w') set.insert(set.end(), {{'A', 'Z'}, {'_', '_'}, {'a', 'z'}});

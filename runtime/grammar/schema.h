@@ -34,7 +34,7 @@ struct Conjunction {
   int types() const;
   // Without `type`, the keywords show which types the author had in mind.
   int intended_types() const;
-  // Those of the first `const` or `enum`.
+  // The values that its first `const` or `enum` lists.
   std::optional<std::vector<const Json*>> listed_values() const;
   NumberRange number_range() const;
   std::set<std::string> required() const;
@@ -67,7 +67,7 @@ class Schema {
   // What the patterns and formats allow, or nothing if there are none.
   std::optional<Automaton> patterned_texts(const Conjunction& schema);
 
-  // Through every fork. There may be fewer.
+  // The types that some branch of anyOf or oneOf allows. Other keywords may rule out more of them.
   int possible_types(const Conjunction& schema);
 
   [[noreturn]] void refuse_at(const Json& node, std::string_view keyword, std::string_view complaint) const;

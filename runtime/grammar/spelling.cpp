@@ -91,7 +91,7 @@ Term Speller::number(const NumberRange& range) {
   return known->second = rules_.any_of(alternatives);
 }
 
-// Up to and with its closing mark.
+// A rule for any text, followed by its closing mark.
 std::string Speller::free_text(Style style, const std::string& close) {
   if (style != Style::json) {
     const std::string_view mark = style == Style::gemma ? kGemmaQuote : kParameterEnd;

@@ -22,7 +22,7 @@ struct Greeting {
 // What the leader is about to do itself. A plan follows `launch`, and masks `apply_masks`.
 enum class StepOrder : uint8_t { launch, apply_masks, collect };
 
-// Then come the pages and the tiles. The follower answers with one byte once they are in its pool.
+// Announces a pack. Its pages and tiles follow, and the follower answers with a byte once it has them.
 struct PackHeading {
   size_t tile_bytes = 0;
   int vocab = 0;
@@ -41,10 +41,10 @@ Value receive_value(Link& link, int shard) {
   return value;
 }
 
-// With its order, but without its segments' directories, which the follower has from the packs.
+// StepOrder::launch and the plan, less its segments' directories, which the follower has from the packs.
 std::vector<std::byte> encode_plan(const kernels::StepPlan& plan);
 kernels::StepPlan receive_plan(Link& link);
-// With their order.
+// StepOrder::apply_masks and the masks.
 std::vector<std::byte> encode_masks(const std::vector<kernels::MaskWord>& masks);
 std::vector<kernels::MaskWord> receive_masks(Link& link);
 

@@ -30,7 +30,7 @@ class PackCourier {
   std::vector<Cut> take_cut();
   bool cutting() const { return cutting_ > 0; }
 
-  // Into the same pages on every follower.
+  // Brings each follower its part of the pack, into the same pages as on the leader.
   void deliver(std::shared_ptr<const Pack> pack, std::vector<kernels::PageId> pages);
   // How many packs every follower has had in its pool.
   uint64_t delivered();

@@ -11,14 +11,14 @@ namespace troupe {
 struct Frame {
   enum class Kind : uint32_t {
     // To a vocabulary's process.
-    vocabulary,  // the bytes are a packed one
+    vocabulary,  // the bytes are a packed vocabulary
     fork,        // comes with the new process's socket, and a `number` for it
     kill,        // the process of that `number`
     // To a grammar's process.
     grammar,
     advance,  // the bytes are words: the most to draft, `number` accepted tokens, and then a proposal
     forget,
-    // From it.
+    // From a grammar's process.
     hello,  // `number` is its id
     masks,  // rows as in answer_follower.h, for a draft of `number` tokens
     refusal,

@@ -28,7 +28,7 @@ class VocabularyProcess {
   void set_paused(bool paused);
   void mark_started();
 
-  // Roughly.
+  // An estimate of what the process holds.
   size_t memory_bytes() const { return (8 << 20) + 48 * vocabulary_.size(); }
 
  private:

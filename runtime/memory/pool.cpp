@@ -61,7 +61,7 @@ std::optional<PageId> Pool::hold_prefix(const PrefixKey& key) {
 void Pool::publish_prefix(PageId page, const PrefixKey& key, const std::string& adapter) {
   if (const auto other = prefixes_.find(key); other != prefixes_.end()) {
     if (kv_[other->second].holders > 0) return;  // this copy stays private
-    // It was of no use without some window's page, and would be evicted before the request ends.
+    // The idle copy gives way. It went unused for lack of a window's page, and would soon be evicted.
     evict_prefix(other->second);
   }
   prefixes_.emplace(key, page);

@@ -135,12 +135,6 @@ bool Architecture::is_unused(std::string_view path) const {
                              [&](const std::string& start) { return path.starts_with(start); });
 }
 
-std::optional<int> Architecture::find_site(std::string_view path) const {
-  const auto module = std::ranges::find(modules, path, &Module::path);
-  if (module == modules.end()) return std::nullopt;
-  return static_cast<int>(module - modules.begin());
-}
-
 Architecture read_architecture(const std::filesystem::path& folder, Quantisation wanted) {
   const std::filesystem::path path = folder / "config.json";
   const ConfigFields file(read_json_object(path, kMaxModelConfigKeys), path.string());

@@ -72,7 +72,7 @@ struct RecurrenceSites {
   std::vector<int> rates;  // b and a
   int norm = 0;
   int out = 0;
-  // Parameters.
+  // These index Architecture::parameters, and are no sites.
   int convolution = 0;
   int log_decay = 0;
   int step_bias = 0;
@@ -89,7 +89,7 @@ struct BesideMlp {
   int mlp_norm = 0;
   int in_norm = 0;
   int out_norm = 0;
-  // Parameters.
+  // These index Architecture::parameters, and are no sites.
   int router_scale = 0;
   int expert_scales = 0;
 };
@@ -177,7 +177,6 @@ struct Architecture {
   std::vector<std::string> unused_modules;
 
   bool is_unused(std::string_view path) const;
-  std::optional<int> find_site(std::string_view path) const;
 };
 
 // Reads the folder's config.json. Refuses, by name, a family or a setting that Troupe can't honour.

@@ -8,7 +8,7 @@ namespace troupe {
 
 void assign_cache_groups(Architecture& model) {
   kernels::ModelShape& shape = model.shape;
-  // By window, and by whether the heads are global.
+  // The layers that keep KV, sorted into kinds by their window and by whether their heads are global.
   std::map<std::pair<int, bool>, std::vector<AttentionSites*>> kinds;
   for (LayerSites& layer : model.layers) {
     if (!layer.attention || layer.attention->kv_source == kernels::KvSource::earlier_layer) continue;

@@ -41,7 +41,7 @@ struct ExpertRule {
   std::string_view router;  // empty: the family has none
   std::string_view experts = "mlp.experts";
   std::string_view shared;  // an MLP that every token passes through, with a gate named after it
-  // In transformers 4.
+  // The name that transformers 4 gave the router.
   std::string_view old_router;
   std::string_view old_gate_and_up;
   std::string_view old_down;

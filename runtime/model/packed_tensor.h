@@ -27,7 +27,7 @@ struct ScaleGrid {
   std::string_view bytes;
   size_t block_rows = 1;
   size_t block_columns = kernels::kPackedBlock;
-  // In scales.
+  // These steps count scales, and not bytes.
   size_t row_step = 1;
   size_t column_step = 1;
   size_t matrix_step = 0;

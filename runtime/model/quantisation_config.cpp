@@ -3,12 +3,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <memory>
 #include <numeric>
 
 #include "runtime/common/error.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/model/pattern_matcher.h"
 
 namespace troupe {
@@ -26,9 +26,7 @@ std::string spelling_in(const ConfigFields& config, std::initializer_list<const 
 }
 
 std::string lower_text(const ConfigFields& config, const std::string& key, const std::string& fallback) {
-  std::string text = config.has(key) ? config.text(key) : fallback;
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
+  return config.has(key) ? ascii_lower(config.text(key)) : fallback;
 }
 
 std::vector<std::string> listed_names(const ConfigFields& config, std::initializer_list<const char*> keys) {

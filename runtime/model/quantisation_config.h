@@ -23,7 +23,7 @@ using Spellings = std::span<const std::string>;
 struct QuantisationConfig {
   Quantisation method = Quantisation::none;
   bool only_fp8 = false;
-  // Of the module, if it is quantised at all.
+  // The format that the module has, if it is quantised at all.
   std::function<WeightFormat(Spellings)> format_of;
   // Tools differ in the details of this, so where there are tensors, those decide.
   std::function<bool(Spellings)> leaves_out;

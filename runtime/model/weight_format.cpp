@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/common/error.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -34,8 +35,7 @@ std::string_view name_of(Quantisation quantisation) {
 }
 
 Quantisation parse_quantisation(std::string_view name) {
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string lower = ascii_lower(name);
   for (const auto& [known, quantisation] : kQuantisationNames) {
     if (known == lower) return quantisation;
   }

@@ -31,7 +31,7 @@ std::string_view name_of(kernels::Packing packing);
 struct WeightFormat {
   // Its group is the largest that lies within the files' groups. A shard's may be smaller.
   kernels::Packing packing;
-  // These are of integers.
+  // These apply only to integer formats.
   int stored_group = 0;    // 0: a whole row
   bool symmetric = false;  // the files hold no zero points
   bool zeros_less_one = false;

@@ -32,7 +32,7 @@ class Weights {
   virtual std::vector<float> read_kv_scales(int /*layer*/) const { return {}; }
   // A norm's weight as stored, without Module::norm_offset.
   virtual std::vector<float> read_norm(const Module& module) const = 0;
-  // Of a module with has_bias; one expert's follows another's.
+  // The module must have a bias. Experts' biases come one after another.
   virtual std::vector<float> read_bias(const Module& module) const = 0;
   virtual std::vector<float> read_parameter(const Parameter& parameter) const = 0;
 

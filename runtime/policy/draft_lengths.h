@@ -57,7 +57,7 @@ class DraftLengths {
   int spare_rows(int busy_rows) const;
   // A length for each draft, at most `room` in all.
   std::vector<int> choose(std::span<const DraftOffer> drafts, StepLoad load, int room) const;
-  // The length that is worth waiting for the step before.
+  // How much of the draft pays for itself, given that its step can't be launched ahead.
   int worthwhile(const DraftOffer& draft, StepLoad load) const;
 
  private:

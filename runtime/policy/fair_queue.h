@@ -56,7 +56,7 @@ class FairQueue {
     }
     // The item last visited is not served after all.
     void pass_over() { last_.mark = mark_before_; }
-    // Nor is the rest of its line.
+    // Skips the item last visited, and all later ones of its tenant.
     void leave_line() { last_ = {}; }
 
    private:

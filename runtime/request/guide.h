@@ -23,7 +23,7 @@ class Guide {
   // Whether the next token's mask and the draft are known by the deadline, or that there will be none.
   virtual bool wait(std::chrono::steady_clock::time_point deadline) = 0;
 
-  // These two follow that.
+  // Call these two only after wait() has returned true.
   virtual std::vector<kernels::TokenId> draft() = 0;
   // Sets `mask` for the token after so many of the draft's, and returns whether the answer may end there. No
   // stop token is allowed in it yet. Throws an Error if the grammar has failed.

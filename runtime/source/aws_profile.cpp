@@ -4,8 +4,8 @@
 
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/source/environment.h"
-#include "runtime/text/unicode/unicode.h"
 
 namespace troupe::source {
 namespace {
@@ -40,7 +40,7 @@ bool read_section(const std::filesystem::path& file, std::string_view kind, std:
       found |= inside = is_section(line, kind, name);
       parent.clear();
     } else if (inside && equals != std::string_view::npos && line[0] != '#' && line[0] != ';') {
-      const std::string key = unicode::to_lower(trimmed(line.substr(0, equals)));
+      const std::string key = ascii_lower(trimmed(line.substr(0, equals)));
       const std::string_view value = trimmed(line.substr(equals + 1));
       const size_t indent = whole.find_first_not_of(" \t");
       if (indent <= parent_indent) parent.clear();
@@ -75,7 +75,7 @@ std::string AwsProfile::operator[](const std::string& key) const {
 }
 
 bool AwsProfile::is_on(const char* variable, const std::string& key) const {
-  return unicode::to_lower(setting({variable}, (*this)[key])) == "true";
+  return ascii_lower(setting({variable}, (*this)[key])) == "true";
 }
 
 std::string AwsProfile::region() const {
@@ -102,7 +102,7 @@ std::string AwsProfile::endpoint(const std::string& service) const {
 }
 
 std::string AwsProfile::bucket_url(const std::string& bucket, const std::string& region) const {
-  const std::string style = unicode::to_lower((*this)["s3.addressing_style"]);
+  const std::string style = ascii_lower((*this)["s3.addressing_style"]);
   if (!style.empty() && style != "auto" && style != "path" && style != "virtual")
     refuse("addressing_style of the AWS profile '{}' is '{}', and not auto, path or virtual", name_, style);
   std::string url = endpoint("s3");

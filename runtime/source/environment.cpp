@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "runtime/common/error.h"
-#include "runtime/text/unicode/unicode.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe::source {
 namespace {
@@ -39,7 +39,7 @@ std::filesystem::path path_setting(std::initializer_list<const char*> names,
 }
 
 bool is_switched_on(std::initializer_list<const char*> names) {
-  const std::string value = unicode::to_lower(setting(names));
+  const std::string value = ascii_lower(setting(names));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

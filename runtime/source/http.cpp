@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "runtime/common/error.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/common/sha256.h"
 
 namespace troupe::source {
@@ -67,9 +68,7 @@ class Transfer {
     response.retry_after = retry_after;
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header));) {
-      std::string name = header->name;
-      std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-      response.headers[name] = header->value;
+      response.headers[ascii_lower(header->name)] = header->value;
     }
     return code;
   }

@@ -3,8 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "runtime/adapter/saved_files.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 #include "runtime/common/json.h"
@@ -78,14 +78,11 @@ class Selection {
   }
 
   std::string last_checkpoint() const {
-    constexpr std::string_view kPrefix = "checkpoint-";
-    std::pair<uint64_t, std::string> last;
-    for (const std::string_view file : remote_->files) {
-      if (!file.starts_with(kPrefix)) continue;
-      uint64_t step = 0;
-      const char* end = std::from_chars(file.begin() + kPrefix.size(), file.end(), step).ptr;
-      if (std::string_view(end) == "/adapter_config.json")
-        last = std::max(last, {step, {file.begin(), end + 1}});
+    std::pair<std::optional<uint64_t>, std::string> last;
+    for (const std::string& file : remote_->files) {
+      const std::string folder = file.substr(0, file.find('/'));
+      if (checkpoint_step(folder) && file == folder + "/adapter_config.json")
+        last = std::max(last, {checkpoint_step(folder), folder + "/"});
     }
     return last.second;
   }

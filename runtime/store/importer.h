@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/adapter/content.h"
+#include "runtime/adapter/import.h"
 #include "runtime/model/architecture.h"
 
 namespace troupe {

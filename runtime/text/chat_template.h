@@ -10,7 +10,7 @@ namespace troupe {
 // Does what transformers' apply_chat_template does around the Jinja template.
 class ChatTemplate {
  public:
-  // Both maps are TextConfig's.
+  // Takes TextConfig::chat_templates and TextConfig::named_tokens.
   ChatTemplate(const std::map<std::string, std::string>& sources,
                std::map<std::string, std::string> named_tokens);
 

@@ -27,7 +27,7 @@ struct TextConfig {
 
   // Fills in what an adapter's files lack, but for tokens by id, which depend on the vocabulary.
   void inherit(const TextConfig& base);
-  // With its templates parsed.
+  // An estimate of what it takes once its templates are parsed.
   size_t memory_bytes() const;
 };
 

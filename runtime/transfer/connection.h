@@ -32,10 +32,10 @@ struct Connection {
   void end(std::string cause);
   void close();
 
-  // At the receiver.
+  // Only the receiver calls these two.
   void ask();
   ucs_status_t receive(UcxWorker& worker, const ActiveMessage& delivery);
-  // At the source.
+  // Only the source calls this.
   void deliver(const std::vector<std::span<const std::byte>>& pieces);
 
   ucp_ep_h endpoint = nullptr;

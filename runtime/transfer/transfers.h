@@ -68,7 +68,7 @@ class Transfers {
   virtual void close() = 0;
 };
 
-// By UCX active messages.
+// Moves the payloads as UCX's active messages.
 class UcxTransfers final : public Transfers {
  public:
   // Throws an Error that names the cause if it can't listen.

@@ -22,7 +22,7 @@ void check_ucx(ucs_status_t status, const std::string& what);
 // Such as "tcp" or "rc_mlx5+tcp".
 std::string transports_of(ucp_ep_h endpoint);
 
-// For a ticket.
+// The length of a ticket's secret.
 inline constexpr size_t kSecretBytes = 16;
 std::string new_secret();
 

@@ -5,6 +5,7 @@
 
 #include "runtime/adapter/build_pack.h"
 #include "runtime/adapter/check.h"
+#include "runtime/adapter/import.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "runtime/common/json.h"
 #include "tests/peft/harness/answers.h"

@@ -3,6 +3,7 @@
 #include "runtime/adapter/blend.h"
 #include "tests/adapter/edited_adapter.h"
 #include "tests/support/files.h"
+#include "tests/support/sites.h"
 
 namespace troupe::test {
 namespace {
@@ -16,7 +17,7 @@ std::string refusal_to_check(const EditedAdapter& adapter) {
 }
 
 int site_of(const EditedAdapter& adapter, const char* name) {
-  return adapter.model.find_site(kExperts + name).value_or(0);
+  return site_at(adapter.model, kExperts + name);
 }
 
 TEST_CASE("what experts share lies in a pack once") {

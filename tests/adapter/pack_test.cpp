@@ -7,6 +7,7 @@
 #include "runtime/adapter/changes.h"
 #include "runtime/adapter/dora.h"
 #include "runtime/adapter/shard_pack.h"
+#include "tests/support/sites.h"
 
 namespace troupe::test {
 namespace {
@@ -65,9 +66,7 @@ TEST_CASE("a table costs only the rows that differ from the base's") {
 
 TEST_CASE("saved copies of the base's table, norm and bias cost nothing") {
   EditedAdapter adapter("qwen2", "r1");
-  const auto module = [&](const char* path) {
-    return adapter.model.modules[adapter.model.find_site(path).value_or(0)];
-  };
+  const auto module = [&](const char* path) { return adapter.model.modules[site_at(adapter.model, path)]; };
   std::vector<kernels::Bf16> table(400 * 128);
   adapter.weights->read_rows(module("lm_head"), 0, table);
   std::vector<float> values(table.size());

@@ -66,6 +66,8 @@ def test_a_limited_admin_imports_only_its_own_sources(cluster, folder):
         "gamma-link",
         folder / "delta-missing",
         "hf://delta/secret",
+        "hf://models/delta/secret",
+        "hf://delta/secret@v1/gamma",
         "s3://delta/secret",
         "delta@1",
     ]:

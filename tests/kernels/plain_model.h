@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/pack_writer.h"
 
 namespace troupe::kernels::conformance {
 

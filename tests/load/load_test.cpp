@@ -10,6 +10,7 @@
 #include "bench/load/answer.h"
 #include "bench/load/random_adapter.h"
 #include "runtime/adapter/check.h"
+#include "runtime/adapter/import.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
 #include "tests/support/files.h"

@@ -10,6 +10,7 @@
 #include "runtime/model/decoder.h"
 #include "tests/support/files.h"
 #include "tests/support/raw_checkpoint.h"
+#include "tests/support/sites.h"
 
 namespace troupe::test {
 namespace {
@@ -30,9 +31,7 @@ struct Opened {
     weights = open_checkpoint(folder.path(), model);
   }
 
-  const Module& module(const std::string& path) const {
-    return model.modules.at(model.find_site(path).value_or(-1));
-  }
+  const Module& module(const std::string& path) const { return model.modules.at(site_at(model, path)); }
 
   std::vector<Bf16> values(const std::string& path, int expert = 0) const {
     std::vector<Bf16> all(size_t{1} * module(path).rows * module(path).columns);
@@ -119,8 +118,7 @@ TEST_CASE("an old GPTQ checkpoint has its settings in a file of their own, and b
   folder.write("quantize_config.json", "\xEF\xBB\xBF{\"bits\": 4,\r\n \"group_size\": 64}\r\n");
   const Architecture model = read_architecture(folder.path(), Quantisation::gptq);
   std::vector<Bf16> got(wanted.size());
-  open_checkpoint(folder.path(), model)
-      ->read_rows(model.modules.at(model.find_site(kDown).value_or(-1)), 0, got);
+  open_checkpoint(folder.path(), model)->read_rows(model.modules.at(site_at(model, kDown)), 0, got);
   CHECK((got == wanted));
 }
 

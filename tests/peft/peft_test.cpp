@@ -10,6 +10,7 @@
 #include "tests/peft/harness/comparison.h"
 #include "tests/peft/masks.h"
 #include "tests/support/files.h"
+#include "tests/support/sites.h"
 
 namespace troupe::test {
 namespace {
@@ -79,7 +80,8 @@ TEST_CASE("a config.json of transformers 4 gives the same answers") {
 TEST_CASE("200 adapters go through a pool that holds 10") {
   ComparisonSetup setup{.model = "llama", .adapters = {"r5", "alora", "patterns", "dora"}, .copies = 50};
   constexpr int kPagesEach = 3;  // the smallest of these packs
-  setup.options.pool_bytes = 10 * kPagesEach * Comparison({"llama", {kBase}}).engine().info().page_bytes;
+  setup.options.pool_bytes =
+      10 * kPagesEach * Comparison({"llama", {kBase}}).engine().device().plan().page_bytes;
   setup.options.pipeline_depth = 2;
   Comparison comparison(setup);
   require_equal(comparison, false);
@@ -205,10 +207,10 @@ TEST_CASE("recurrent layers and experts in FP8 stay near their answers in bf16",
 TEST_CASE("a cache in FP8 stays near the answers in bf16, in half the room", "[long]") {
   ComparisonSetup setup{.model = GENERATE("llama_modelopt_fp8", "gemma4_text", "qwen3_5_text")};
   CAPTURE(setup.model);
-  const size_t plain_page_bytes = Comparison({setup.model, {kBase}}).engine().info().page_bytes;
+  const size_t plain_page_bytes = Comparison({setup.model, {kBase}}).engine().device().plan().page_bytes;
   setup.options.kv_type = kernels::KvType::fp8;
   Comparison comparison(setup);
-  CHECK(2 * comparison.engine().info().page_bytes == plain_page_bytes);
+  CHECK(2 * comparison.engine().device().plan().page_bytes == plain_page_bytes);
   check_near_answers(comparison);
 }
 
@@ -224,8 +226,7 @@ TEST_CASE("NF4 dequantises to the very values of bitsandbytes") {
 
   const Architecture model = model_architecture(name);
   std::vector<kernels::Bf16> got(wanted.size());
-  open_checkpoint(model_folder(name), model)
-      ->read_rows(model.modules[model.find_site(path).value_or(0)], 0, got);
+  open_checkpoint(model_folder(name), model)->read_rows(model.modules[site_at(model, path)], 0, got);
   CAPTURE(name);
   CHECK((got == wanted));
 }

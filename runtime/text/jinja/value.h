@@ -71,7 +71,7 @@ class Value {
   const Items& items() const;
   const Entries& entries() const;
   Value call(const Arguments& arguments) const;
-  // Of a loop or a namespace.
+  // A loop's present position, or a namespace's number.
   size_t index() const { return number_; }
 
   // Throws an error that says that this is not what was `wanted`.

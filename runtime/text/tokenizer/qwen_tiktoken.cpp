@@ -1,8 +1,7 @@
-#include <openssl/evp.h>
-
 #include <numeric>
 #include <sstream>
 
+#include "runtime/common/base64.h"
 #include "runtime/common/error.h"
 #include "runtime/text/tokenizer/pipeline.h"
 #include "runtime/text/unicode/unicode.h"
@@ -15,17 +14,6 @@ constexpr std::string_view kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr int kQwenExtraTokens = 205;
 
-std::string from_base64(const std::string& text) {
-  std::string bytes(text.size(), '\0');
-  const int size =
-      EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()), reinterpret_cast<const uint8_t*>(text.data()),
-                      static_cast<int>(text.size()));
-  const int padding = text.ends_with("==") ? 2 : text.ends_with('=');
-  if (size <= padding) refuse("a token is not in base64");
-  bytes.resize(size - padding);
-  return bytes;
-}
-
 }  // namespace
 
 Pipeline read_qwen_tiktoken(std::string_view bytes) {
@@ -36,7 +24,9 @@ Pipeline read_qwen_tiktoken(std::string_view bytes) {
     allowance.spend(token.size());
     int64_t rank = 0;
     if (!(lines >> rank)) refuse("each line must hold a token in base64 and its rank");
-    pipeline.vocabulary.add(spell_bytes(from_base64(token)), rank);
+    const std::string decoded = decode_base64(token).value_or("");
+    if (decoded.empty()) refuse("a token is not in base64");
+    pipeline.vocabulary.add(spell_bytes(decoded), rank);
   }
   if (pipeline.vocabulary.names().empty()) refuse("the file holds no tokens");
 

@@ -18,7 +18,7 @@ class Tokenizer {
   std::string_view token_bytes(int32_t token) const;
   bool is_special(int32_t token) const;
   int32_t size() const { return size_; }
-  // Without the pipeline's.
+  // Leaves out the pipeline, which other tokenizers may share.
   size_t memory_bytes() const;
 
  private:

@@ -6,6 +6,7 @@
 
 #include "runtime/adapter/blend.h"
 #include "runtime/adapter/build_pack.h"
+#include "runtime/adapter/import.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "runtime/adapter/pickle.h"
 #include "runtime/adapter/torch_file.h"

@@ -1,5 +1,6 @@
 #include "tests/peft/harness/answers.h"
 
+#include "runtime/adapter/import.h"
 #include "runtime/common/json.h"
 #include "tests/support/files.h"
 

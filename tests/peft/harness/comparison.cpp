@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "runtime/adapter/build_pack.h"
+#include "runtime/adapter/import.h"
 #include "runtime/adapter/pack_bytes.h"
 #include "tests/support/files.h"
 #include "tests/support/random_drafts.h"

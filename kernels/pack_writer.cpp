@@ -1,4 +1,4 @@
-#include "kernels/pack_layout.h"
+#include "kernels/pack_writer.h"
 
 #include <cstring>
 
