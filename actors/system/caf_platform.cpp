@@ -213,6 +213,7 @@ class CafPlatform final : public Platform {
   explicit CafPlatform(PlatformOptions options) : options_(std::move(options)) {
     system_.middleman().run_later([] { leave_this_thread_unwatched(); });
     send_more_heartbeats(system_);
+    let_go_of_logger();
   }
 
   [[gnu::noinline]] ~CafPlatform() override { stop(); }  // so that a sanitizer's stack shows it
@@ -262,8 +263,13 @@ class CafPlatform final : public Platform {
   }
 
  private:
+  // A thread that has made the system, or an actor, holds the system's logger. Another thread that destroyed
+  // the system would wait for it for ever.
+  static void let_go_of_logger() { caf::logger::set_current_actor_system(nullptr); }
+
   template <class Handle>
   Handle kept(Handle actor) {
+    let_go_of_logger();
     const std::lock_guard lock(mutex_);
     actors_.push_back(caf::actor_cast<caf::actor>(actor));
     return actor;
