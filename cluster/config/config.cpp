@@ -30,7 +30,9 @@ Setting::Reader into(bool& field) {
   return [&field](Value value) { field = value.flag(); };
 }
 Setting::Reader into(int& count) {
-  return [&count](Value value) { count = value.integer(1, kMaxCount); };
+  return [&count](Value value) {
+    count = value.parsed([](std::string_view text) { return parse_count(text, kMaxCount); });
+  };
 }
 Setting::Reader into(uint16_t& port) {
   return [&port](Value value) { port = value.integer(0, UINT16_MAX); };
@@ -49,14 +51,14 @@ Setting::Reader duration_into(double& seconds, double least = 0) {
 }
 
 std::string from_environment(Value value) {
-  const char* found = std::getenv(value.text().c_str());
-  if (!found || !*found) value.reject(fmt::format("the environment variable {} is not set", value.text()));
+  const std::string name = value.text();
+  const char* found = std::getenv(name.c_str());
+  if (!found || !*found) value.reject(fmt::format("the environment variable {} is not set", name));
   return found;
 }
 
 std::optional<Address> read_http(Value value) {
-  const std::string text = lower_case(value.text());
-  if (text == "off" || text == "false") return std::nullopt;
+  if (value.text() != "0" && as_switch(value.text()) == false) return std::nullopt;
   return value.parsed(parse_address);
 }
 
@@ -127,6 +129,7 @@ http::Tenant read_tenant(Value entry, const fs::path& folder) {
       {"weight", [&](Value v) { tenant.weight = v.number(0.001, 1000); }},
       {"admin", into(tenant.admin)},
   });
+  entry.warn_if_blank("adapters", "the tenant may use every adapter; write [] for none");
   if (tenant.key.empty()) entry.reject("a tenant needs key or key_env");
   return tenant;
 }
@@ -203,7 +206,8 @@ ClusterConfig read_config(const fs::path& file) {
     config.front.tenants.push_back({.name = "default", .key = key, .admin = true});
   };
 
-  Setting::load(file).read({
+  const Setting whole = Setting::load(file);
+  whole.read({
       {"model", into(shared.model)},
       {"name", [&](Value v) { v.parsed(check_adapter_name), shared.name = v.text(); }},
       {"http", [&](Value v) { http = read_http(v); }},
@@ -212,7 +216,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"quantization", [&](Value v) { shared.quantization = v.parsed(parse_quantization); }},
       {"kv_cache", [&](Value v) { shared.kv_cache = v.parsed(parse_kv_cache); }},
       {"speculation", [&](Value v) { shared.speculation = v.parsed(parse_speculation); }},
-      {"max_context", into(shared.max_context)},
+      {"max_context", [&](Value v) { shared.max_context = v.parsed(parse_context); }},
       {"step_tokens", into(shared.step_tokens)},
       {"max_running", into(shared.max_running)},
       {"prefix_cache", into(shared.prefix_cache)},
@@ -277,6 +281,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"nodes", [&](Value v) { config.nodes = read_nodes(v); }},
   });
 
+  for (const char* key : {"api_key", "api_key_env"}) whole.warn_if_blank(key, "no key is set");
   if (shared.name.empty()) shared.name = shared.model;
   if (!config.nodes[0].http) config.nodes[0].http = http;
   try {

@@ -34,13 +34,6 @@ void choose_devices(Setup setup, Given flag) {
   setup.any_gpus = lower_case(flag.value) == "cuda";
 }
 
-void choose_gpus(Setup setup, Given flag) {
-  std::vector<std::string> devices;
-  for (const std::string& id : split_list(flag.value))
-    devices.push_back(fmt::format("cuda:{}", parse_integer(id, 0, UINT16_MAX)));
-  only_node(setup).devices = parse_devices(devices);
-}
-
 // A file, or as in vLLM the template itself.
 void set_chat_template(Setup setup, Given flag) {
   const bool in_line = flag.value.find_first_of("{}\n") != std::string::npos;
@@ -222,9 +215,7 @@ std::vector<ServeFlag> own_flags() {
       {{"--max-model-len", "--max-total-tokens", "--session-len"},
        Takes::value,
        "Tokens of a prompt and its answer, such as 32K; auto (the default): the most that fits",
-       [](Setup s, Given f) {
-         s.config.shared.max_context = lower_case(f.value) == "auto" || f.value == "-1" ? 0 : count_of(f);
-       }},
+       [](Setup s, Given f) { s.config.shared.max_context = parse_context(f.value); }},
       {{"--max-num-batched-tokens", "--max-batch-prefill-tokens", "--max-prefill-token-num",
         "--max-num-scheduled-tokens"},
        Takes::value,
@@ -311,7 +302,7 @@ std::vector<ServeFlag> honoured_flags() {
        Takes::value,
        "true (the default) or false",
        [](Setup s, Given f) { s.config.shared.prefix_cache = is_on(f); }},
-      {{"--device-ids"}, Takes::value, "Such as 0,1, for --devices cuda:0,cuda:1", choose_gpus},
+      {{"--device-ids"}, Takes::value, "Such as 0,1, for --devices cuda:0,cuda:1", choose_devices},
       {{"--kv-cache-memory-bytes"},
        Takes::value,
        "As --pool",

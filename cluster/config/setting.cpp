@@ -1,5 +1,7 @@
 #include "cluster/config/setting.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <set>
 
@@ -15,6 +17,18 @@ std::string plain_key(const std::string& given) {
   return key;
 }
 
+// Text that is pasted from a page brings these along, and a block scalar ends with a line end.
+std::string without_invisible_ends(std::string_view text) {
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view mark : {"\n", "\u00a0", "\u200b", "\ufeff"}) {
+      if (text.starts_with(mark)) text.remove_prefix(mark.size());
+      if (text.ends_with(mark)) text.remove_suffix(mark.size());
+    }
+  }
+  return std::string(text);
+}
+
 }  // namespace
 
 Setting Setting::load(const std::filesystem::path& file) {
@@ -24,14 +38,16 @@ Setting Setting::load(const std::filesystem::path& file) {
 bool Setting::has_key(std::string_view known) const { return plain_key(key_) == known; }
 
 std::string Setting::text() const {
-  if (!node_.IsScalar() || node_.Scalar().empty()) reject("expected one value");
-  return node_.Scalar();
+  std::string text = node_.IsScalar() ? without_invisible_ends(node_.Scalar()) : "";
+  if (text.empty()) reject("expected one value");
+  return text;
 }
 
 bool Setting::flag() const {
   bool value = false;
-  if (!YAML::convert<bool>::decode(node_, value)) reject("expected true or false");
-  return value;
+  if (YAML::convert<bool>::decode(node_, value)) return value;
+  if (const auto spelt = node_.IsScalar() ? as_switch(text()) : std::nullopt) return *spelt;
+  reject("expected true or false");
 }
 
 int64_t Setting::integer(int64_t min, int64_t max) const {
@@ -43,7 +59,11 @@ double Setting::number(double min, double max) const {
 }
 
 std::vector<std::string> Setting::texts() const {
-  if (node_.IsScalar()) return {text()};
+  if (node_.IsScalar()) {
+    if (node_.Tag() == "?" && !has_key("devices") && text().find(", ") != std::string::npos)
+      warn("this is one item; write a list as [a, b]");
+    return {text()};
+  }
   std::vector<std::string> texts;
   for (const Setting& item : items()) texts.push_back(item.text());
   return texts;
@@ -78,7 +98,7 @@ std::vector<Setting> Setting::items() const {
 }
 
 std::vector<Setting> Setting::entries() const {
-  if (is_null()) return {};
+  if (is_null() || (node_.IsSequence() && node_.size() == 0)) return {};
   if (!node_.IsMap()) reject("expected lines of the form 'key: value'");
   std::vector<Setting> entries;
   std::vector<Setting> merged;
@@ -105,6 +125,7 @@ void Setting::read(const std::vector<std::pair<std::string, Reader>>& readers) c
   std::set<std::string> seen;
   for (const Setting& entry : entries()) {
     const std::string key = plain_key(entry.key_);
+    if (key.starts_with("x_")) continue;
     const auto known = std::ranges::find(readers, key, &std::pair<std::string, Reader>::first);
     if (known == readers.end()) {
       std::vector<std::string> keys(readers.size());
@@ -116,6 +137,14 @@ void Setting::read(const std::vector<std::pair<std::string, Reader>>& readers) c
     if (!entry.is_null()) known->second(entry);
   }
 }
+
+void Setting::warn_if_blank(std::string_view key, std::string_view effect) const {
+  for (const Setting& entry : entries()) {
+    if (entry.has_key(key) && entry.is_null()) entry.warn(fmt::format("it has no value, so {}", effect));
+  }
+}
+
+void Setting::warn(std::string_view cause) const { spdlog::warn("{}:{}: {}: {}", file_, line_, key_, cause); }
 
 void Setting::reject(const std::string& cause) const {
   refuse("{}:{}: {}{}{}", file_, line_, key_, key_.empty() ? "" : ": ", cause);

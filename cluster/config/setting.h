@@ -37,8 +37,11 @@ class Setting {
   // Of a mapping, with those that it merges through `<<`. Refuses a repeated key.
   std::vector<Setting> entries() const;
   // Hands each entry that has a value to its key's reader. Refuses other keys, and suggests the nearest.
+  // Keys that begin with "x-" only hold anchors, as in Compose's files.
   void read(const std::vector<std::pair<std::string, Reader>>& readers) const;
 
+  // For a key of this mapping whose default would surprise someone who left its value out.
+  void warn_if_blank(std::string_view key, std::string_view effect) const;
   [[noreturn]] void reject(const std::string& cause) const;
 
   // Calls `function`, and gives any refusal this value's place.
@@ -56,6 +59,8 @@ class Setting {
   }
 
  private:
+  void warn(std::string_view cause) const;
+
   Setting(const YAML::Node& node, std::string file, int line, std::string key)
       : node_(node), file_(std::move(file)), line_(line), key_(std::move(key)) {}
 

@@ -48,14 +48,14 @@ bool is_word(std::string_view text, std::string_view punctuation, size_t max_len
          std::ranges::all_of(text, allowed);
 }
 
+// Also as YAML 1.1 and Python write it, such as +1_000.
 template <class Number>
-Number number_in_range(std::string_view text, const char* kind, Number min, Number max) {
+std::optional<Number> read_number(std::string_view text) {
+  std::string digits(text.substr(text.starts_with('+')));
+  std::erase(digits, '_');
   Number value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || !(value >= min && value <= max)) {
-    refuse("'{}' is not {} from {} to {}", text, kind, min, max);
-  }
-  return value;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(value) : std::nullopt;
 }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -74,11 +74,22 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 int64_t parse_integer(std::string_view text, int64_t min, int64_t max) {
-  return number_in_range(text, "a whole number", min, max);
+  // Such as 4096.0 and 1e4. Not 4.000, whose point may part thousands.
+  const bool ambiguous = text.size() > 4 && text[text.size() - 4] == '.';
+  const double real = read_number<double>(text).value_or(NAN);
+  std::optional<int64_t> value = read_number<int64_t>(text);
+  if (!value && !ambiguous && std::abs(real) < 0x1p53 && real == std::floor(real)) value = std::llround(real);
+  if (!value || *value < min || *value > max)
+    refuse("'{}' is not a whole number from {} to {}", text, min, max);
+  return *value;
 }
 
 double parse_number(std::string_view text, double min, double max) {
-  return number_in_range(text, "a number", min, max);
+  const bool percent = text.ends_with('%') && max == 1;
+  const double value =
+      read_number<double>(text.substr(0, text.size() - percent)).value_or(NAN) / (percent ? 100 : 1);
+  if (!(value >= min && value <= max)) refuse("'{}' is not a number from {} to {}", text, min, max);
+  return value;
 }
 
 int64_t parse_count(std::string_view text, int64_t max) {
@@ -92,10 +103,19 @@ int64_t parse_count(std::string_view text, int64_t max) {
   return std::llround(count);
 }
 
-bool parse_switch(std::string_view text) {
+int parse_context(std::string_view text) {
+  return lower_case(text) == "auto" || text == "-1" ? 0 : static_cast<int>(parse_count(text, 1 << 30));
+}
+
+std::optional<bool> as_switch(std::string_view text) {
   const std::string value = lower_case(text);
   if (value == "true" || value == "1" || value == "yes" || value == "on") return true;
   if (value == "false" || value == "0" || value == "no" || value == "off") return false;
+  return std::nullopt;
+}
+
+bool parse_switch(std::string_view text) {
+  if (const std::optional<bool> value = as_switch(text)) return *value;
   refuse("'{}' is neither true nor false", text);
 }
 
@@ -125,6 +145,8 @@ std::string Address::text() const {
 
 Address parse_address(std::string_view text) {
   Address address{"127.0.0.1"};
+  if (text.starts_with("http://"))
+    text = text.substr(0, text.size() - (text.size() > 7 && text.ends_with('/'))).substr(7);
   const size_t colon = text.rfind(':');
   if (!is_uint16(text.substr(colon + 1), address.port) || text.find('/') != std::string_view::npos) {
     refuse("'{}' is not an address such as 127.0.0.1:8000", text);
@@ -153,9 +175,15 @@ uint64_t parse_size(std::string_view text) {
 }
 
 double parse_duration(std::string_view text) {
-  static const std::map<std::string, double> units = {{"", 1},     {"ms", 1e-3}, {"s", 1},    {"m", 60},
-                                                      {"min", 60}, {"h", 3600},  {"d", 86400}};
-  const auto seconds = parse_quantity(text, units);
+  static const std::map<std::string, double> units = {
+      {"", 1},     {"ms", 1e-3},    {"s", 1},    {"sec", 1},      {"seconds", 1}, {"m", 60},
+      {"min", 60}, {"minutes", 60}, {"h", 3600}, {"hours", 3600}, {"d", 86400}};
+  // Go writes several parts, as in 1m30s.
+  const size_t unit = std::min(text.find_first_of("hm"), text.size());
+  const std::string_view rest = text.substr(std::min(unit + 1, text.size()));
+  const bool in_parts = !rest.empty() && rest.size() < 16 && rest[0] <= '9' && rest.back() > '9';
+  auto seconds = parse_quantity(in_parts ? text.substr(0, unit + 1) : text, units);
+  if (seconds && in_parts) *seconds += parse_duration(rest);
   if (!seconds || *seconds > 365 * 86400) refuse("'{}' is not a time such as 30s or 5m, up to a year", text);
   return *seconds;
 }
@@ -169,7 +197,7 @@ std::chrono::seconds in_whole_seconds(double seconds) {
 }
 
 std::string parse_quantization(std::string_view text) {
-  return std::string(name_of(parse_quantisation(text)));
+  return std::string(name_of(parse_quantisation(as_switch(text) == false ? "none" : text)));
 }
 
 std::string parse_kv_cache(std::string_view text) {
@@ -179,7 +207,8 @@ std::string parse_kv_cache(std::string_view text) {
 
 // Tools that follow YAML 1.1 read `off` as false, and write it back so.
 bool parse_speculation(std::string_view text) {
-  return parse_choice(text, {"auto", "off", "false"}) == "auto";
+  const std::optional<bool> on = as_switch(text);
+  return on ? *on : parse_choice(text, {"auto", "off"}) == "auto";
 }
 
 std::vector<std::string> parse_devices(const std::vector<std::string>& devices) {
@@ -190,6 +219,7 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices) 
     std::string device = lower_case(given);
     if (device == "cuda") device = "cuda:0";
     uint16_t index = 0;
+    if (is_uint16(device, index)) device.insert(0, "cuda:");
     const bool gpu = device.starts_with("cuda:") && is_uint16(std::string_view(device).substr(5), index);
     if (!gpu && device != "cpu" && device != "auto") {
       refuse("'{}' is not a device; use cpu, cuda:N or auto", given);

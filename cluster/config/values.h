@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,10 @@ int64_t parse_integer(std::string_view text, int64_t min, int64_t max);
 double parse_number(std::string_view text, double min, double max);
 // A whole number as vLLM takes it: 32k is 32,000, 32K is 32,768, and likewise with m, g and t.
 int64_t parse_count(std::string_view text, int64_t max);
+// Such a count, or 0 for "auto".
+int parse_context(std::string_view text);
+// Such as true, no or 1, in any letter case.
+std::optional<bool> as_switch(std::string_view text);
 bool parse_switch(std::string_view text);
 
 // These take any letter case, and return lower case.

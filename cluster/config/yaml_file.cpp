@@ -1,5 +1,6 @@
 #include "cluster/config/yaml_file.h"
 
+#include <spdlog/spdlog.h>
 #include <yaml-cpp/eventhandler.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@ constexpr size_t kMaxFileBytes = 4 << 20;
 constexpr size_t kMaxValues = 500'000;
 constexpr size_t kMaxTextBytes = 16 << 20;
 constexpr size_t kMaxDepth = 16;
+constexpr std::string_view kVariables = "only api_key_env and key_env read variables, by their bare names";
 
 // Follows the parser before any document is built.
 class YamlLimits : public YAML::EventHandler {
@@ -33,7 +35,10 @@ class YamlLimits : public YAML::EventHandler {
   }
   void OnDocumentEnd() override {}
   void OnNull(Mark mark, Anchor anchor) override { add(mark, anchored_[anchor] = {1, 0, 0}); }
-  void OnScalar(Mark mark, Text, Anchor anchor, Text value) override {
+  void OnScalar(Mark mark, Text tag, Anchor anchor, Text value) override {
+    if (tag.size() > 1 && tag[0] == '!')
+      reject(mark, fmt::format("the tag {:.40} has no meaning here; {}", tag, kVariables));
+    if (tag == "?") warn_of_literal(mark, value);
     if (!unicode::is_valid(value)) reject(mark, "this is not UTF-8; save the file as UTF-8");
     begin_value(mark);
     add(mark, anchored_[anchor] = {1, value.size(), 0});
@@ -63,6 +68,15 @@ class YamlLimits : public YAML::EventHandler {
 
   [[noreturn]] void reject(Mark mark, std::string_view cause) const {
     refuse("{}:{}: {}", file_, mark.line + 1, cause);
+  }
+
+  // Of a value without quotes, whose writer may not have meant it to be taken as it stands.
+  void warn_of_literal(Mark mark, Text value) const {
+    const auto warn = [&](std::string_view cause) { spdlog::warn("{}:{}: {}", file_, mark.line + 1, cause); };
+    if (value.starts_with('$') || value.find("${") != std::string::npos)
+      warn(fmt::format("no variable is put in place of the $; {}", kVariables));
+    if (value.starts_with("\u201c") || value.starts_with("\u2018") || value.starts_with("\u201e"))
+      warn("the curly quotes count as part of the value; use straight ones");
   }
 
   void begin_value(Mark mark) {

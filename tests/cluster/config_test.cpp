@@ -1,6 +1,10 @@
 #include "cluster/config/config.h"
 
+#include <spdlog/sinks/ostream_sink.h>
+#include <spdlog/spdlog.h>
+
 #include <catch2/catch.hpp>
+#include <sstream>
 
 #include "cluster/host/planning.h"
 #include "tests/support/files.h"
@@ -90,6 +94,49 @@ TEST_CASE_METHOD(ConfigFile, "keys may have any letter case, and nodes may share
   CHECK(node.threads == 5);
 }
 
+TEST_CASE_METHOD(ConfigFile, "a value may be spelt as people and other tools do") {
+  const auto [typed, clean] = GENERATE(table<std::string, std::string>({
+      {"max_context: 32_768", "max_context: 32768"},
+      {"max_context: 32K", "max_context: 32768"},
+      {"max_context: auto", ""},
+      {"step_tokens: 4096.0\nmax_running: 1e2", "step_tokens: 4096\nmax_running: 100"},
+      {"prefix_cache: 0\nspeculation: on\nquantization: off", "prefix_cache: false"},
+      {"http: http://0.0.0.0:9000/", "http: 0.0.0.0:9000"},
+      {"http: no", "http: off"},
+      {"grace: 1h1m30s\nstep_timeout: 2 minutes\npeer_timeout: 500ms",
+       "grace: 3690\nstep_timeout: 120\npeer_timeout: 0.5"},
+      {"name: \u200bbase\u00a0\napi_key: |\n  abc\n", "name: base\napi_key: abc"},
+      {"adapters: []\ntenants: []", ""},
+      {"x-gpus: &g {devices: [0, 1], memory_fraction: 90%}\nnodes: [{name: a, <<: *g}]",
+       "nodes: [{name: a, devices: [cuda:0, cuda:1], memory_fraction: 0.9}]"},
+  }));
+  const auto meaning = [&](const std::string& text) {
+    const ClusterConfig config = read("model: m\n" + text);
+    return encode_record(NodeSpec{.node = config.nodes[0], .shared = config.shared, .front = config.front});
+  };
+  CHECK(meaning(typed) == meaning(clean));
+}
+
+TEST_CASE_METHOD(ConfigFile, "a value that may not mean what its writer thinks gets a warning") {
+  const auto [text, warning] = GENERATE(table<std::string, std::string>({
+      {"api_key: ${KEY}", ":2: no variable is put"},
+      {"name: \u201cbase\u201d", ":2: the curly quotes"},
+      {"api_key:", ":2: api_key: it has no value"},
+      {"tenants:\n  t:\n    key: k\n    adapters:",
+       ":5: adapters: it has no value, so the tenant may use every"},
+      {"adapter_dirs: a, b", ":2: adapter_dirs: this is one item"},
+      {"api_key: '$x'\nnodes:\n- name: a\n  devices: cpu, cpu", ""},
+  }));
+  std::ostringstream log;
+  const auto before = spdlog::default_logger();
+  spdlog::set_default_logger(
+      std::make_shared<spdlog::logger>("test", std::make_shared<spdlog::sinks::ostream_sink_st>(log)));
+  CHECK_NOTHROW(read("model: m\n" + text));
+  spdlog::set_default_logger(before);
+  CHECK_THAT(log.str(), Contains(warning));
+  CHECK(log.str().empty() == warning.empty());
+}
+
 // Each line is a list of `copies` of the one before.
 std::string repeated_by_aliases(int copies, int lines) {
   std::string text = "k0: &a0 x\n";
@@ -121,6 +168,9 @@ TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause")
       {"etcd: http://a:2379\netcd_tls: {authority: ca.pem}", "must list https:// URLs"},
       {"etcd: https://a:2379\netcd_tls: {key: k.pem}", "give both certificate and key"},
       {"store_bucket: adapters", "is not of the form s3://BUCKET/PREFIX"},
+      {"api_key: !env KEY", ":2: the tag !env has no meaning"},
+      {"max_context: 4.000", "is not a whole number"},
+      {"grace: 1m30", "is not a time"},
       {"nodes: []", "list 1 to"},
       {"http: localhost", ":2: http: 'localhost' is not an address"},
       {"http: 127.0.0.1:70000", "is not an address"},
