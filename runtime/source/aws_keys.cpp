@@ -159,7 +159,7 @@ KeySource keys_of_role(const AwsProfile& top, const AwsProfile& profile, int dep
 KeySource keys_of_profile(const AwsProfile& top, const AwsProfile& profile, int depth) {
   KeySource own = lasting_keys(
       {profile["aws_access_key_id"], profile["aws_secret_access_key"], profile["aws_session_token"]});
-  // So a profile may be its own source_profile.
+  // A source_profile's own keys come before its role, so a profile may name itself there.
   if (depth > 0 && !own.keys.id.empty()) return own;
   for (const char* key : {"mfa_serial", "credential_process", "sso_session", "sso_start_url"}) {
     if (!profile[key].empty() && (own.keys.id.empty() || !profile["role_arn"].empty())) {
