@@ -167,7 +167,7 @@ def test_each_command_and_flag_in_the_manual_exists():
             words, command = line.split(), []
             while words and words[0] in subcommands_of(*command):
                 command.append(words.pop(0))
-            flags = re.findall(r"(?<![\w-])--[\w-]+", line)
+            flags = set(re.findall(r"(?<![\w-])--[\w-]+", line)) - {"--help"}
             misspelt = words and words[0].isalpha() and subcommands_of(*command)
             if misspelt or any(flag not in help_of(*command) for flag in flags):
                 unknown.append(f"{page.name}: cluster {line}")
