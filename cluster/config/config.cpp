@@ -53,8 +53,10 @@ Setting::Reader duration_into(double& seconds, double least = 0) {
 std::string from_environment(Value value) {
   const std::string name = value.text();
   const char* found = std::getenv(name.c_str());
-  if (!found || !*found) value.reject(fmt::format("the environment variable {} is not set", name));
-  return found;
+  std::string text = found ? found : "";
+  text.erase(text.find_last_not_of(" \r\n") + 1);  // a Secret that was made from a file has its line end
+  if (text.empty()) value.reject(fmt::format("the environment variable {} is not set", name));
+  return text;
 }
 
 std::optional<Address> read_http(Value value) {

@@ -194,6 +194,11 @@ TEST_CASE_METHOD(ConfigFile, "a mistake is refused with its line and its cause")
   CHECK_THROWS_WITH(read("model: m\n" + text), Contains("nodes.yaml") && Contains(message));
 }
 
+TEST_CASE_METHOD(ConfigFile, "a key in a variable may end with a line end") {
+  setenv("TROUPE_TEST_KEY", "secret\r\n", 1);
+  CHECK(read("model: m\napi_key_env: TROUPE_TEST_KEY").front.tenants.at(0).key == "secret");
+}
+
 TEST_CASE_METHOD(ConfigFile, "an empty file lacks the model") {
   CHECK_THROWS_WITH(read(""), Contains("'model' is required"));
 }

@@ -412,6 +412,17 @@ def test_messages(claude):
         claude.create(**greedy | {"model": "missing"})
 
 
+def test_vllms_fields_hide_thinking_and_limit_it(client):
+    hidden = saying("<think>Hm.</think>Four.") | {"include_reasoning": False}
+    assert chat(client, "hermes", extra_body=hidden).message.to_dict() == {
+        "role": "assistant",
+        "content": "Four.",
+    }
+    endless = {"logit_bias": {str(END_OF_THINKING): -100}, "structured_outputs": {"choice": ["yes"]}}
+    message = chat(client, "marked", extra_body=endless | {"thinking_token_budget": 5}).message
+    assert 0 < len(message.reasoning) < 60 and message.content == "yes"
+
+
 def test_thinking_ends_at_its_budget(claude):
     thought, text = claude.create(
         model="marked",
