@@ -20,6 +20,7 @@ constexpr ForeignFields kForeignFields[] = {
     {"repetition_ngram_threshold routed_experts_prompt_start", kAny, "it tunes a feature that is refused"},
 
     {"session_id", "-1", "send the whole conversation, and the prefix cache skips what it has seen"},
+    {"store", "false", "nothing is kept, so send the whole conversation each time"},
     {"previous_input_messages", "[]", "send the whole conversation as input"},
     {"use_beam_search early_stopping", "false", "ask for several answers with n"},
     {"include_reasoning", "true", "only chat completions can leave the thinking out"},

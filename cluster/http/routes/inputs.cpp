@@ -158,7 +158,6 @@ void read_user_and_salt(Fields& fields, client::Request& request) {
 }
 
 void read_openai_labels(Fields& fields) {
-  fields.unsupported("store", "false");
   fields.one_of("service_tier", {"auto", "default"});
   fields.object("metadata");
   fields.text("safety_identifier");
