@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Teaches SmolLM2 by GRPO to give a sum and nothing else. Troupe samples, and PyTorch only learns.
+"""Teaches SmolLM2 by GRPO to answer sums briefly. Troupe samples, and PyTorch only learns.
 
     pip install torch transformers peft dist/troupe-*.whl
     cluster up examples/nodes.yaml --detach
