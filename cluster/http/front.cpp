@@ -69,6 +69,8 @@ void Front::configure(const Options& options) {
   state_->router.configure(options);
 }
 
+Task Front::submit(LocalRequest request) { return state_->server.submit(std::move(request)); }
+
 void Front::stop(std::chrono::milliseconds grace) {
   if (state_->services) state_->services->stopping = true;
   state_->server.stop(grace);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cluster/http/options.h"
+#include "cluster/http/transport/local.h"
 #include "troupe/client.h"
 
 namespace troupe::http {
@@ -28,6 +29,9 @@ class Front {
   void serve(client::Client client, std::string model_name);
   // All but the host and the port, for later connections and requests. If it throws, nothing has changed.
   void configure(const Options& options);
+
+  // Any thread may call it. Returns what cancels the request.
+  Task submit(LocalRequest request);
 
   // Goes on serving until the running requests have ended, and then answers 503 until the later ones have.
   // Those that are left after `grace` end with an error.

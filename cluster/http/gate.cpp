@@ -63,7 +63,7 @@ std::optional<std::string_view> key_of(const RequestHead& head) {
 TenantPointer admit(const RequestHead& head, Access access, const KeyRing::Match& match,
                     const Options& options) {
   static const TenantPointer anybody = std::make_shared<const Tenant>(Tenant{.admin = true});
-  if (access == Access::open) return anybody;
+  if (access == Access::open || head.trusted) return anybody;
   if (match.copy == KeyRing::Match::Copy::missing)
     throw Problem(503, "the head, which knows the stored API keys, is away");
   if (match.keyless) {

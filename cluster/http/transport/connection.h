@@ -36,9 +36,17 @@ struct ConnectionSettings {
   std::unique_ptr<asio::ssl::context> tls;
 };
 
+// What a server keeps until it closes.
+class OpenChannel : public Channel {
+ public:
+  // Ends the reply under way with an error, and closes once that is sent.
+  virtual void cut(const std::string& cause) = 0;
+  virtual void drop() = 0;
+};
+
 // Serves one client's requests in turn. It always has a read under way, so it sees at once when the client
 // leaves.
-class Connection final : public Channel, public std::enable_shared_from_this<Connection> {
+class Connection final : public OpenChannel, public std::enable_shared_from_this<Connection> {
  public:
   struct Owner {
     std::shared_ptr<const ConnectionSettings> settings;
@@ -47,7 +55,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
     std::shared_ptr<Room> seats;
     // What a stopping server waits for, to hold until the reply is sent. Null if it takes no more requests.
     std::function<std::shared_ptr<void>()> begin_request;
-    std::function<void(Connection&)> on_closed;
+    std::function<void(OpenChannel&)> on_closed;
     // Runs the read of a body's next piece in its tenant's turn, and within a tenant the oldest request's
     // first.
     std::function<void(const Share&, Clock::time_point began, Task)> pace;
@@ -81,14 +89,13 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
                           Completion{shared_from_this(), &Connection::on_read});
   }
 
-  // Ends the reply under way with an error, and closes once that is sent.
-  void cut(const std::string& cause) {
+  void cut(const std::string& cause) override {
     retiring_ = true;
     if (phase_ == Phase::head || phase_ == Phase::lingering) return drop();
     if (const auto exchange = exchange_) exchange->cut(cause);
   }
 
-  void drop() {
+  void drop() override {
     if (phase_ == Phase::closed) return;
     const auto self = shared_from_this();
     phase_ = Phase::closed;

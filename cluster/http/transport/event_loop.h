@@ -147,7 +147,7 @@ struct EventLoop final : Loop {
     });
   }
 
-  void for_each_connection(const std::function<void(Connection&)>& action) {
+  void for_each_connection(const std::function<void(OpenChannel&)>& action) {
     post([this, action] {
       const auto all = connections;  // an action may remove its connection
       for (const auto& [address, connection] : all) action(*connection);
@@ -158,7 +158,7 @@ struct EventLoop final : Loop {
   FairTasks reads;
   TaskThreads network{1};
   TaskThreads helpers{2};  // one may be busy with a huge request for seconds
-  std::unordered_map<Connection*, std::shared_ptr<Connection>> connections;  // on `network` only
+  std::unordered_map<OpenChannel*, std::shared_ptr<OpenChannel>> connections;  // on `network` only
 };
 
 }  // namespace troupe::http

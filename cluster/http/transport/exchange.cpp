@@ -121,7 +121,9 @@ void Exchange::send_head(int status, std::string_view content_type, std::optiona
   if (length) add_header("Content-Length", std::to_string(*length));
   if (!length && head_.http_1_1) add_header("Transfer-Encoding", "chunked");
   add_header("Connection", stay_open_ ? "keep-alive" : "close");
-  channel_->send(fmt::format("HTTP/1.1 {} {}\r\n{}\r\n", status, channel_->reason_phrase(status), headers_));
+  channel_->send_head(
+      fmt::format("HTTP/1.1 {} {}\r\n{}\r\n", status, channel_->reason_phrase(status), headers_),
+      length.has_value());
 }
 
 void Exchange::finish() {

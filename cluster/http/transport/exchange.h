@@ -25,7 +25,8 @@ struct RequestHead {
   bool from_loopback = false;
   bool http_1_1 = true;
   bool keep_alive = true;
-  std::string peer;  // its address
+  std::string peer;      // its address
+  bool trusted = false;  // it needs no key; never so for one from a socket
 
   // Empty if absent.
   std::string_view header(std::string_view name) const;
@@ -54,6 +55,8 @@ class Channel {
   virtual bool can_stay_open() const = 0;
   virtual std::string_view reason_phrase(int status) const = 0;
   virtual void send(std::string bytes) = 0;
+  // The status line and the headers. If `whole`, the body follows in one piece.
+  virtual void send_head(std::string head, bool /*whole*/) { send(std::move(head)); }
   virtual void end_reply(bool stay_open) = 0;
 };
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cluster/http/transport/event_loop.h"
+#include "cluster/http/transport/local_connection.h"
 #include "runtime/common/error.h"
 #include "runtime/common/files.h"
 
@@ -59,6 +60,7 @@ class Server::State {
   ~State() { stop({}); }
 
   void listen() {
+    if (options_.host.empty()) return;
     try {
       const Tcp::endpoint wanted = *Tcp::resolver(acceptor_->get_executor())
                                         .resolve(options_.host, std::to_string(options_.port))
@@ -81,7 +83,29 @@ class Server::State {
 
   void start(Handler handler) {
     handler_ = std::move(handler);
-    loops_[0]->post([this] { accept(); });
+    if (acceptor_->is_open()) loops_[0]->post([this] { accept(); });
+  }
+
+  Task submit(LocalRequest request) {
+    const std::shared_ptr<void> era = present_era();
+    if (!era) {
+      request.on_reply(local_refusal(503, "the server is stopping; try again"));
+      return [] {};
+    }
+    const auto& loop = loops_[submitted_++ % loops_.size()];
+    const auto connection = std::make_shared<LocalConnection>(
+        std::move(request), LocalConnection::Owner{loop, seats_, options_.memory, era, forgetting(*loop)});
+    loop->post([this, &open = loop->connections, connection] {
+      if (stopping_) return;
+      ++open_;
+      open.emplace(connection.get(), connection);
+      connection->start(handler_);
+    });
+    return [loop, weak = std::weak_ptr(connection)] {
+      loop->post([weak] {
+        if (const auto cancelled = weak.lock()) cancelled->drop();
+      });
+    };
   }
 
   void configure(const ServerOptions& options) {
@@ -108,9 +132,9 @@ class Server::State {
     });
     for (const auto& loop : loops_)
       loop->for_each_connection(
-          [](Connection& each) { each.cut("the server stopped before the reply was whole"); });
+          [](OpenChannel& each) { each.cut("the server stopped before the reply was whole"); });
     wait_until(Clock::now() + kTimeToSayGoodbye, [this] { return open_ == 0; });
-    for (const auto& loop : loops_) loop->for_each_connection(&Connection::drop);
+    for (const auto& loop : loops_) loop->for_each_connection(&OpenChannel::drop);
     for (const auto& loop : loops_) {
       loop->network.stop();
       loop->helpers.stop();
@@ -126,6 +150,18 @@ class Server::State {
 
   static void wait_until(Clock::time_point deadline, const std::function<bool()>& done) {
     while (!done() && Clock::now() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+
+  std::function<void(OpenChannel&)> forgetting(EventLoop& loop) {
+    return [this, &loop](OpenChannel& closed) {
+      loop.connections.erase(&closed);
+      --open_;
+    };
+  }
+
+  std::shared_ptr<void> present_era() {
+    const std::lock_guard lock(mutex_);
+    return era_;
   }
 
   std::shared_ptr<void> replace_era(std::shared_ptr<void> next) {
@@ -159,14 +195,6 @@ class Server::State {
   }
 
   void adopt(const std::shared_ptr<EventLoop>& loop, Tcp::socket socket) {
-    const auto forget = [this, &connections = loop->connections](Connection& closed) {
-      connections.erase(&closed);
-      --open_;
-    };
-    const auto begin_request = [this] {
-      const std::lock_guard lock(mutex_);
-      return era_;
-    };
     // A child process that inherited the socket would keep the connection open.
     fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
     ++open_;
@@ -175,8 +203,8 @@ class Server::State {
                             handler_,
                             loop,
                             seats_,
-                            begin_request,
-                            forget,
+                            [this] { return present_era(); },
+                            forgetting(*loop),
                             std::bind_front(&EventLoop::pace, loop.get())};
     lock.unlock();
     const auto connection = std::make_shared<Connection>(std::move(socket), std::move(owner));
@@ -192,6 +220,7 @@ class Server::State {
   std::optional<asio::steady_timer> pause_;
   Tcp::endpoint endpoint_;
   size_t accepted_ = 0;
+  std::atomic<size_t> submitted_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> open_ = 0;
   std::mutex mutex_;  // guards the next two
@@ -207,12 +236,13 @@ Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(op
 Server::~Server() = default;
 
 void Server::start(Handler handler) { state_->start(std::move(handler)); }
+Task Server::submit(LocalRequest request) { return state_->submit(std::move(request)); }
 void Server::configure(const ServerOptions& options) { state_->configure(options); }
 
 void Server::stop(Clock::duration grace) { state_->stop(grace); }
 
 uint16_t Server::port() const { return state_->endpoint().port(); }
-bool Server::loopback_only() const { return is_loopback(state_->endpoint().address()); }
+bool Server::loopback_only() const { return port() == 0 || is_loopback(state_->endpoint().address()); }
 int Server::connections() const { return state_->connections(); }
 
 }  // namespace troupe::http

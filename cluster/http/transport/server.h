@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cluster/http/transport/exchange.h"
+#include "cluster/http/transport/local.h"
 #include "cluster/http/transport/room.h"
 
 namespace troupe::http {
@@ -10,7 +10,7 @@ namespace troupe::http {
 inline constexpr size_t kMaxHeadBytes = 32 << 10;
 
 struct ServerOptions {
-  std::string host = "127.0.0.1";
+  std::string host = "127.0.0.1";  // empty: it takes only local requests
   uint16_t port = 0;
   std::filesystem::path certificate;  // empty: no TLS
   std::filesystem::path private_key;
@@ -34,6 +34,8 @@ class Server {
   ~Server();
 
   void start(Handler handler);
+  // Any thread may call it, after start(). Returns what cancels the request.
+  Task submit(LocalRequest request);
   // All but the host and the port, for later connections. It reads the certificate again. If it throws,
   // nothing has changed.
   void configure(const ServerOptions& options);
