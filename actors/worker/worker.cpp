@@ -234,6 +234,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
 
   void track_adapters(const EngineEvents& events) {
     for (const std::string& content : events.loaded_adapters) {
+      spdlog::debug("adapter {} is now in the pool", content);
       resident_.insert(content);
       changes_.push_back({content, true});
     }

@@ -16,6 +16,7 @@ void add_serve_command(const Command& program);
 void add_plan_command(const Command& program);
 void add_status_command(const Command& program);
 void add_generate_command(const Command& program);
+void add_batch_command(const Command& program);
 void add_adapter_commands(const Command& program);
 void add_tenant_commands(const Command& program);
 void add_usage_commands(const Command& program);

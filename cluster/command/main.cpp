@@ -55,6 +55,7 @@ int main(int count, char** words) {
   add_plan_command(program);
   add_status_command(program);
   add_generate_command(program);
+  add_batch_command(program);
   add_adapter_commands(program);
   add_tenant_commands(program);
   add_usage_commands(program);

@@ -89,6 +89,7 @@ struct ClusterRecord {
   std::vector<std::string> urls;      // of the HTTP fronts
   std::vector<Member> members;        // the head first
   std::vector<http::Tenant> tenants;  // those of nodes.yaml, with their keys as hashes
+  http::Options front;                // for `cluster batch`, with no tenants
 };
 
 // What the head takes up without a restart.

@@ -216,6 +216,8 @@ void reconcile(const ClusterConfig& config) {
             layout.urls(),
             layout.members(true),
             config.front.tenants};
+  record.front = config.front;
+  record.front.tenants.clear();
   for (http::Tenant& tenant : record.tenants) tenant.key_hash = sha256_hex(std::exchange(tenant.key, {}));
   save_record(state.record(), record);
 
