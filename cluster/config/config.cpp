@@ -80,6 +80,7 @@ NodeConfig read_node(Value entry) {
       {"port", into(node.port)},
       {"transfer_port", into(node.transfer_port)},
       {"http", [&](Value v) { node.http = read_http(v); }},
+      {"grpc", [&](Value v) { node.grpc = read_http(v); }},
       {"standby", into(node.standby)},
       {"head", into(node.head)},
       {"head_port", into(node.head_port)},
@@ -193,6 +194,9 @@ void check_config(const ClusterConfig& config) {
     refuse("autoscale needs nodes with 'standby: true', or start and stop commands");
   }
   check_heads(config);
+  for (const NodeConfig& node : config.nodes) {
+    if (node.grpc && !node.http) refuse("node '{}' has grpc, which needs http too", node.name);
+  }
   http::check_options(config.front);
 }
 
@@ -201,6 +205,7 @@ ClusterConfig read_config(const fs::path& file) {
   config.state_dir = config.folder / kDefaultStateDir;
   SharedConfig& shared = config.shared;
   std::optional<Address> http = kDefaultHttp;
+  std::optional<Address> grpc;
   const auto path_into = [&](fs::path& path) {
     return [&](Value value) { path = absolute_from(config.folder, value.text()); };
   };
@@ -213,6 +218,7 @@ ClusterConfig read_config(const fs::path& file) {
       {"model", into(shared.model)},
       {"name", [&](Value v) { v.parsed(check_adapter_name), shared.name = v.text(); }},
       {"http", [&](Value v) { http = read_http(v); }},
+      {"grpc", [&](Value v) { grpc = read_http(v); }},
       {"state_dir", path_into(config.state_dir)},
       {"tensor_parallel", [&](Value v) { shared.tensor_parallel = v.integer(1, kMaxNodes); }},
       {"quantization", [&](Value v) { shared.quantization = v.parsed(parse_quantization); }},
@@ -286,6 +292,7 @@ ClusterConfig read_config(const fs::path& file) {
   for (const char* key : {"api_key", "api_key_env"}) whole.warn_if_blank(key, "no key is set");
   if (shared.name.empty()) shared.name = shared.model;
   if (!config.nodes[0].http) config.nodes[0].http = http;
+  if (!config.nodes[0].grpc) config.nodes[0].grpc = grpc;
   try {
     check_config(config);
   } catch (const Error& error) {

@@ -31,9 +31,11 @@ struct NodeConfig {
   uint16_t port = 0;
   uint16_t transfer_port = 0;
   std::optional<Address> http;
-  bool standby = false;    // started by autoscaling only
-  bool head = false;       // with etcd, it may lead. The first node always may.
-  uint16_t head_port = 0;  // on which it listens only while it leads
+  std::optional<Address> grpc;  // only beside `http`
+  bool grpc_if_free = false;    // nobody asked for it, so a port that is taken is only a warning
+  bool standby = false;         // started by autoscaling only
+  bool head = false;            // with etcd, it may lead. The first node always may.
+  uint16_t head_port = 0;       // on which it listens only while it leads
 
   bool has_auto_devices() const { return devices == NodeConfig().devices; }
 };

@@ -153,7 +153,7 @@ void allow_origins(Setup setup, Given flag) {
 
 std::vector<ServeFlag> own_flags() {
   return {
-      {{"--model", "--model-id", "--model-repository"},
+      {{"--model", "--model-id", "--model-repository", "--model-store"},
        Takes::value,
        "In place of MODEL",
        [](Setup s, Given f) { s.config.shared.model = f.value; }},
@@ -171,6 +171,15 @@ std::vector<ServeFlag> own_flags() {
        Takes::value,
        "Default: 8000",
        [](Setup s, Given f) { only_node(s).http->port = parse_integer(f.value, 0, UINT16_MAX); }},
+      {{"--grpc-port"},
+       Takes::value,
+       "For Triton's gRPC; default: none, or for a Triton repository 8001",
+       [](Setup s, Given f) { s.grpc.port = parse_integer(f.value, 0, UINT16_MAX); }},
+      {{"--grpc-address"},
+       Takes::value,
+       "Default: that of --host",
+       [](Setup s, Given f) { check_host(s.grpc.host = f.value); }},
+      {{"--allow-grpc"}, Takes::value, "true or false", [](Setup s, Given f) { s.grpc.allowed = is_on(f); }},
       {{"--lora-modules"}, Takes::values, "Adapters, each as NAME=PATH or as JSON", declare_lora_module},
       {{"--adapter-dir"},
        Takes::value,

@@ -16,6 +16,11 @@ struct ServeSetup {
   bool any_gpus = false;                           // as many as one group needs
   std::map<std::string, std::string> environment;  // to be set before anything is fetched
   std::vector<std::string> notes;                  // about flags that have no effect here
+  struct {
+    std::optional<bool> allowed;
+    std::string host;
+    std::optional<uint16_t> port;
+  } grpc;
 };
 
 struct GivenFlag {

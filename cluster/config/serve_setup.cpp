@@ -37,6 +37,16 @@ ServeSetup apply_flags(std::vector<GivenFlag> flags) {
   return setup;
 }
 
+void settle_grpc(ServeSetup& setup, bool triton) {
+  constexpr uint16_t kTritonPort = 8001;
+  const auto& [allowed, host, port] = setup.grpc;
+  const bool asked = allowed.value_or(port || !host.empty());
+  if (!allowed.value_or(asked || triton)) return;
+  NodeConfig& node = setup.config.nodes[0];
+  node.grpc = {host.empty() ? node.http->host : host, port.value_or(kTritonPort)};
+  node.grpc_if_free = !asked;
+}
+
 void fill_in_defaults(ServeSetup& setup) {
   ClusterConfig& config = setup.config;
   if (auto& devices = config.nodes[0].devices; devices == std::vector<std::string>{"cpu"}) {
@@ -73,6 +83,7 @@ ServeSetup read_serve_flags(const std::vector<GivenFlag>& given) {
   std::ranges::copy_if(given, std::back_inserter(flags),
                        [&](const GivenFlag& flag) { return !triton || !names_model(flag); });
   ServeSetup setup = apply_flags(std::move(flags));
+  settle_grpc(setup, triton);
   fill_in_defaults(setup);
   check_config(setup.config);
   return setup;

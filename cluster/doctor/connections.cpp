@@ -36,6 +36,7 @@ struct OtherMachine {
 
 std::vector<Port> fixed_ports(const NodeConfig& node, uint16_t join_port) {
   std::vector<Port> ports = {{node.name, "http", node.http.value_or(Address{})},
+                             {node.name, "grpc", node.grpc.value_or(Address{})},
                              {node.name, "port", {node.host, node.port}},
                              {node.name, "transfer_port", {node.host, node.transfer_port}},
                              {node.name, "head_port", {node.host, node.head_port}},

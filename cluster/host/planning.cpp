@@ -36,6 +36,7 @@ void choose_ports(NodeSpec& spec, const NodeSpec& before, bool running, std::set
   NodeConfig& node = spec.node;
   choose(node.host, node.port, before.node.port);
   if (node.http) choose(node.http->host, node.http->port, before.node.http.value_or(Address{}).port);
+  if (node.grpc) choose(node.grpc->host, node.grpc->port, before.node.grpc.value_or(Address{}).port);
   if (spec.head) choose(node.host, spec.head->join_port, before.head.value_or(HeadSpec{}).join_port);
   if (spec.head && !spec.head->etcd.endpoints.empty())
     choose(node.host, node.head_port, before.node.head_port);
@@ -43,7 +44,7 @@ void choose_ports(NodeSpec& spec, const NodeSpec& before, bool running, std::set
 
 std::set<uint16_t> ports_of(const NodeConfig& node) {
   std::set<uint16_t> ports = {node.port, node.transfer_port, node.head_port,
-                              node.http.value_or(Address{}).port};
+                              node.http.value_or(Address{}).port, node.grpc.value_or(Address{}).port};
   ports.erase(0);
   return ports;
 }

@@ -46,7 +46,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(HostOperation, {{HostOperation::plan, "plan"},
                                              {HostOperation::forget, "forget"}})
 TROUPE_FIELDS(Address, host, port)
 TROUPE_FIELDS(NodeConfig, name, host, devices, pool_bytes, memory_fraction, host_cache_bytes, threads, port,
-              transfer_port, http, standby, head, head_port)
+              transfer_port, http, grpc, grpc_if_free, standby, head, head_port)
 TROUPE_FIELDS(SharedConfig, model, name, max_context, step_tokens, max_running, tensor_parallel, quantization,
               prefix_cache, random_weights, grace_seconds, peer_timeout_seconds, step_timeout_seconds,
               json_logs, log_level, kv_cache, speculation, chat_template)
@@ -61,7 +61,8 @@ TROUPE_FIELDS(NodeSpec, node, shared, program, working_folder, model_folder, sea
 TROUPE_FIELDS(NodeReport, token, error, serving)
 TROUPE_FIELDS(HostAccess, ssh, state_dir, program)
 TROUPE_FIELDS(Member, name, host, access, standby, drained)
-TROUPE_FIELDS(ClusterRecord, identity, grace_seconds, model_folder, join_address, urls, members, tenants)
+TROUPE_FIELDS(ClusterRecord, identity, grace_seconds, model_folder, join_address, urls, members, tenants,
+              front)
 TROUPE_FIELDS(HeadPlan, adapters, members)
 TROUPE_FIELDS(ClientRecord, addresses, ca, certificate, key)
 TROUPE_FIELDS(HostRequest, operation, names, specs, files, grace_seconds, show_logs)
@@ -123,6 +124,11 @@ void link_to_heads(NodeSpec& spec, const ClusterConfig& config, const std::vecto
 }
 
 bool needs_restart(NodeSpec before, const NodeSpec& after) {
+  const auto fixed_for_grpc = [](const http::Options& front) {
+    return std::tie(front.certificate, front.private_key, front.limits.body_bytes,
+                    front.limits.client_timeout);
+  };
+  if (after.node.grpc && fixed_for_grpc(before.front) != fixed_for_grpc(after.front)) return true;
   before.front = after.front;
   before.shared.log_level = after.shared.log_level;
   if (before.head && after.head) before.head->adapter_dirs = after.head->adapter_dirs;

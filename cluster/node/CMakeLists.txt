@@ -1,1 +1,1 @@
-troupe_library(node_process PUBLIC troupe_host PRIVATE troupe_etcd troupe_keys troupe_node troupe_protocol troupe_source spdlog::spdlog)
+troupe_library(node_process PUBLIC troupe_host PRIVATE troupe_grpc troupe_etcd troupe_keys troupe_node troupe_protocol troupe_source spdlog::spdlog)

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "cluster/grpc/server.h"
 #include "cluster/host/logs.h"
 #include "cluster/host/process.h"
 #include "cluster/http/front.h"
@@ -32,6 +33,7 @@ class NodeProcess {
     if (!spec_.working_folder.empty()) std::filesystem::current_path(spec_.working_folder);
     // First, so that a port in use shows before a long load.
     if (spec_.node.http) front_.emplace(front_options(spec_), onlooker_.answer_first);
+    if (spec_.node.grpc) start_grpc();
     if (spec_.head && spec_.head->autoscale) autoscaler_.emplace(state_, spec_);
     node_.emplace(settings());
     if (spec_.head && !spec_.foreground) join_service_.emplace(state_, spec_, node_->client());
@@ -63,6 +65,14 @@ class NodeProcess {
     options.host = spec_.node.http->host;
     options.port = spec_.node.http->port;
     return options;
+  }
+
+  void start_grpc() try {
+    grpc_.emplace(*spec_.node.grpc, spec_.front, *front_);
+    spdlog::info("gRPC is at {}", spec_.node.grpc->text());
+  } catch (const Error& error) {
+    if (!spec_.node.grpc_if_free) throw;
+    spdlog::warn("gRPC is off, unless --grpc-port names another port: {}", error.what());
   }
 
   bool spec_was_written() {
@@ -147,6 +157,7 @@ class NodeProcess {
     }
     looking_ = {};
     devices_.reset();
+    grpc_.reset();
     front_.reset();
     join_service_.reset();
     stop_requested() = true;
@@ -176,6 +187,7 @@ class NodeProcess {
   std::optional<Autoscaler> autoscaler_;
   std::optional<Node> node_;
   std::optional<http::Front> front_;
+  std::optional<rpc::Server> grpc_;
   std::optional<JoinService> join_service_;
   std::optional<DeviceProcesses> devices_;
   std::jthread looking_;

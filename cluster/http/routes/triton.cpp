@@ -119,7 +119,7 @@ void answer_triton(Call& call, Fields& fields, Delivery delivery) {
   request.file_defaults.max_tokens = !settings.find("max_tokens");
   auto writer = std::make_unique<TritonWriter>(call, settings, request);
   if (writer->streams() && delivery != Delivery::events)
-    settings.refuse("stream", "needs the route generate_stream");
+    settings.refuse("stream", "needs the route generate_stream, or ModelStreamInfer");
   settings.unsupported("return_logprobs", "false");
   settings.unsupported("return_cumulative_logprob", "false");
   refuse_the_rest(settings);
@@ -139,8 +139,62 @@ void triton_model_ready(Call& call, Fields& fields) {
   throw Problem(404, fmt::format("'{}' is not the base model", excerpt(name)));
 }
 
+struct TritonTensor {
+  std::string name;
+  std::string type;
+  int size = 1;  // -1: one for each answer
+};
+
+// As the metadata or, with other names for the same things, as the config lists them.
+Json describe_tensors(const std::vector<TritonTensor>& tensors, bool inputs, bool for_config) {
+  Json list = Json::array();
+  for (const auto& [name, type, size] : tensors) {
+    Json& entry = list.emplace_back(Json{{"name", name}});
+    entry[for_config ? "data_type" : "datatype"] = !for_config       ? type
+                                                   : type == "BYTES" ? "TYPE_STRING"
+                                                                     : "TYPE_" + type;
+    entry[for_config ? "dims" : "shape"] = Json::array({size});
+    if (inputs && for_config) entry["optional"] = name != "text_input";
+  }
+  return list;
+}
+
+void describe_triton_model(Call& call, bool for_config) {
+  static const std::vector<TritonTensor> inputs = {{"text_input", "BYTES"},
+                                                   {"stream", "BOOL"},
+                                                   {"sampling_parameters", "BYTES"},
+                                                   {"exclude_input_in_output", "BOOL"},
+                                                   {"return_finish_reason", "BOOL"},
+                                                   {"return_num_input_tokens", "BOOL"},
+                                                   {"return_num_output_tokens", "BOOL"}};
+  static const std::vector<TritonTensor> outputs = {{"text_output", "BYTES", -1},
+                                                    {"finish_reason", "BYTES", -1},
+                                                    {"num_input_tokens", "UINT32", -1},
+                                                    {"num_output_tokens", "UINT32", -1}};
+  check_triton_version(call);
+  const std::string& name = call.path.at("model");
+  call.require_use(name, "model");
+  Json model = {{"name", name},
+                {"platform", "troupe"},
+                {for_config ? "input" : "inputs", describe_tensors(inputs, true, for_config)},
+                {for_config ? "output" : "outputs", describe_tensors(outputs, false, for_config)}};
+  if (for_config) {
+    model.update(
+        {{"backend", "troupe"}, {"max_batch_size", 0}, {"model_transaction_policy", {{"decoupled", true}}}});
+  } else {
+    model["versions"] = Json::array({"1"});
+  }
+  call.cluster().model_info({name},
+                            call.then<client::ModelInfo>([&call, model](auto&) { call.reply(model); }));
+}
+
+void triton_metadata(Call& call, Fields&) { describe_triton_model(call, false); }
+void triton_config(Call& call, Fields&) { describe_triton_model(call, true); }
+
 void triton_server(Call& call, Fields&) {
-  call.reply({{"name", "troupe"}, {"version", TROUPE_VERSION}, {"extensions", Json::array({"generate"})}});
+  call.reply({{"name", "troupe"},
+              {"version", TROUPE_VERSION},
+              {"extensions", Json::array({"generate", "model_configuration"})}});
 }
 
 }  // namespace
@@ -155,6 +209,10 @@ std::vector<Route> triton_routes() {
       {"POST", "/v2/models/{model}/generate_stream", Access::metered, triton_generate_stream, triton_error},
       {"GET", "/v2/models/{model}/versions/{version}/ready", Access::open, triton_model_ready, triton_error},
       {"GET", "/v2/models/{model}/ready", Access::open, triton_model_ready, triton_error},
+      {"GET", "/v2/models/{model}/versions/{version}/config", Access::read, triton_config, triton_error},
+      {"GET", "/v2/models/{model}/config", Access::read, triton_config, triton_error},
+      {"GET", "/v2/models/{model}/versions/{version}", Access::read, triton_metadata, triton_error},
+      {"GET", "/v2/models/{model}", Access::read, triton_metadata, triton_error},
       {"GET", "/v2/health/ready", Access::open, check_health, triton_error},
       {"GET", "/v2/health/live", Access::open, triton_live, triton_error},
       {"GET", "/v2", Access::open, triton_server, triton_error}};
