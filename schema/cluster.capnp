@@ -32,6 +32,7 @@ struct Body {
 struct Hello {
   from @0 :Text;
   to @1 :Text;
+  epoch @2 :Int32;
 }
 
 struct Goodbye {

@@ -21,11 +21,12 @@ constexpr int64_t kLeastLogBytes = 4 << 20;
 
 class EtcdDeputy final : public Deputy {
  public:
-  EtcdDeputy(Network& network, DeputySettings settings) : Deputy(network), settings_(std::move(settings)) {
+  EtcdDeputy(Network& network, DeputySettings settings, bool is_newcomer)
+      : Deputy(network),
+        settings_(std::move(settings)),
+        newcomer_until_(is_newcomer ? now() + kHoldTime : now()) {
     store_.catalogue().set_journal(fence_);
-    every(kLookPeriod, [this] {
-      if (role_ == Role::leading && !busy_ && head_->has_stood_still()) step_down("its process stood still");
-    });
+    every(kLookPeriod, [this] { watch_head(); });
   }
 
   // The node's actors have stopped. Resigning spares the others the wait for the lease's end.
@@ -64,7 +65,7 @@ class EtcdDeputy final : public Deputy {
   void on(const Sender& from, wire::AskStanding) {
     const bool complete =
         role_ == Role::following && etcd_answers_ && !must_scan_ && !copies_.lacking_since();
-    network.answer(from, wire::Standing{seen_.last_epoch, complete});
+    network.answer(from, wire::Standing{std::max(seen_.last_epoch, network.epoch()), complete});
   }
 
  private:
@@ -98,8 +99,9 @@ class EtcdDeputy final : public Deputy {
         *voter_, [this] { return election_.look(); },
         [this, steps = steps_](Result<etcd::State> state) {
           after(kLookPeriod, [this] { look(); });
+          if (state.ok()) take(std::move(state.value()));
+          copies_.set_sources(find_other_heads());
           if (!state.ok()) return lose_etcd(state.failure());
-          take(std::move(state.value()));
           // What was read before a step ended may be older than what that step did.
           if (busy_ || steps != steps_) return;
           if (role_ == Role::leading) return lead();
@@ -122,14 +124,18 @@ class EtcdDeputy final : public Deputy {
       spdlog::info("etcd answers");
     seen_ = std::move(state);
     if (seen_.term.epoch != 0) last_led_ = now();
-    others_.clear();
+  }
+
+  // The heads that lived when etcd last answered. The agent forgets the address of any that it sees go down.
+  std::vector<std::string> find_other_heads() {
+    std::vector<std::string> peers;
     for (const etcd::HeadCard& head : seen_.heads) {
-      if (head.peer == network.self()) continue;
+      if (head.key() == card_.key()) continue;
       network.set_addresses(head.peer, {{head.host, head.port}});
       // The leader comes last, since it has other work.
-      others_.insert(head.peer == seen_.term.peer ? others_.end() : others_.begin(), head.peer);
+      peers.insert(head.peer == seen_.term.peer ? peers.end() : peers.begin(), head.peer);
     }
-    copies_.set_sources(others_);
+    return peers;
   }
 
   // Following.
@@ -175,13 +181,16 @@ class EtcdDeputy final : public Deputy {
 
   void consider_leading() {
     if (seen_.term.epoch != 0 || own_tip_ != seen_.tip || now() < rests_until_) return;
-    if (!copies_.lacking_since() || now() - last_led_ > kHeadStart) campaign();
+    // One that came with an empty disk lacks the content that has lost its name, which requests may still
+    // need.
+    const bool has_all = !copies_.lacking_since() && now() >= newcomer_until_;
+    if (has_all || now() - last_led_ > kHeadStart) campaign();
   }
 
   // A campaign that seems to fail may have been won. The next look shows that.
   void campaign() {
     step<etcd::Term>(
-        *voter_, [this, seen = seen_] { return election_.campaign(seen); },
+        *voter_, [this, seen = seen_] { return election_.campaign(seen, network.epoch()); },
         [this, seen = seen_](Result<etcd::Term> term) {
           if (!term.ok()) return complain("can't stand for election: " + term.failure().message);
           if (term.value().epoch == 0) return;
@@ -214,9 +223,11 @@ class EtcdDeputy final : public Deputy {
       }
       fence_->begin(tip);
       fence_->open(term);
+      HeadParts parts = settings_.head;
+      parts.elected = {term.epoch, settings_.head_address};
       head_ = std::make_unique<ElectedHead>(settings_.start_platform(),
                                             client::Address{settings_.node_address.host, settings_.head_port},
-                                            settings_.head);
+                                            parts);
       return Done{};
     };
     step<Done>(*opener_, work, [this](const Result<Done>& opened) {
@@ -225,6 +236,7 @@ class EtcdDeputy final : public Deputy {
         return step_down(opened.failure().message);
       }
       role_ = Role::leading;
+      first_epoch_ = term_.epoch;
       spdlog::info("leads, in epoch {}", term_.epoch);
       network.send(network.self(), wire::ToAgent(wire::Elected{term_.epoch, settings_.head_address}));
     });
@@ -247,10 +259,18 @@ class EtcdDeputy final : public Deputy {
     shorten_log();
   }
 
+  void watch_head() {
+    if (role_ != Role::leading || busy_) return;
+    if (head_->has_stood_still()) return step_down("its process stood still");
+    if (head_->latest_epoch() == first_epoch_) return;
+    network.raise_epoch(head_->latest_epoch());
+    step_down("a node has heard of a later leader");
+  }
+
   bool has_lacked_long() const { return now() - copies_.lacking_since().value_or(now()) > kLongestLack; }
 
   void ask_other_heads() {
-    for (const std::string& peer : others_) {
+    for (const std::string& peer : find_other_heads()) {
       ask<wire::Standing>(peer, wire::ToDeputy(wire::AskStanding{}), 1s,
                           [this](Result<wire::Standing> other) {
                             if (!other.ok() || busy_ || role_ != Role::leading) return;
@@ -292,22 +312,23 @@ class EtcdDeputy final : public Deputy {
   std::string new_name() const { return fmt::format("{:016x}", network.platform().random()); }
 
   const DeputySettings settings_;
+  const Instant newcomer_until_;
   Store& store_ = settings_.head.library->store();
   const std::shared_ptr<etcd::Fence> fence_ = std::make_shared<etcd::Fence>(settings_.etcd);
+  const etcd::HeadCard card_{network.self(), settings_.node_address.host, settings_.node_address.port};
   // Only voter_ touches the first. The second is made and destroyed in steps, by opener_.
-  etcd::Election election_{settings_.etcd,
-                           {network.self(), settings_.node_address.host, settings_.node_address.port}};
+  etcd::Election election_{settings_.etcd, card_};
   std::unique_ptr<ElectedHead> head_;
 
   std::atomic<Role> role_ = Role::following;
+  int first_epoch_ = 0;  // of the head that it runs
   bool busy_ = false;
   uint64_t steps_ = 0;
   bool etcd_answers_ = false;
   etcd::State seen_;
-  std::vector<std::string> others_;  // the heads that lived when etcd last answered
-  etcd::Term term_;                  // its own last one
-  etcd::Tip own_tip_;                // while it follows
-  bool must_scan_ = true;            // for content that it lacks
+  etcd::Term term_;        // its own last one
+  etcd::Tip own_tip_;      // while it follows
+  bool must_scan_ = true;  // for content that it lacks
   Instant last_led_ = now();
   Instant rests_until_;
   Instant tidy_at_ = now() + kTidyPeriod;
@@ -324,9 +345,12 @@ class EtcdDeputy final : public Deputy {
 
 std::unique_ptr<Deputy> start_deputy(Network& network, DeputySettings settings) {
   Catalogue& catalogue = settings.head.library->store().catalogue();
+  bool is_newcomer = false;
   try {
-    const bool is_empty = etcd::read_state(*settings.etcd).tip.origin.empty();
+    const etcd::Tip tip = etcd::read_state(*settings.etcd).tip;
+    const bool is_empty = tip.origin.empty();
     catalogue.write_directly([&](Database& copy) {
+      is_newcomer = tip.position > 0 && etcd::read_tip(copy).origin.empty();
       if (!is_empty) etcd::catch_up(*settings.etcd, copy, catalogue.layout().incoming());
       // The first node's store is about to become the catalogue.
       if (is_empty && !settings.first) etcd::require_blank(copy);
@@ -336,7 +360,7 @@ std::unique_ptr<Deputy> start_deputy(Network& network, DeputySettings settings) 
       fail(ErrorKind::conflict, "{}: {}", catalogue.layout().catalogue().parent_path().string(),
            error.what());
   }
-  return std::make_unique<EtcdDeputy>(network, std::move(settings));
+  return std::make_unique<EtcdDeputy>(network, std::move(settings), is_newcomer);
 }
 
 }  // namespace troupe

@@ -114,15 +114,16 @@ void Tokenizers::find_text(const Errand& errand, const wire::Version& version, C
   };
   // Others may come to wait for it, so it is never dropped.
   const FairThreads::Job job{std::make_shared<Errand>(Errand{errand.caller})};
-  fetch_text(version.adapter.fingerprint, job, tries_for_head(owner_.network), keep);
+  fetch_text(version.adapter.fingerprint, job,
+             owner_.now() + tries_for_head(owner_.network) * kHeadRetryDelay, keep);
 }
 
-void Tokenizers::fetch_text(const std::string& content, const FairThreads::Job& job, int tries_left,
+void Tokenizers::fetch_text(const std::string& content, const FairThreads::Job& job, Instant deadline,
                             const Callback<TextPointer>& done) {
   const Callback<TextPointer> done_or_again = [=, this](Result<TextPointer> text) {
-    if (text.ok() || text.failure().kind != FailureKind::unavailable || tries_left == 1)
+    if (text.ok() || text.failure().kind != FailureKind::unavailable || owner_.now() > deadline)
       return done(std::move(text));
-    owner_.after(kHeadRetryDelay, [=, this] { fetch_text(content, job, tries_left - 1, done); });
+    owner_.after(kHeadRetryDelay, [=, this] { fetch_text(content, job, deadline, done); });
   };
   const wire::OfferContent question{content, /*text_only=*/true};
   owner_.ask<Ticket>(wire::kHead, wire::ToStore(question), 5min, [=, this](Result<Ticket> ticket) {

@@ -35,7 +35,7 @@ class Tokenizers {
   template <class T>
   void run(const ErrandPointer& errand, const TextPointer& text, size_t bytes, std::function<T()> work,
            Callback<T> done, bool slow = false);
-  void fetch_text(const std::string& content, const FairThreads::Job& job, int tries_left,
+  void fetch_text(const std::string& content, const FairThreads::Job& job, Instant deadline,
                   const Callback<TextPointer>& done);
   TextPointer receive_text(const Ticket& ticket) const;
 

@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-constexpr size_t kRowsInReport = 2000;
+constexpr size_t kRowsInReport = 800;  // with the longest names, still one write to etcd
 constexpr char kReportEnding[] = ".usage";
 
 wire::ReportUsage read_report(const std::filesystem::path& file) {

@@ -16,7 +16,7 @@ HeadActors::HeadActors(Network& network, const HeadParts& parts) {
   try {
     store_ = start_adapter_store(network, parts);
     accounts_ = start_accounts(network, parts.library);
-    scheduler_ = start_scheduler(network, parts.identity, parts.autoscaling);
+    scheduler_ = start_scheduler(network, parts.identity, parts.autoscaling, parts.elected);
   } catch (...) {
     network.close();  // before the actors that have started are destroyed
     throw;
@@ -37,6 +37,7 @@ void HeadActors::notify(const LostPeer& lost) const {
 ElectedHead::ElectedHead(std::unique_ptr<Platform> platform, const client::Address& address,
                          const HeadParts& parts)
     : platform_(std::move(platform)) {
+  network_.raise_epoch(parts.elected.value_or(wire::Elected{}).epoch);
   platform_->listen(address);
   head_.emplace(network_, parts);
   watched_ = platform_->now();

@@ -16,6 +16,7 @@ struct HeadParts {
   std::string base_name;    // which no adapter may take
   std::optional<Autoscaling> autoscaling;
   bool has_other_heads = false;
+  std::optional<wire::Elected> elected;
 };
 
 // The actors that a cluster has once, on the network named wire::kHead.
@@ -43,6 +44,8 @@ class ElectedHead {
   // Whether its process has been frozen for so long that another may have been elected. From then on it
   // answers nothing, since its names may be out of date. Any thread may call it.
   bool has_stood_still();
+  // Its own, unless a node has told of a later one.
+  int latest_epoch() const { return network_.epoch(); }
 
  private:
   void watch();

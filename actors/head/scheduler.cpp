@@ -19,8 +19,12 @@ constexpr Seconds kRejoinTime{3};
 // has restarted.
 class Scheduler final : public Recipient<wire::ToScheduler> {
  public:
-  Scheduler(Network& network, wire::Identity identity, std::optional<Autoscaling> autoscaling)
-      : Recipient(network), identity_(std::move(identity)), autoscaling_(std::move(autoscaling)) {
+  Scheduler(Network& network, wire::Identity identity, std::optional<Autoscaling> autoscaling,
+            std::optional<wire::Elected> elected)
+      : Recipient(network),
+        identity_(std::move(identity)),
+        elected_(std::move(elected)),
+        autoscaling_(std::move(autoscaling)) {
     if (autoscaling_) scaling_.emplace(autoscaling_->options);
     every(2s, [this] { replicate(); });
     if (scaling_) every(250ms, [this] { scale(); });
@@ -36,6 +40,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     spdlog::info("node {} joined with {} workers", member.name, member.workers.size());
     if (!first_join_) first_join_ = now();
     tell_all(wire::Membership{{{member.name, member}}});
+    if (elected_) network.send(from.peer, wire::ToAgent(*elected_));
     network.send(from.peer, wire::ToAgent(whole_membership()));
     network.answer(from, wire::Contents{popularity_.hottest(kHotAdapters, 0, now())});
     if (member.state == NodeState::draining) settle_drain(from.peer);
@@ -340,6 +345,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
   }
 
   wire::Identity identity_;
+  const std::optional<wire::Elected> elected_;
   Roster roster_;
   std::map<std::string, wire::Member> down_;         // by name, until they join again
   std::map<std::string, std::vector<Task>> drains_;  // by peer: what follows each
@@ -360,8 +366,10 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
 }  // namespace
 
 std::unique_ptr<Recipient<wire::ToScheduler>> start_scheduler(Network& network, wire::Identity identity,
-                                                              std::optional<Autoscaling> autoscaling) {
-  return std::make_unique<Scheduler>(network, std::move(identity), std::move(autoscaling));
+                                                              std::optional<Autoscaling> autoscaling,
+                                                              std::optional<wire::Elected> elected) {
+  return std::make_unique<Scheduler>(network, std::move(identity), std::move(autoscaling),
+                                     std::move(elected));
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@ namespace troupe {
 
 // `identity` is the head's own, which every node must share.
 std::unique_ptr<Recipient<wire::ToScheduler>> start_scheduler(Network& network, wire::Identity identity,
-                                                              std::optional<Autoscaling> autoscaling);
+                                                              std::optional<Autoscaling> autoscaling,
+                                                              std::optional<wire::Elected> elected);
 
 }  // namespace troupe

@@ -62,8 +62,8 @@ class Agent final : public Recipient<wire::ToAgent> {
   // The leader's own node passes it on to all that it knows.
   void on(const Sender& from, const wire::Elected& news) {
     const bool is_own = from.peer == network.self();
-    if (!is_own && news.epoch <= epoch_) return;
-    epoch_ = news.epoch;
+    if (!is_own && news.epoch <= network.epoch()) return;
+    network.raise_epoch(news.epoch);
     network.redirect(wire::kHead, news.address);
     for (const auto& [name, member] : members_) {
       if (is_own && member.peer != network.self() && member.state != wire::NodeState::down)
@@ -242,7 +242,6 @@ class Agent final : public Recipient<wire::ToAgent> {
 
   AgentSettings settings_;
   std::map<std::string, wire::Member> members_;  // by name
-  int epoch_ = 0;
   bool joined_ = false;
   bool stopping_ = false;
   std::string last_obstacle_;

@@ -299,7 +299,7 @@ struct Hold {  // → Done, once it is on the disk
 struct AskStanding {};  // → Standing
 
 struct Standing {
-  int epoch = 0;          // the last that it has seen in etcd
+  int epoch = 0;          // the latest that it knows of
   bool complete = false;  // it follows, and has all content
 };
 
@@ -331,7 +331,7 @@ struct Stop {};
 // The head has admitted the node, and knows nothing of what it holds.
 struct Joined {};
 
-// From a new leader's node, so that nobody waits for the old one to time out.
+// From a new leader's node, so that nobody waits for the old one to time out. Also to each node that joins.
 struct Elected {
   int epoch = 0;
   client::Address address;
@@ -544,6 +544,7 @@ using ToFront =
 struct Hello {
   std::string from;
   std::string to;
+  int epoch = 0;  // of the latest leader that the sender knows of
 };
 
 struct Welcome {};

@@ -78,6 +78,16 @@ void Network::redirect(const std::string& peer, const client::Address& address) 
   if (!is_it(link->second.address)) hang_up(peer, spoken(peer) + " has moved");
 }
 
+void Network::raise_epoch(int epoch) {
+  const std::lock_guard lock(mutex_);
+  epoch_ = std::max(epoch_, epoch);
+}
+
+int Network::epoch() const {
+  const std::lock_guard lock(mutex_);
+  return epoch_;
+}
+
 size_t Network::count_addresses(const std::string& peer) const {
   const std::lock_guard lock(mutex_);
   const auto known = addresses_.find(peer);
@@ -157,7 +167,7 @@ void Network::dialed(const std::string& peer, size_t address, uint64_t dial_id, 
   if (!peers_by_remote_.try_emplace(remote.value()->id(), peer).second)
     return dial(peer, address + 1, "it has restarted");
   link->second.remote = remote.value();
-  remote.value()->send(wire::encode(wire::Envelope{0, wire::Hello{self(), peer}}));
+  remote.value()->send(wire::encode(wire::Envelope{0, wire::Hello{self(), peer, epoch_}}));
 }
 
 void Network::received(const RemoteRef& from, std::string bytes) {
@@ -188,6 +198,11 @@ void Network::received(const RemoteRef& from, std::string bytes) {
 void Network::greet(const RemoteRef& from, const wire::Hello& hello) {
   if ((hello.to != self() && hello.to != wire::kAnyFront) || hello.from == self()) return;
   if (!routes_.deliver) return say_goodbye(*from, "it is still starting");
+  if (self() == wire::kHead && epoch_ > 0 && hello.epoch > epoch_) {
+    epoch_ = hello.epoch;
+    superseded_ = true;
+  }
+  if (superseded_) return say_goodbye(*from, "it no longer leads");
   const auto known = peers_by_remote_.find(from->id());
   if (known != peers_by_remote_.end() && known->second != hello.from) {
     lose(std::string(known->second), "a node has restarted");

@@ -48,6 +48,10 @@ class Network final : private Gateway {
   void set_addresses(const std::string& peer, std::vector<client::Address> addresses);
   // Tries this address first from now on, and ends a link that was made through another.
   void redirect(const std::string& peer, const client::Address& address);
+  // The latest leader that this peer has heard of. A head that is greeted with a later one than its own turns
+  // all away from then on, so no node goes back from new names to old ones.
+  void raise_epoch(int epoch);
+  int epoch() const;
   size_t count_addresses(const std::string& peer) const;
   bool connected(const std::string& peer) const;
 
@@ -101,6 +105,8 @@ class Network final : private Gateway {
   // Recursive, since delivering a message may send an answer.
   mutable std::recursive_mutex mutex_;
   bool closed_ = false;
+  int epoch_ = 0;
+  bool superseded_ = false;
   Routes routes_;
   std::map<std::string, std::vector<client::Address>> addresses_;
   std::map<std::string, Link> links_;

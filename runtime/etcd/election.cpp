@@ -8,12 +8,12 @@ State Election::look() {
   if (lease_ == 0 || !etcd_->renew_lease(lease_)) lease_ = etcd_->grant_lease(kLeaseLife);
   State state = read_state(*etcd_);
   if (std::ranges::count(state.heads, own_.peer, &HeadCard::peer) == 0)
-    etcd_->change({.puts = {{kHeadsFolder + own_.peer, own_.text(), lease_}}});
+    etcd_->change({.puts = {{own_.key(), own_.text(), lease_}}});
   return state;
 }
 
-Term Election::campaign(const State& seen) {
-  Term term{seen.last_epoch + 1, own_.peer};
+Term Election::campaign(const State& seen, int known_epoch) {
+  Term term{std::max(seen.last_epoch, known_epoch) + 1, own_.peer};
   const bool won =
       etcd_->change({.conditions = {{kLeaderKey},
                                     {kEpochKey, seen.last_epoch == 0 ? "" : std::to_string(seen.last_epoch)},

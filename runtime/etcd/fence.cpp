@@ -35,7 +35,8 @@ void Fence::append(Database& database, const std::string& changes) {
 
   std::unique_lock lock(mutex_);
   const Term term = term_;
-  if (term.epoch == 0) throw failure("nothing can be changed now, since " + closed_because_);
+  if (term.epoch == 0)
+    throw Closed(ErrorKind::unavailable, "nothing can be changed now, since " + closed_because_, kAtFault);
   reached_ = after;
   lock.unlock();
 

@@ -53,7 +53,7 @@ Term Term::parse(const std::string& text) {
 
 std::string Term::text() const { return epoch == 0 ? "" : fmt::format("{} {}", epoch, peer); }
 
-std::string HeadCard::text() const { return fmt::format("{} {}", host, port); }
+std::string HeadCard::text() const { return fmt::format("{} {} {}", peer, host, port); }
 
 State read_state(Client& etcd) {
   State state;
@@ -63,8 +63,8 @@ State read_state(Client& etcd) {
     if (entry.key == kTipKey) state.tip = Tip::parse(entry.value);
     if (entry.key == kSnapshotKey) state.snapshot = Snapshot::parse(entry.value);
     if (!entry.key.starts_with(kHeadsFolder)) continue;
-    HeadCard& head = state.heads.emplace_back(HeadCard{entry.key.substr(sizeof kHeadsFolder - 1)});
-    read_words(entry.value, head.host, head.port);
+    HeadCard& head = state.heads.emplace_back();
+    read_words(entry.value, head.peer, head.host, head.port);
   }
   return state;
 }

@@ -50,6 +50,8 @@ struct HeadCard {
   std::string host;
   int port = 0;
 
+  // The same for each process of one node.
+  std::string key() const { return kHeadsFolder + peer.substr(0, peer.rfind('#')); }
   std::string text() const;
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/common/error.h"
 #include "runtime/store/database.h"
 #include "runtime/store/layout.h"
 
@@ -20,6 +21,11 @@ class Journal {
  public:
   // The `field` of the Errors that append() throws.
   static constexpr char kAtFault[] = "etcd";
+
+  // Thrown if the change was not even tried. After any other failure, it may yet be made.
+  struct Closed : Error {
+    using Error::Error;
+  };
 
   virtual ~Journal() = default;
   // Runs within the change's transaction, which it undoes by throwing.

@@ -83,14 +83,20 @@ void Store::move_to_bucket(const ContentLease& lease) {
   const std::string& content = lease->content;
   const SharedBytes bytes = read(content);
   // One that is there is written again, which repairs it.
-  std::string object = state_->object_for(content);
-  if (object.empty()) object = BucketContents::new_object_name(content);
+  const std::string known = state_->object_for(content);
+  const std::string object = known.empty() ? BucketContents::new_object_name(content) : known;
   state_->bucket->put(object, bytes.view);
-  const std::string recorded = catalogue().write([&](Database& database) {
-    database.run("INSERT OR IGNORE INTO objects VALUES (?, ?, ?)", content,
-                 static_cast<int64_t>(bytes.view.size()), object);
-    return object_of(database, content);
-  });
+  std::string recorded;
+  try {
+    recorded = catalogue().write([&](Database& database) {
+      database.run("INSERT OR IGNORE INTO objects VALUES (?, ?, ?)", content,
+                   static_cast<int64_t>(bytes.view.size()), object);
+      return object_of(database, content);
+    });
+  } catch (const Journal::Closed&) {
+    if (known.empty()) state_->bucket->remove(object);
+    throw;
+  }
   if (recorded != object) state_->bucket->remove(object);  // another thread was faster
   state_->bucket->keep_at_hand(recorded, bytes);
   remove_file(state_->layout, content);

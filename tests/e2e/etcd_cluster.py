@@ -1,9 +1,10 @@
 """A real etcd on loopback."""
 
-import shutil
+import base64
+import json
 import subprocess
 
-from harness import free_port, wait_for
+from harness import free_port, open_url, wait_for
 
 
 def make_certificate(folder, host="127.0.0.1"):
@@ -62,7 +63,9 @@ class Etcd:
             process.kill()
             process.wait()
 
-    def erase(self):
-        self.kill()
-        for member in range(len(self.urls)):
-            shutil.rmtree(self.folder / f"m{member}")
+    def count(self, key):
+        """1 or 0. Only without TLS."""
+        with open_url(
+            f"{self.urls[0]}/v3/kv/range", {"key": base64.b64encode(key.encode()).decode()}
+        ) as reply:
+            return int(json.load(reply).get("count", 0))

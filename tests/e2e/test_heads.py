@@ -18,7 +18,7 @@ import pytest
 import requests
 from etcd_cluster import Etcd
 from harness import ADAPTERS, PATIENCE, ROOT, adapters, check_answer, wait_for, worker
-from http_tools import SHORT, get, post
+from http_tools import SHORT, get, post, send
 from mock_s3 import MockS3
 
 HEADS = ["h1", "h2", "h3"]
@@ -57,6 +57,17 @@ def leader_of(url):
         return whole and len(leaders) == 1 and leaders[0]
 
     return wait_for(look, "a whole cluster with one leader")
+
+
+def lose_etcd(cluster, etcd):
+    """Returns once both heads know it."""
+
+    def counts():
+        return [cluster.log.count(f"{head} warning: etcd is away") for head in HEADS[:2]]
+
+    before = counts()
+    etcd.kill()
+    wait_for(lambda: all(now > then for now, then in zip(counts(), before, strict=True)))
 
 
 class Work:
@@ -180,10 +191,7 @@ def test_a_store_moves_to_etcd_outlasts_its_absence_and_moves_out(make_cluster, 
         wait_for(lambda: contents_of(cluster, "h2") == contents_of(cluster, "h1"), "the second copy")
         assert ask("sql@1") == 200
 
-        etcd.kill()
-        wait_for(
-            lambda: "h1 warning: etcd is away" in cluster.log and "h2 warning: etcd is away" in cluster.log
-        )
+        lose_etcd(cluster, etcd)
         refused = add_tenant("refused")
         assert refused.status_code == 503
         assert "etcd is away" in refused.text
@@ -213,6 +221,38 @@ def test_a_store_moves_to_etcd_outlasts_its_absence_and_moves_out(make_cluster, 
     cluster.up()
     assert catalogue(cluster) == before
     assert [ask(f"sql@{version}") for version in (1, 2, 3)] == [200] * 3
+
+
+def test_heads_come_and_go_with_up_and_drain(make_cluster, tmp_path):
+    front = worker("w", http="127.0.0.1:0")
+    cluster = make_cluster(nodes=[*heads(1), front], api_key="ops", adapters=adapters("r5")).up()
+    with Etcd(tmp_path) as etcd:
+        cluster.edit(nodes=[*heads(2), front], **etcd.settings).up()
+
+        # Enough for two snapshots, after which the log's beginning is gone.
+        def has_first_change():
+            return etcd.count("/troupe/log/00000000000000000001") > 0
+
+        def add_and_remove_tenant(name):
+            tenant = {"name": name, "adapters": [f"{number:0200}" for number in range(1000)]}
+            assert post(cluster, "/v1/tenants", tenant, key="ops").ok
+            assert send(cluster, "DELETE", f"/v1/tenants/{name}", key="ops").ok
+
+        add_and_remove_tenant("first")
+        assert has_first_change()
+        with ThreadPoolExecutor(8) as threads:
+            wait_for(lambda: list(threads.map(add_and_remove_tenant, "abcdefgh")) and not has_first_change())
+        audit = get(cluster, "/v1/audit?limit=3", key="ops").json()
+
+        # Those that the store came from both leave.
+        cluster.edit(nodes=[*heads(3), front]).up()
+        wait_for(lambda: contents_of(cluster, "h3"), "the third copy")
+        cluster.run("drain", "h2")
+        cluster.edit(nodes=[heads(3)[2], front]).up()
+        assert [name for name, node in cluster.nodes().items() if node["head"]] == ["h3"]
+        assert get(cluster, "/v1/audit?limit=3", key="ops").json() == audit
+        assert post(cluster, "/v1/completions", SHORT | {"model": "r5"}, key="ops").ok
+        cluster.down()
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -255,4 +295,9 @@ def test_a_bucket_holds_the_content_in_place_of_the_disks(make_cluster, tmp_path
         check_answer(cluster.url, "kept", "r5")
         check_answer(cluster.url, "twin", "r1")
         assert get(cluster, "/v1/adapters/refused").status_code == 404
+
+        if etcd:
+            lose_etcd(cluster, etcd)
+            assert "etcd is away" in upload(cluster.url, "refused", "r1").text
+            assert in_bucket() == old | {kept}
         cluster.down()

@@ -76,6 +76,27 @@ TEST_CASE_METHOD(ThreeHeads,
   CHECK(ask("head", "name") == toy_adapter(2).fingerprint);
 }
 
+TEST_CASE_METHOD(ThreeHeads, "no node goes back to a deposed leader when the next one dies") {
+  cluster.put(within("w"), "name", 1);
+  cut_off("head", 1min);
+  cluster.world.run_for(6s);
+  cluster.put(within("w"), "name", 2);
+  REQUIRE(ask("w", "name") == toy_adapter(2).fingerprint);
+  cluster.kill("b");
+  cluster.kill("c");
+  cluster.world.run_for(5s);
+  CHECK(ask("w", "name") == toy_adapter(2).fingerprint);
+  CHECK(cluster.leaders().empty());
+}
+
+TEST_CASE_METHOD(ThreeHeads, "a leader that can't reach etcd hears of its successor from the other heads") {
+  cut_off("head", 10s);
+  cluster.cables.cut("head", "w", 1min);
+  cluster.cables.cut("head", SimulatedEtcd::kHost, 1min);
+  cluster.world.run_for(14s);
+  CHECK(cluster.leaders().size() == 1);
+}
+
 TEST_CASE_METHOD(ThreeHeads, "with etcd away a cold adapter is served, and a change fails at once") {
   cluster.put(within("w"), "name", 1);
   cluster.etcd.go_away(1min, /*extends_leases=*/false);

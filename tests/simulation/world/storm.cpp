@@ -199,6 +199,10 @@ class Storm {
     }
   }
 
+  void misses_news(const std::string& host, Duration time) {
+    misses_news_until_[host] = std::max(misses_news_until_[host], world_.now() + time);
+  }
+
   void kill(const std::string& host) {
     cluster_.kill(host);
     restart_later(host);
@@ -208,6 +212,7 @@ class Storm {
     std::erase_if(open_, [&](const auto& each) { return each.second == Caller(host, true); });
     const Duration time = world_.up_to(4s);
     record({host}, time);
+    misses_news(host, time);
     // A connect to a dead head is refused at once, so the next one soon follows.
     if (heads_.contains(host) && !elects_) keep_from_head(kEveryFront, time + 500ms);
     world_.after(time, [this, host] { cluster_.start(host); });
@@ -216,14 +221,13 @@ class Storm {
   // A frozen front is not cut off: once it wakes it can reach the head.
   void freeze(const std::string& host, Duration time) {
     cluster_.freeze(host, time);
-    misses_news_until_[host] = std::max(misses_news_until_[host], world_.now() + time);
+    misses_news(host, time);
     record({host}, time);
     if (heads_.contains(host) && !elects_) keep_from_head(kEveryFront, time + kAftermath);
   }
 
   void cut(const std::string& one, const std::string& other, Duration time) {
-    for (const std::string& host : {one, other})
-      misses_news_until_[host] = std::max(misses_news_until_[host], world_.now() + time);
+    for (const std::string& host : {one, other}) misses_news(host, time);
     world_.note(fmt::format("cuts {} from {} for {:.3f} s", one, other, Seconds(time).count()));
     cluster_.cables.cut(one, other, time);
     record({one, other}, time);
@@ -401,12 +405,15 @@ class Storm {
     }
   }
 
-  // With no leader, a front that has been away can't learn what it missed.
+  // With no leader, or a deposed one, a front that has been away can't learn what it missed.
   void note_leaders() {
     const auto runs = [&](const std::string& head) { return world_.runs(*cluster_.hosts.at(head).process); };
     const auto leaders = std::ranges::count_if(cluster_.leaders(), runs);
     report.had_split_brain |= leaders > 1;
-    if (!elects_ || leaders > 0) return;
+    const auto is_cut = [&](const std::string& head) {
+      return cluster_.cables.is_cut(head, SimulatedEtcd::kHost);
+    };
+    if (!elects_ || (leaders == 1 && std::ranges::none_of(cluster_.leaders(), is_cut))) return;
     for (const auto& [host, until] : misses_news_until_) {
       if (in_touch_[host].until < until) keep_from_head(host, kAftermath);
     }
