@@ -3,6 +3,8 @@
 
 #include "cluster/config/foreign_flags.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "runtime/common/error.h"

@@ -10,7 +10,7 @@ std::string without_last_slashes(std::string_view text) {
 }
 
 std::string parse_etcd_endpoint(std::string_view text) {
-  const std::string url = lower_case(without_last_slashes(text));
+  std::string url = lower_case(without_last_slashes(text));
   const size_t scheme = url.starts_with("http://") ? 7 : url.starts_with("https://") ? 8 : 0;
   if (scheme == 0 || url.find_first_of("/,@?# \t", scheme) != std::string::npos)
     refuse("'{}' is not the URL of one member, such as http://127.0.0.1:2379", text);

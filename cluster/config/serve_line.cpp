@@ -1,5 +1,7 @@
 #include "cluster/config/serve_line.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <span>

@@ -17,7 +17,8 @@ void apply_flag(ServeSetup& setup, GivenFlag given) {
     const ServeFlag* flag = find_serve_flag(given.name);
     if (!flag) refuse("this engine argument of model.json is not supported");
     const bool negated = !std::ranges::count(flag->names, given.name);
-    if (flag->takes == ServeFlag::Takes::nothing) given.value = is_on(given) != negated ? "true" : "false";
+    if (flag->takes == ServeFlag::Takes::nothing)
+      given.value = parse_switch(given.value) != negated ? "true" : "false";
     flag->apply(setup, given);
   } catch (const Error& error) {
     refuse("{}: {}", given.name, error.what());
