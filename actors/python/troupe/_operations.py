@@ -50,7 +50,7 @@ def _answers(calls: Calls, requests: list[dict[str, Any]], n: int) -> Steps[list
 
 
 def _values(calls: Calls, prompts: Iterable[Prompt], output: str, options: PromptOptions) -> Steps[Rows]:
-    requests = [request_of(prompt, options, PromptOptions) | {"output": output} for prompt in _each(prompts)]
+    requests = [request_of(prompt, options, PromptOptions) for prompt in _each(prompts)]
     for chat in filter(None, (request["prompt"].get("chat") for request in requests)):
         chat["add_generation_prompt"] = (
             options.get("add_generation_prompt") or False
@@ -63,7 +63,7 @@ def _values(calls: Calls, prompts: Iterable[Prompt], output: str, options: Promp
                 raise UnavailableError("the request was aborted")
             rows[index] = finish["values"]
 
-    yield from _run_all(calls, requests, 1, take)
+    yield from _run_all(calls, [request | {"output": output} for request in requests], 1, take)
     return rows
 
 
