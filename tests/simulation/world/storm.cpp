@@ -41,6 +41,7 @@ class Storm {
       world_.after(world_.up_to(kStormTime), [this] { change(any_name()); });
     for (int i = world_.between(10, 40); i > 0; --i) sometime(&Storm::burst);
     for (int i = world_.between(0, 1); i > 0; --i) sometime(&Storm::replace_client);
+    if (world_.one_in(3)) sometime(&Storm::pause);
     for (int i = 0; i < 3; ++i)
       world_.after(world_.up_to(kStormTime), [this] { receipts_.ask_for_usage(clients_.at(any_front())); });
     for (const auto& [name, ledger] : ledgers_) change(name);
@@ -329,6 +330,31 @@ class Storm {
       explain("a change", failure, front, began, /*needs_head=*/true);
   }
 
+  // Either call may fail beside a fault.
+  void pause() {
+    using enum client::SteeringAction;
+    const auto steer = [this](client::SteeringAction action) {
+      world_.note(action == resume ? "resumes a tenant" : "pauses a tenant");
+      clients_.at(any_front()).steer({.action = action, .tenant = "one"}, [](const auto&) {});
+    };
+    for (int i = 0; i < 3; ++i) burst();
+    world_.after(world_.up_to(300ms),
+                 std::bind_front(steer, world_.one_in(2) ? pause_and_keep : pause_and_wait));
+    world_.after(300ms + world_.up_to(2s), std::bind_front(steer, resume));
+    has_paused_ = true;
+  }
+
+  void end_pause() {
+    const client::Steering order{.action = client::SteeringAction::resume, .tenant = "one"};
+    // A drained front may be about to restart.
+    for (int tries = 0; has_paused_; ++tries) {
+      require(tries < 20, "a tenant can't be resumed");
+      has_paused_ =
+          !cluster_.await<client::Steered>([&](auto done) { clients_.at(any_front()).steer(order, done); })
+               .ok();
+    }
+  }
+
   void burst() {
     const std::string front = any_front();
     for (int i = world_.between(1, 3); i > 0; --i) request(front, world_.one_in(5) ? "base" : any_name(), 60);
@@ -445,6 +471,7 @@ class Storm {
 
   void come_to_rest() {
     world_.run_for(6s + kAftermath + 2 * kElectionTime * elects_);
+    end_pause();
     await_quiet();
     loses_disk_at_next_change_ = false;
     // A drain's restart may be yet to come.
@@ -498,6 +525,7 @@ class Storm {
   std::map<std::string, Caller> open_;  // by request
   int open_calls_ = 0;
   int requests_ = 0;
+  bool has_paused_ = false;
 
   std::vector<Fault> faults_;
   std::map<std::string, std::vector<Period>> cut_off_;  // when each front may not have reached the head
