@@ -130,6 +130,20 @@ def test_a_stream_of_token_ids_is_the_whole_answer(cluster):
     assert "sampling_params.extra_args" in generate(cluster, PROMPT, extra_args={"a": 1}).text
 
 
+def test_no_file_chooses_the_filters_of_the_token_route(cluster, folder):
+    adapter = copy_adapter("r16", folder / "narrow")
+    (adapter / "generation_config.json").write_text('{"do_sample": true, "top_k": 2, "temperature": 0.3}')
+    cluster.run("adapter add", "narrow", adapter)
+
+    def first_token(model):
+        sampling = {"max_tokens": 1, "seed": 1, "logprobs": 5}
+        body = {"model": model, "token_ids": PROMPT, "sampling_params": sampling}
+        (drawn,) = ok(post(cluster, "/inference/v1/generate", body))["choices"][0]["logprobs"]["content"]
+        return {each["token_id"]: each["logprob"] for each in drawn["top_logprobs"]}
+
+    assert first_token("narrow") == pytest.approx(first_token("r16"), abs=TOLERANCE)
+
+
 def test_prompt_logprobs_are_the_models_own_on_every_route(cluster):
     reply = completion(cluster, prompt_logprobs=100, logprobs=True, temperature=0.5, n=3)
     by_ids = ok(generate(cluster, PROMPT, prompt_logprobs=0, max_tokens=0))["prompt_logprobs"]
@@ -257,6 +271,32 @@ def test_requests_are_aborted_by_id_even_before_they_begin(shared, pool):
     ] * 2
     ok(post(shared, "/resume", None, key=A))
     assert held["two"].result()["choices"][0]["finish_reason"] == "length"
+
+
+def abort_while_paused(shared, pool, route, body, name):
+    """The events of a stream that the client calls `call-1`, and that is aborted as `name`."""
+    ok(post(shared, "/pause", None, key=A))
+    held = pool.submit(
+        post, shared, route, body | {"stream": True}, key=A, headers={"X-Request-Id": "call-1"}
+    )
+    wait_for(lambda: open_requests(shared) == 1)
+    assert ok(post(shared, "/abort_requests", {"request_ids": [name]}, key=A))["aborted"] == 1
+    return events(held.result().text)
+
+
+def test_responses_and_messages_are_aborted_by_their_own_ids(shared, pool):
+    last = abort_while_paused(shared, pool, "/v1/responses", {"input": "Hi"}, "resp_call-1")[-1]
+    assert (last["response"]["id"], last["response"]["status"]) == ("resp_call-1", "incomplete")
+    body = {"model": "r16", "max_tokens": 4, "messages": [{"role": "user", "content": "Hi"}]}
+    start, *_, delta, _ = abort_while_paused(shared, pool, "/v1/messages", body, "msg_call-1")
+    assert (start["message"]["id"], delta["delta"]["stop_reason"]) == ("msg_call-1", "pause_turn")
+
+
+def test_an_aborted_lorax_stream_has_its_last_event(shared, pool):
+    body = {"inputs": "Hi", "parameters": {"details": True}}
+    (last,) = abort_while_paused(shared, pool, "/generate_stream", body, "call-1")
+    assert (last["generated_text"], last["details"]["finish_reason"]) == ("", "length")
+    assert (last["token"]["text"], last["token"]["special"]) == ("", True)
 
 
 def test_a_reset_forgets_one_tenants_prefixes_on_every_front(shared):

@@ -85,14 +85,16 @@ Json lorax_token(const client::Token& token) {
 
 struct LoraxWriter final : Writer {
   void stream(Call& call, const Choice& choice, const client::Update& update) override {
-    for (const client::Token& token : update.tokens) {
-      Json event = {{"token", lorax_token(token)}, {"generated_text", nullptr}, {"details", nullptr}};
-      if (update.finish && &token == &update.tokens.back()) {
-        event["generated_text"] = prefix + choice.text;
-        if (with_details) event["details"] = summary(choice);
-      }
-      call.send_event(dump(event));
-    }
+    for (const client::Token& token : update.tokens)
+      send_token(call, choice, token, update.finish && &token == &update.tokens.back());
+    // An abort brings no token, but LoRAX's clients need one in the event that ends the answer.
+    if (update.finish && update.tokens.empty()) send_token(call, choice, {.piece = {.special = true}}, true);
+  }
+
+  void send_token(Call& call, const Choice& choice, const client::Token& token, bool last) const {
+    call.send_event(dump({{"token", lorax_token(token)},
+                          {"generated_text", last ? Json(prefix + choice.text) : Json()},
+                          {"details", last && with_details ? summary(choice) : Json()}}));
   }
 
   void finish(Call& call, const std::vector<Choice>& choices) override {

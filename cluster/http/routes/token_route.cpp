@@ -32,7 +32,8 @@ class TokenWriter final : public Writer {
     request.top_logprobs = logprobs_.value_or(0);
     prompt_scores_.ask(request);
     request.max_tokens = sampling.integer("max_tokens", prompt_scores_.wanted() ? 0 : 1);
-    request.file_defaults.max_tokens = !request.max_tokens;
+    // As in vLLM, no file chooses a filter here, since the trainer must know what the tokens are drawn from.
+    request.file_defaults = {.max_tokens = !request.max_tokens};
     if (call.options->logprobs_mode == "processed") ask_for_masks(call, request);
   }
 

@@ -10,6 +10,9 @@ using client::SteeringAction;
 
 constexpr size_t kMaxAbortedRequests = 4096;
 constexpr int kMaxAdapterRank = 16384;  // as in runtime/adapter/changes.h
+// A reply's id is the request's, with one of these before it.
+constexpr std::string_view kReplyIdPrefixes[] = {
+    "cmpl-", "chatcmpl-", "generate-tokens-", "resp_", "msg_", "classify-", "embd-"};
 
 // vLLM takes these POSTs' options in the query.
 Json query_of(const Call& call) {
@@ -54,10 +57,9 @@ void show_pause(Call& call, Fields& query) {
 void abort_requests(Call& call, Fields& body) {
   client::Steering order{SteeringAction::abort,
                          body.texts("request_ids", kMaxAbortedRequests, kMaxRequestIdBytes)};
-  // A reply's id is the request's behind a word for its route.
   for (const std::string& id : std::vector(order.ids)) {
     if (id.empty()) body.refuse("request_ids", "has an empty id");
-    for (const std::string_view prefix : {"cmpl-", "chatcmpl-", "generate-tokens-"}) {
+    for (const std::string_view prefix : kReplyIdPrefixes) {
       if (id.starts_with(prefix) && id != prefix) order.ids.push_back(id.substr(prefix.size()));
     }
   }
