@@ -10,6 +10,9 @@
 namespace troupe {
 namespace {
 
+// A step is sent in parts, since a large batch's vectors together could pass the limit of a message.
+constexpr size_t kValuesInMessage = 1 << 16;
+
 wire::Progress to_progress(uint64_t request, int attempt, const RequestUpdate& update) {
   wire::Progress progress{request, attempt, {}, update.cached_tokens};
   progress.rejected_predictions = update.rejected_predictions;
@@ -198,7 +201,19 @@ class Worker final : public Recipient<wire::WorkerMessage> {
   }
 
   void send(Steps& steps) {
-    for (auto& [front, step] : steps) network.send(front, wire::ToFront(std::move(step)));
+    for (auto& [front, step] : steps) {
+      wire::Step part;
+      size_t values = 0;
+      for (wire::Progress& progress : step.progress) {
+        if (values >= kValuesInMessage) {
+          network.send(front, wire::ToFront(std::exchange(part, {})));
+          values = 0;
+        }
+        values += progress.values.size();
+        part.progress.push_back(std::move(progress));
+      }
+      network.send(front, wire::ToFront(std::move(part)));
+    }
   }
 
   void give_back(wire::Ending why) {

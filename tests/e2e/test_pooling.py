@@ -56,6 +56,34 @@ def test_class_scores_equal_pefts(cluster, name):
     ]
 
 
+def repeat_the_score_head(file, times):
+    saved = file.read_bytes()
+    start = 8 + int.from_bytes(saved[:8], "little")
+    header, data = json.loads(saved[8:start]), b""
+    header.pop("__metadata__", None)
+    for name, tensor in header.items():
+        first, end = tensor["data_offsets"]
+        copies = times if name.endswith("score.weight") else 1
+        tensor["shape"][0] *= copies
+        tensor["data_offsets"] = [len(data), len(data) + (end - first) * copies]
+        data += saved[start + first : start + end] * copies
+    text = json.dumps(header).encode()
+    file.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def test_a_batch_with_more_scores_than_one_message_takes_is_answered_whole(cluster, tmp_path):
+    folder = shutil.copytree(DATA / POOLED["reward"]["adapter"], tmp_path / "wide")
+    repeat_the_score_head(folder / "adapter_model.safetensors", 4096)
+    cluster.run("adapter add", "wide", folder)
+    inputs = [[5 + index] for index in range(64)]
+    wide, narrow = (
+        classify(cluster, name, input=inputs, use_activation=False)["data"] for name in ("wide", "reward")
+    )
+    for many, one in zip(wide, narrow, strict=True):
+        assert many["num_classes"] == 4096
+        assert [min(many["probs"]), max(many["probs"])] == near("reward", one["probs"] * 2)
+
+
 def test_a_conversation_is_judged_as_it_stands(cluster):
     messages = [{"role": "user", "content": "the stage"}, {"role": "assistant", "content": "the mask"}]
     ids = post(cluster, "/tokenize", {"messages": messages, "add_generation_prompt": False}).json()["tokens"]
