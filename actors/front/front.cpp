@@ -246,7 +246,7 @@ class Front final : public Recipient<wire::ToFront> {
     return errand;
   }
 
-  // The errand, if any, lasts until the answer.
+  // Keeps the errand, if there is one, open until the head answers.
   void pass_to_head(const Sender& asker, wire::Body question, const ErrandPointer& errand = nullptr) {
     if (errand) errand->reached_head = true;
     network.ask(wire::kHead, std::move(question), kSlowAnswer, mailbox,

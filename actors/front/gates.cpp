@@ -93,7 +93,7 @@ void Gates::spread(const client::Steering& order, const std::vector<std::string>
                   order.action == SteeringAction::pause_and_wait ? kSlowAnswer : kQuickAnswer, sum_up);
 }
 
-// Also for one that is known, since a head that has restarted is the same peer.
+// A known front is brought up to date too, since a head that has restarted is the same peer.
 void Gates::add_front(const std::string& peer) {
   fronts_.insert(peer);
   catch_up(peer);

@@ -104,7 +104,7 @@ void Generations::found_text(const GroupKey& key, Group& group, TextPointer& tex
 }
 
 void Generations::tokenized(const GroupKey& key, Group& group, Encoded& encoded) {
-  // Prefixes that no salt leads to any more are evicted in their turn.
+  // A reset changes the salt. The prefixes under the old one are never found again, and so get evicted.
   if (const uint64_t epoch = gates.of(group.tenant()).cache_epoch; epoch > 0)
     group.request.cache_salt.insert(0, fmt::format("{}/", epoch));
   const auto prepared = std::make_shared<Prepared>(

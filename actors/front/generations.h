@@ -36,7 +36,7 @@ class Generations {
   void close();
 
   int count() const { return static_cast<int>(groups_.size()); }
-  // Leaves the contents that open requests use.
+  // Removes from `contents` those that no open request uses.
   void keep_used(std::vector<std::string>& contents) const;
   void pack_vocabulary(uint64_t request, Callback<wire::Vocabulary> done);
   void check_invariants() const {

@@ -9,7 +9,7 @@ constexpr size_t kBatchBytes = 1 << 20;
 // A shorter prompt costs less to compute again than the step that its answers would wait.
 constexpr int kLeastSharedPrompt = 32;
 
-// No less than it takes in a message.
+// An upper bound of the update's size in a message.
 size_t bytes_of(const client::Update& update) {
   const auto of_piece = [](const client::Piece& piece) {
     return 128 + piece.bytes.size() + piece.text.size();

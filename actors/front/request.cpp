@@ -94,7 +94,7 @@ void Request::take(const wire::Progress& progress) {
     return retry({FailureKind::unavailable, "its worker is being drained, or its group is forming"},
                  worker.peer);
   }
-  // Nor is it if this is the first failure since.
+  // The time for retries begins anew with the first failure that a worker reports.
   if (!workers_cause_) stuck_since_.reset();
   workers_cause_ = progress.failure.value_or(Failure{FailureKind::internal, "the worker gave no cause"});
   if (progress.ending == wire::Ending::pool_too_small) {
@@ -178,8 +178,8 @@ void Request::withdraw() {
   worker_.reset();
 }
 
-// Before the client hears of it. The n answers' prompt counts once, and its cached part as the first one
-// found it.
+// Tokens are billed before the client gets them. The n answers' prompt counts once, and its cached part is
+// the first answer's.
 void Request::bill() {
   if (waits_ && (!transcript_->finished() || aborted_)) return;
   Account& account = *prepared_->account;

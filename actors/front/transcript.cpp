@@ -77,7 +77,7 @@ bool Transcript::accept(const wire::Progress& progress) {
     scoring_ ? add_prompt_token(scored) : add_token(scored);
   }
   values_ = progress.values;
-  // Those are the whole answer, or the worker's context limit is lower than was known.
+  // The values are the whole answer, or else the worker's context limit is lower than the front knew.
   if (!finished_ && progress.ending == wire::Ending::finished) finish(client::FinishReason::length);
   return true;
 }

@@ -16,7 +16,7 @@ class Transcript {
 
   // What is left to do. Forgets a prompt that is only partly scored.
   wire::Job resume();
-  // False at a position other than the next, of which and of whose successors nothing is taken.
+  // Takes the tokens up to the first that is out of order, and returns false if there is such a one.
   bool accept(const wire::Progress& progress);
   // Takes the prompt's scores from the first of the n answers, if that has them.
   void borrow_scores();

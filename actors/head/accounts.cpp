@@ -54,7 +54,7 @@ class Accounts final : public Recipient<wire::ToAccounts> {
       return Done{};
     };
     offload<Done>(*writer_, write, on_behalf_of<Done>(from, [=, this, action = order.action](Done&) {
-      // A front asks again when it meets a key that it doesn't know. Only what is taken away must wait.
+      // A front asks about each key that is new to it, so only a change that takes rights away must wait.
       const bool takes_away = action != add || tenants_.empty();
       apply(action, to_tenant(stored));
       const auto old_leases =

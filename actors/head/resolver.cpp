@@ -9,15 +9,15 @@ constexpr Seconds kBlendLife{300};
 
 Failure of_model(const Failure& failure) { return {failure.kind, failure.message, "model"}; }
 
-// Whether the whole of NAME@3 names nothing. A hub id is only a guess, so a hub that refuses or is away knows
-// none.
+// Whether this failure means that no adapter is literally called NAME@3. Where the name was only guessed to
+// be a hub id, a hub that refuses or is away counts as having none.
 bool names_nothing(const client::Model& model, FailureKind kind) {
   const bool guessed = !model.source.empty() && model.name.find("://") == std::string::npos;
   return kind == FailureKind::not_found || (guessed && kind != FailureKind::internal);
 }
 
-// Work that several wait for is done on behalf of the first. The rest are of its tenant, so as to wait in its
-// line.
+// The key by which callers share one piece of work. It has the tenant, since the work waits in the first
+// caller's line, and no other tenant should wait there.
 std::string flight_of(const Errand& errand, const std::string& work) {
   return errand.caller.tenant + '\0' + work;
 }
@@ -93,7 +93,7 @@ void Resolver::describe(const ErrandPointer& errand, const std::vector<StoredVer
       versions, [&](const StoredVersion& each) { return !publisher_.facts.peek(each.content); });
   examine(errand, unknown.content, [=, this](const Result<Done>& examined) {
     if (examined.ok()) return again();
-    // Its content goes when a name is removed.
+    // The examination also fails if the name was removed meanwhile. Then the name is looked up again.
     auto kept = attempt([&] { return library_.store().kept(unknown.name); });
     const bool removed =
         kept.ok() && std::ranges::count(kept.value(), unknown.content, &StoredVersion::content) == 0;
@@ -150,7 +150,7 @@ void Resolver::blend(const ErrandPointer& errand, const client::Blend& recipe,
 
   std::string key = fmt::format("{} {} {}", recipe.method, recipe.density, recipe.majority_sign);
   for (const BlendIngredient& part : parts) key += fmt::format(" {} {}", part.content->content, part.weight);
-  // Its source names its parts, which another tenant may know under other names.
+  // A blend is kept for one tenant, since its recipe shows the names that this tenant has for the parts.
   key = flight_of(*errand, key);
   if (KeptBlend* kept = blends_.use(key)) {
     kept->used = owner_.now();

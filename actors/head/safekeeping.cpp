@@ -3,7 +3,7 @@
 namespace troupe {
 namespace {
 
-// For the other heads to join a leader that has just begun.
+// How long a new leader waits for another head to join it.
 constexpr Milliseconds kSecondHeadTime = 5s;
 constexpr int kLeastRounds = 3;
 constexpr Milliseconds kCopyTime = 10min;
@@ -18,7 +18,7 @@ Safekeeping::Safekeeping(const Actor& owner, Store& store, Fronts& fronts, bool 
   owner.after(1s, [this] { move_old_content(); });
 }
 
-// Requests that began under the last leader may still use it.
+// Keeps content that no name uses, since requests that began under the last leader may still need it.
 void Safekeeping::spare_displaced() {
   for (const std::string& content : store_.unused()) {
     Result<ContentLease> lease = attempt([&] { return store_.lease(content); });
@@ -67,7 +67,7 @@ void Safekeeping::ask_heads(const std::string& content, int rounds, Instant pati
   answered(Failure{});
 }
 
-// What was stored before there was a bucket.
+// Uploads the content that was stored before a bucket was named.
 void Safekeeping::move_old_content() {
   uploaders_->run<std::vector<std::string>>(
       {}, [this] { return store_.named_outside_bucket(); },

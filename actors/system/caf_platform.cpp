@@ -23,7 +23,7 @@
 namespace troupe {
 namespace {
 
-// It stays within its process. Only Cap'n Proto bytes leave it, through the gateway.
+// A task for an actor of this process. Only Cap'n Proto bytes leave the process, through the gateway.
 struct Turn {
   Task run;
   Postmark postmark;

@@ -49,8 +49,6 @@ Option Option::list() const { return Option(option_->expected(-1)->allow_extra_a
 
 Option Option::or_from(const std::string& variable) const { return Option(option_->envname(variable)); }
 
-Option Option::under(const std::string& heading) const { return Option(option_->group(heading)); }
-
 Command::Command(const std::string& name, const std::string& description, const std::string& version)
     : app_(std::make_shared<CLI::App>(description, name)),
       own_parsers_(std::make_shared<std::map<std::string, OwnParser>>()) {

@@ -32,8 +32,6 @@ class Option {
   Option list() const;
   // The value, if none is given, is that of this environment variable.
   Option or_from(const std::string& variable) const;
-  // Its heading in the help. An empty one hides it.
-  Option under(const std::string& heading) const;
 
  private:
   CLI::Option* option_;

@@ -79,7 +79,7 @@ size_t concurrency_for(const client::Status& status) {
 
 http::Options batch_front_options(const Target& target) {
   http::Options options = target.record().front;
-  // A front's own, where there is one, since `cluster run` keeps no record.
+  // An installed front's options come first, since `cluster run` keeps no record.
   const StateDir state(read_state_dir(target.place));
   for (const std::string& node : state.installed_nodes()) {
     const auto spec = load_record<NodeSpec>(state.spec(node));

@@ -28,7 +28,7 @@ void apply_flag(ServeSetup& setup, GivenFlag given) {
 bool names_model(const GivenFlag& flag) { return find_serve_flag(flag.name) == find_serve_flag("--model"); }
 
 ServeSetup apply_flags(std::vector<GivenFlag> flags) {
-  // Others are compared with these.
+  // The model and its revision come first, since other flags are checked against them.
   std::stable_partition(flags.begin(), flags.end(),
                         [](const GivenFlag& flag) { return names_model(flag) || flag.name == "--revision"; });
   ServeSetup setup{{.folder = std::filesystem::current_path(),

@@ -70,7 +70,7 @@ class YamlLimits : public YAML::EventHandler {
     refuse("{}:{}: {}", file_, mark.line + 1, cause);
   }
 
-  // Of a value without quotes, whose writer may not have meant it to be taken as it stands.
+  // Warns of an unquoted value whose writer may not have meant it to be taken as it stands.
   void warn_of_literal(Mark mark, Text value) const {
     const auto warn = [&](std::string_view cause) { spdlog::warn("{}:{}: {}", file_, mark.line + 1, cause); };
     if (value.starts_with('$') || value.find("${") != std::string::npos)
@@ -115,7 +115,7 @@ class YamlLimits : public YAML::EventHandler {
   std::map<Anchor, Size> anchored_;  // values with no anchor have the number 0, which no alias has
 };
 
-// Of a syntax error, in text that was pasted from elsewhere.
+// A hint to follow a syntax error, for the mistakes that pasted text brings along.
 std::string_view likely_cause(const std::string& text) {
   if (text.starts_with("```")) return "; remove the Markdown fence, ```";
   if (text.find("\n\t") != std::string::npos || text.find("\u00a0") != std::string::npos)

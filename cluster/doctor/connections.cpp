@@ -19,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// One that the file fixes.
+// A port whose number nodes.yaml gives.
 struct Port {
   std::string node;
   std::string key;
@@ -63,7 +63,7 @@ void check_locked_memory(const Report& report) {
           "Raise the limit with `ulimit -l unlimited`, or as memlock in /etc/security/limits.conf."});
 }
 
-// Returns whether there is one.
+// Returns whether ssh is installed.
 bool check_ssh_client(bool needed, const Report& report) {
   const CommandResult found = run_command({"/bin/sh", "-c", "command -v ssh"});
   if (!found.failure.empty()) {

@@ -11,7 +11,7 @@
 namespace troupe::doctor {
 namespace {
 
-// By a part of the cause. The first that matches counts.
+// Advice for a failure whose message has these words. The first that matches counts.
 constexpr std::pair<std::string_view, std::string_view> kGpuAdvice[] = {
     {"built without CUDA", "Install the CUDA toolkit, 12.4 or later, delete build/ and run scripts/build."},
     {"libcublas", "Install cuBLAS of the version named, or add its folder to LD_LIBRARY_PATH."},
@@ -45,7 +45,7 @@ std::string first_line_of(const std::filesystem::path& file) {
   return line;
 }
 
-// With or without a driver.
+// Looks at the PCI bus, so that a card with no driver is found too.
 bool has_nvidia_card() {
   std::error_code none;
   for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", none)) {

@@ -23,7 +23,7 @@ constexpr int kPromptTokens = 19;
 // Enough steps for a GPU to record a graph and to replay it.
 constexpr int kNewTokens = 6;
 
-// Those for benchmarks are too faint to show a wrong kernel.
+// The benchmarks' random adapters change the output too little to show a wrong kernel.
 AdapterContent strong_adapter(const std::filesystem::path& folder, const Architecture& architecture,
                               int rank) {
   load::write_random_adapter(folder, architecture, rank, {}, rank);

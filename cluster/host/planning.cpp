@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-// Of a device that several workers use, for all of them together.
+// The part of a device's memory that the workers which share it take together.
 constexpr double kSharedGpuFraction = 0.85;
 constexpr double kSharedCpuFraction = 0.5;
 

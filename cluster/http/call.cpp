@@ -71,7 +71,7 @@ Call::~Call() {
     services->metrics.count_reply(log.value("route", "unknown"), status, tenant ? tenant->name : "");
   write_log(status);
   if (held() + upload_.amount() < kHugeCallBytes) return;
-  // Or malloc would keep it all for good. By the loop's next turn this call's members are freed.
+  // malloc would keep a huge call's memory for good. By the loop's next turn the call has freed it.
   exchange_->loop()->post([loop = exchange_->loop()] { loop->offload({}, 0, [] { malloc_trim(0); }); });
 }
 

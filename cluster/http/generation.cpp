@@ -149,7 +149,7 @@ class Run {
   }
 
   void start() {
-    // Asked again, since many may have been let in before any was counted.
+    // The rate limit is checked again, since many calls may have been let in before any was counted.
     int64_t prompt_tokens = 0;
     for (size_t index = 0; index < progress_.size(); index += n_)
       prompt_tokens += progress_[index].prompt_tokens;

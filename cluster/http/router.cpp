@@ -65,7 +65,7 @@ Json read_form(Call& call, std::string_view content_type, const SharedBytes& bod
   return fields;
 }
 
-// So no route needs to know the base's other names.
+// Puts the base's first name in place of its others, so that no route needs to know those.
 void use_first_name(const Call& call, std::string& model) {
   if (std::ranges::count(call.options->other_names, model)) model = call.services->base;
 }

@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-// One that runs, if there is any.
+// A head of this machine, and if possible one that is running.
 std::optional<NodeSpec> head_here(const StateDir& state) {
   std::optional<NodeSpec> found;
   for (const std::string& name : state.installed_nodes()) {

@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-// Through the head, which also reaches the nodes that joined by themselves. Signals do without it.
+// Asks the head, which also reaches the nodes that joined by themselves. If that fails, signals follow.
 void shut_down_in_order(const StateDir& state, const Member& head, double grace_seconds) {
   if (head.access.local() && !lock_holder(state.lock(head.name))) return;
   try {

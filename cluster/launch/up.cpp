@@ -27,7 +27,7 @@ std::vector<PlannedNode> nodes_where(const Site& site, Predicate predicate) {
 // Such a node can't become ready by itself, so it can't take its turn in a rolling restart.
 bool shares_a_group(const NodeSpec& spec) { return std::ranges::any_of(spec.seats, &GroupSeat::spans_nodes); }
 
-// A cluster of which this changes has to stop as a whole.
+// The settings that can't change in a rolling restart: if they differ, the whole cluster stops.
 std::string identity_of(const ClusterConfig& config, const std::filesystem::path& model_folder) {
   const NodeConfig& head = config.nodes[0];
   const SharedConfig& shared = config.shared;

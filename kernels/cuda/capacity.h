@@ -32,11 +32,11 @@ struct Capacity {
   bool pads_heads() const {
     return layout.size != layout.padded_size || global_layout.size != global_layout.padded_size;
   }
-  // Of what a step gives, each with room for its transfer to be rounded up.
+  // The sizes of a step's three arrays of results, each with room for its transfer to be rounded up.
   size_t result_bytes() const { return (sample_rows + 2) * sizeof(Choosing); }
   size_t top_bytes() const { return (sample_rows + 1) * sizeof(TokenLogprob) * kMaxTopLogprobs; }
   size_t value_bytes() const { return (sample_rows + 1) * sizeof(float) * std::max(hidden, kMaxLabels); }
-  // Of a row and an expert that it chose.
+  // The most pairs in a step. A pair is a row and one of the experts that it chose.
   size_t pairs() const { return size_t{1} * rows * experts.chosen; }
 
   HeadLayout layout;

@@ -109,7 +109,7 @@ class CudaBackend final : public Backend {
   void join_group(std::shared_ptr<Peers> peers) override {
     select_device();
     drop_steps();
-    // Tables that grow void the graphs, and those of a restarted shard would do so before a survivor's.
+    // All shards begin with new tables, so that theirs grow, and void their graphs, in the same step.
     buffers_ = {};
     peers->broadcast(std::as_writable_bytes(std::span(&graph_settings_, 1)));
     const auto group = std::make_shared<Group>();
@@ -167,7 +167,7 @@ class CudaBackend final : public Backend {
       launch_all();
     }
     flight.results.expect(plan, tables);
-    // These are rare, and stay out of the graphs so that they add no shapes.
+    // Pooled rows are rare, and stay out of the graphs so that they add no shapes.
     if (!plan.pooled.empty()) {
       pool_rows({step.view, arrays.pooled, last_hidden_, capacity_.hidden, head_site_, results_.values.get()},
                 static_cast<int>(plan.pooled.size()), stream());

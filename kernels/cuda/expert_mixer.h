@@ -11,7 +11,7 @@ class ExpertMixer {
  public:
   ExpertMixer(const Capacity& capacity, PackedProducts& packed, cudaStream_t stream);
 
-  // The three are finished sums.
+  // None of the three arrays may have an open sum: call Projections::finish first.
   void mix(const Step& step, const Experts& experts, const DeviceRows& scores, const DeviceRows& in,
            DeviceRows& out);
 

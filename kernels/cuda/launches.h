@@ -296,7 +296,7 @@ struct PackedProductArgs {
 };
 void multiply_packed(PackedProductArgs args, cudaStream_t stream);
 void multiply_packed_experts(const PackedProductArgs& args, cudaStream_t stream);
-// To row-major bf16.
+// Unpacks so many of a matrix's outputs to row-major bf16.
 void widen(const PackedView& weight, int first_output, int outputs, Bf16* out, cudaStream_t stream);
 
 // As PackedMatrix::input_order describes. With choices, `out` has a row for each pair.
@@ -350,11 +350,13 @@ struct SampleArgs {
   bool finished;      // the bias, the gain and the shift have been applied
   const MaskWord* masks;
 };
-// Only applies those three, so that a group can sum the logits before sample_rows.
+// Applies only the bias, the gain and the shift, so that a group can sum the logits before sample_rows.
 void finish_logits(const SampleArgs& args, int rows, cudaStream_t stream);
 void sample_rows(const SampleArgs& args, int rows, cudaStream_t stream);
-// After that, gives the processed rows their log-probabilities.
+// After sample_rows, gives the processed rows their log-probabilities.
 void score_processed_rows(const SampleArgs& args, int rows, cudaStream_t stream);
+
+// pooling.cu
 
 struct PoolingArgs {
   StepView step;

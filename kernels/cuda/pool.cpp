@@ -25,7 +25,7 @@ Pool::Pool(int device, int pages, size_t page_bytes)
 void Pool::start_copy(std::span<const std::byte> source, std::span<const PageId> pages) {
   if (source.size() > pages.size() * page_bytes_) throw std::runtime_error("a pack is larger than its pages");
   for (size_t done = 0; done < source.size();) {
-    // As far as the pages are consecutive, within one piece of pinned memory.
+    // One copy goes as far as the pages are consecutive, and stays within one piece of pinned memory.
     const size_t limit = std::min(source.size(), done + left_in_piece(&source[done]));
     const size_t first = done / page_bytes_;
     size_t next = first + 1;

@@ -12,7 +12,7 @@ struct DeviceMatrix : Matrix {
   int inputs;
   // Rows of zeros follow up to a multiple of kTileWidth: cuBLASLt's fast kernels refuse an odd vocabulary.
   DeviceArray<Bf16> values;
-  // In their place, if packed. The view and the order point into the bytes.
+  // A packed matrix has these in place of `values`. The view and the order point into the bytes.
   DeviceArray<std::byte> packed_bytes;
   PackedView packed{};
   const int32_t* input_order = nullptr;

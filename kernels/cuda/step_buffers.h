@@ -35,7 +35,7 @@ struct Staging {
 class StepBuffers {
  public:
   StepArrays upload(const StepPlan& plan, const StepTables& tables, Staging& staging, cudaStream_t stream);
-  // For an instance that holds nothing else.
+  // Masks need a StepBuffers of their own, which holds no tables.
   const MaskWord* upload(std::span<const MaskWord> masks, Staging& staging, cudaStream_t stream);
 
  private:

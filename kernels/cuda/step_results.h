@@ -23,7 +23,7 @@ class HostResults {
   void expect(const StepPlan& plan, const StepTables& tables);
   bool has_processed_rows() const { return has_processed_rows_; }
   void send(const DeviceResults& from, cudaStream_t stream) const;
-  // Once they have arrived.
+  // Call it once the transfer that send() queued is done.
   std::vector<SampleResult> read() const;
 
  private:

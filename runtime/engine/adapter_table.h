@@ -56,14 +56,14 @@ class AdapterTable {
   void remove_request(AdapterEntry& entry);
 
   void ask_for(AdapterEntry& entry);
-  // Returns whether an answer is due.
+  // Asks for the pack only if the node already holds it. Returns whether the answer is still to come.
   bool welcome(AdapterEntry& entry);
   void decline(const std::string& content);
   void provide(const std::string& content, std::shared_ptr<const Pack> pack);
   // Takes pages, which must be available, for an adapter in hand. They stay pinned until the copy is done.
   void start_copy(AdapterEntry& entry);
   std::vector<PackCopy> take_copies() { return std::exchange(new_copies_, {}); }
-  // `total` counts all copies so far. Returns whether any was news.
+  // `total` counts all finished copies so far. Returns whether it has grown.
   bool finish_copies(uint64_t total);
   bool copying() const { return !copying_.empty(); }
 

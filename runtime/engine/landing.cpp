@@ -31,7 +31,7 @@ Landing::Landing(std::shared_ptr<EngineThread> engine, std::string content, size
   }
 }
 
-// With no runs too, since the engine may have lent pages after the wait.
+// The pages are returned even if none came, since the engine may have lent them after the wait ended.
 Landing::~Landing() {
   engine_->post([content = content_](Engine& lender) { lender.return_pages(content); });
 }

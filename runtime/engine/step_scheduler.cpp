@@ -112,7 +112,7 @@ std::optional<kernels::StepPlan> StepScheduler::schedule(std::chrono::steady_clo
     return Speculator::needs_its_token(*sequence);
   };
   if (!in_flight_.empty() && std::ranges::any_of(batch_.running(), needs_its_token)) return std::nullopt;
-  // Only a request that no step refers to can be preempted, so these may wait for the pipeline to drain.
+  // These three may preempt. No step may refer to their victim, so they may wait for the pipeline to drain.
   if (!make_room_to_grow() || !yield_to_fairer_request() || !yield_to_urgent_request()) return std::nullopt;
 
   kernels::StepLimits budget = options_.limits;
@@ -182,7 +182,7 @@ bool StepScheduler::yield_to_fairer_request() {
   return true;
 }
 
-// An exchange within one tenant needs no turn.
+// A request may take the place of a less urgent one of its own tenant without waiting for its turn.
 bool StepScheduler::yield_to_urgent_request() {
   Sequence* victim = urgent_ ? own_victim_for(*urgent_, shortage(), batch_.running()) : nullptr;
   if (victim != nullptr && adapter_at_hand(*urgent_)) {

@@ -20,13 +20,13 @@ class BlockWriter : public Writer {
     std::string call_id;
   };
 
-  // In a stream, with the block that is the last so far.
+  // These five write a stream. `block` is the last one so far.
   virtual void begin(Call& call, const Choice& choice) = 0;
   virtual void open_block(Call& call, const Block& block) = 0;
   virtual void extend_block(Call& call, const Block& block, const std::string& text) = 0;
   virtual void close_block(Call& call, const Block& block) = 0;
   virtual void end(Call& call, const Choice& choice) = 0;
-  // Otherwise.
+  // The reply that is not streamed.
   virtual Json whole(const Choice& choice) const = 0;
 
   const std::string model_;

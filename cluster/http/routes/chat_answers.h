@@ -13,7 +13,7 @@ class ChatAnswers {
 
   std::vector<AnswerPart> read(const Choice& choice, const std::vector<client::Token>& tokens, bool last);
 
-  // So far.
+  // These two count what has been read so far.
   int calls(const Choice& choice) const { return answers_.at(choice.index).calls; }
   int thinking_tokens(const Choice& choice) const { return answers_.at(choice.index).thinking_tokens; }
   // Unique beyond this request.

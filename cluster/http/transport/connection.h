@@ -30,7 +30,7 @@ inline bool is_loopback(const asio::ip::address& address) {
   return address.is_loopback();
 }
 
-// A connection keeps those with which it began.
+// A connection keeps the settings with which it began.
 struct ConnectionSettings {
   ServerOptions options;
   std::unique_ptr<asio::ssl::context> tls;
@@ -77,7 +77,7 @@ class Connection final : public OpenChannel, public std::enable_shared_from_this
     const Tcp::endpoint peer = socket_.remote_endpoint(error);
     from_loopback_ = !error && is_loopback(peer.address());
     peer_ = peer.address().to_string();
-    // Until a request shows whose it is, it is the first to give way.
+    // Until a request shows its tenant, this connection is the first to lose its seat.
 
     seat_.assign(share_, from_any_thread([](Connection& self) { self.stand_up(); }));
     unsent_.assign(share_, from_any_thread([](Connection& self) { self.drop(); }));
@@ -193,7 +193,7 @@ class Connection final : public OpenChannel, public std::enable_shared_from_this
     };
   }
 
-  // Its request may be on its way, so it has a short while to show whose it is.
+  // The seat is lost. A request may be on its way, so the client has a short while to show its tenant.
   void stand_up() {
     if (identified_) return;
     surplus_ = true;
