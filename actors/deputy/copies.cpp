@@ -35,7 +35,7 @@ void Copies::fetch_more() {
     const std::string content = std::move(waiting_.front());
     waiting_.pop_front();
     ++fetching_;
-    const Callback<Done> done = [=, this](const Result<Done>& fetched) {
+    const Callback<ContentLease> done = [=, this](const Result<ContentLease>& fetched) {
       --fetching_;
       if (fetched.ok()) {
         lacking_.erase(content);
@@ -57,21 +57,20 @@ void Copies::fetch_more() {
         *threads_, [=, this] { return store_.lacks(content); },
         [=, this](Result<bool> lacks) {
           if (!lacks.ok()) return done(lacks.failure());
-          if (!lacks.value()) return done(Done{});
+          if (!lacks.value()) return done(ContentLease());
           fetch_from_any(content, {sources_.begin(), sources_.end()}, done);
         });
   }
 }
 
 void Copies::fetch_from_any(const std::string& content, std::deque<std::string> sources,
-                            const Callback<Done>& done) {
+                            const Callback<ContentLease>& done) {
   if (sources.empty()) return done(Failure{FailureKind::unavailable, "there is no other head"});
   const std::string peer = std::move(sources.front());
   sources.pop_front();
   fetch(peer, wire::ToDeputy(wire::OfferContent{content}), content,
         [=, this](const Result<ContentLease>& lease) {
-          if (lease.ok()) return done(Done{});
-          if (sources.empty()) return done(lease.failure());
+          if (lease.ok() || sources.empty()) return done(lease);
           fetch_from_any(content, sources, done);
         });
 }
@@ -102,6 +101,14 @@ void Copies::hold(const std::string& content, const Callback<Done>& done) {
   owner_.offload<ContentLease>(*threads_, from_own_disk, [=, this](Result<ContentLease> lease) {
     if (lease.ok()) return keep(std::move(lease));
     fetch(wire::kHead, wire::ToStore(wire::OfferContent{content}), content, keep);
+  });
+}
+
+void Copies::borrow(const std::string& content) {
+  if (!borrowing_.insert(content).second) return;
+  fetch_from_any(content, {sources_.begin(), sources_.end()}, [=, this](Result<ContentLease> lease) {
+    borrowing_.erase(content);
+    if (lease.ok()) held_.emplace_back(owner_.now() + kHoldTime, lease.value());
   });
 }
 

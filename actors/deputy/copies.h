@@ -22,6 +22,8 @@ class Copies {
 
   // For the leader. The content then stays for kHoldTime, with or without a name.
   void hold(const std::string& content, const Callback<Done>& done);
+  // The same for this head's own sake, while it leads.
+  void borrow(const std::string& content);
   void lend(const std::string& content, Callback<Ticket> done);
 
   // A task for another thread, which deletes what has had no name for kHoldTime. The catalogue must catch up
@@ -33,7 +35,7 @@ class Copies {
  private:
   void fetch_more();
   void fetch_from_any(const std::string& content, std::deque<std::string> sources,
-                      const Callback<Done>& done);
+                      const Callback<ContentLease>& done);
   void fetch(const std::string& peer, wire::Body question, const std::string& content,
              const Callback<ContentLease>& done);
 
@@ -44,6 +46,7 @@ class Copies {
   std::set<std::string> lacking_;  // each is waiting, being fetched or unfound
   std::deque<std::string> waiting_;
   std::deque<std::string> unfound_;
+  std::set<std::string> borrowing_;
   int fetching_ = 0;
   std::optional<Instant> lacking_since_;
   bool has_warned_ = false;

@@ -21,10 +21,7 @@ constexpr int64_t kLeastLogBytes = 4 << 20;
 
 class EtcdDeputy final : public Deputy {
  public:
-  EtcdDeputy(Network& network, DeputySettings settings, bool is_newcomer)
-      : Deputy(network),
-        settings_(std::move(settings)),
-        newcomer_until_(is_newcomer ? now() + kHoldTime : now()) {
+  EtcdDeputy(Network& network, DeputySettings settings) : Deputy(network), settings_(std::move(settings)) {
     store_.catalogue().set_journal(fence_);
     every(kLookPeriod, [this] { watch_head(); });
   }
@@ -181,10 +178,7 @@ class EtcdDeputy final : public Deputy {
 
   void consider_leading() {
     if (seen_.term.epoch != 0 || own_tip_ != seen_.tip || now() < rests_until_) return;
-    // One that came with an empty disk lacks the content that has lost its name, which requests may still
-    // need.
-    const bool has_all = !copies_.lacking_since() && now() >= newcomer_until_;
-    if (has_all || now() - last_led_ > kHeadStart) campaign();
+    if (!copies_.lacking_since() || now() - last_led_ > kHeadStart) campaign();
   }
 
   // A campaign that seems to fail may have been won. The next look shows that.
@@ -224,6 +218,7 @@ class EtcdDeputy final : public Deputy {
       fence_->begin(tip);
       fence_->open(term);
       HeadParts parts = settings_.head;
+      parts.borrow = [this](const std::string& content) { post([=, this] { copies_.borrow(content); }); };
       parts.elected = {term.epoch, settings_.head_address};
       head_ = std::make_unique<ElectedHead>(settings_.start_platform(),
                                             client::Address{settings_.node_address.host, settings_.head_port},
@@ -312,7 +307,6 @@ class EtcdDeputy final : public Deputy {
   std::string new_name() const { return fmt::format("{:016x}", network.platform().random()); }
 
   const DeputySettings settings_;
-  const Instant newcomer_until_;
   Store& store_ = settings_.head.library->store();
   const std::shared_ptr<etcd::Fence> fence_ = std::make_shared<etcd::Fence>(settings_.etcd);
   const etcd::HeadCard card_{network.self(), settings_.node_address.host, settings_.node_address.port};
@@ -345,12 +339,9 @@ class EtcdDeputy final : public Deputy {
 
 std::unique_ptr<Deputy> start_deputy(Network& network, DeputySettings settings) {
   Catalogue& catalogue = settings.head.library->store().catalogue();
-  bool is_newcomer = false;
   try {
-    const etcd::Tip tip = etcd::read_state(*settings.etcd).tip;
-    const bool is_empty = tip.origin.empty();
+    const bool is_empty = etcd::read_state(*settings.etcd).tip.origin.empty();
     catalogue.write_directly([&](Database& copy) {
-      is_newcomer = tip.position > 0 && etcd::read_tip(copy).origin.empty();
       if (!is_empty) etcd::catch_up(*settings.etcd, copy, catalogue.layout().incoming());
       // The first node's store is about to become the catalogue.
       if (is_empty && !settings.first) etcd::require_blank(copy);
@@ -360,7 +351,7 @@ std::unique_ptr<Deputy> start_deputy(Network& network, DeputySettings settings) 
       fail(ErrorKind::conflict, "{}: {}", catalogue.layout().catalogue().parent_path().string(),
            error.what());
   }
-  return std::make_unique<EtcdDeputy>(network, std::move(settings), is_newcomer);
+  return std::make_unique<EtcdDeputy>(network, std::move(settings));
 }
 
 }  // namespace troupe

@@ -48,6 +48,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
         transfers_(parts.transfers),
         library_(parts.library),
         base_name_(parts.base_name),
+        borrow_(parts.has_other_heads ? parts.borrow : nullptr),
         publisher_(*this, store(), parts.has_other_heads) {
     every(1s, [this] {
       uploads_.drop_idle(now());
@@ -77,6 +78,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   void on(const Sender& from, wire::Abandon order) { errands_.drop_call(from.peer, order.call); }
 
   void on(const Sender& from, const wire::OfferContent& question) {
+    require_here(question.content);
     const auto offer = [this, question] {
       SharedBytes bytes = store().read(question.content);
       if (question.text_only) bytes = SharedBytes(text_files_of(AdapterContent(bytes)));
@@ -88,6 +90,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   void on(const Sender& from, const wire::Measure& question) {
     if (const ContentFacts* facts = publisher_.facts.use(question.content))
       return network.answer(from, wire::LoadSize{facts->load_bytes});
+    require_here(question.content);
     resolver_.examine(std::make_shared<Errand>(), question.content,
                       on_behalf_of<Done>(from, [=, this](Done&) { on(from, question); }));
   }
@@ -217,6 +220,15 @@ class AdapterStore final : public Recipient<wire::ToStore> {
 
   Store& store() { return library_->store(); }
 
+  // A request that began under another leader may need content that lost its name before this head had
+  // copied it. Whoever asks tries again.
+  void require_here(const std::string& content) {
+    if (!borrow_ || attempt([&] { return store().lease(content); }).ok()) return;
+    borrow_(content);
+    fail(ErrorKind::unavailable,
+         "content {:.12} is not on the leader's disk, and no other head has sent it yet", content);
+  }
+
   // It is never dropped: a change that has been ordered is made, whoever waits.
   static ErrandPointer errand_to_change(const std::string& name, const client::Caller& caller) {
     if (!may_use(caller, name)) fail(ErrorKind::forbidden, "this tenant may not change '{}'", name);
@@ -226,6 +238,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   Transfers& transfers_;
   const std::shared_ptr<Library> library_;
   const std::string base_name_;
+  const std::function<void(const std::string&)> borrow_;
   bool may_have_strays_ = store().totals().contents > 0;
   Errands errands_;
   Uploads uploads_;

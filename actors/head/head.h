@@ -17,6 +17,7 @@ struct HeadParts {
   std::optional<Autoscaling> autoscaling;
   bool has_other_heads = false;
   std::optional<wire::Elected> elected;
+  std::function<void(const std::string& content)> borrow;  // begins to get it from the other heads
 };
 
 // The actors that a cluster has once, on the network named wire::kHead.

@@ -97,6 +97,22 @@ TEST_CASE_METHOD(ThreeHeads, "a leader that can't reach etcd hears of its succes
   CHECK(cluster.leaders().size() == 1);
 }
 
+TEST_CASE_METHOD(ThreeHeads, "a new leader borrows the removed content that a request still needs") {
+  cluster.kill("b");
+  cluster.put(within("w"), "name", 1);
+  cluster.cables.transfer_fails = [] { return true; };
+  const auto answer = cluster.generate(within("w"), toy_request("name", 4, 4));
+  cluster.world.run_for(500ms);
+  REQUIRE(cluster.await<Done>([&](auto done) { within("w").remove_adapter("name", done); }).ok());
+  cluster.kill("head");
+  cluster.freeze("c", 6s);
+  cluster.start("b");
+  cluster.world.run_for(5s);
+  REQUIRE(cluster.leaders() == Names{"b"});
+  cluster.cables.transfer_fails = [] { return false; };
+  CHECK_FALSE(cluster.await(answer).failure);
+}
+
 TEST_CASE_METHOD(ThreeHeads, "with etcd away a cold adapter is served, and a change fails at once") {
   cluster.put(within("w"), "name", 1);
   cluster.etcd.go_away(1min, /*extends_leases=*/false);
