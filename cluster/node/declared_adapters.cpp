@@ -57,6 +57,21 @@ client::Adapter add_when_heads_are_there(const client::Client& client, const cli
   }
 }
 
+// For a head that has lost its record with its disk, and must not undo a later rollback or replacement.
+bool was_last_declared_as(const client::Client& client, const std::string& name, const std::string& source) {
+  for (client::AuditQuery query{.subject = name, .limit = 1000};;) {
+    const std::vector<client::AuditLine> lines = client.audit_trail(query).lines;
+    if (lines.empty()) return false;
+    const auto last = std::ranges::find(lines, kDeclaredVia, &client::AuditLine::via);
+    if (last != lines.end()) {
+      const std::string from = ", from " + source;
+      return last->action != "remove" &&
+             (last->detail.ends_with(from) || last->detail.find(from + "/checkpoint-") != std::string::npos);
+    }
+    query.before = lines.back().id;
+  }
+}
+
 }  // namespace
 
 void register_declared_adapters(const StateDir& state, const client::Client& client) {
@@ -70,8 +85,12 @@ void register_declared_adapters(const StateDir& state, const client::Client& cli
     // With its folder gone the stamp is empty, and the store's copy stands.
     const std::string entry = source + '\n' + stamp_of_files(source);
     try {
-      const bool unchanged = before.contains(name) && before.at(name).starts_with(entry);
-      if (unchanged && if_found([&, &name = name] { client.adapter_history(name); })) continue;
+      const bool unchanged = before.contains(name) ? before.at(name).starts_with(entry)
+                                                   : was_last_declared_as(client, name, source);
+      if (unchanged && if_found([&, &name = name] { client.adapter_history(name); })) {
+        declared.try_emplace(name, entry);
+        continue;
+      }
       const client::Adapter added =
           add_when_heads_are_there(client, {.name = name, .source = source, .replace = true});
       for (const std::string& warning : added.warnings) spdlog::warn("adapter '{}': {}", name, warning);

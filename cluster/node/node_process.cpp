@@ -125,7 +125,7 @@ class NodeProcess {
     report.error = tolerating([&] {
       take_up_spec();
       if (spec_.head && spec_.head->first)
-        register_declared_adapters(state_, node_->client().on_behalf_of({.via = "nodes.yaml"}));
+        register_declared_adapters(state_, node_->client().on_behalf_of({.via = kDeclaredVia}));
     });
     if (!std::exchange(serving_, true)) {
       if (front_) front_->serve(node_->client(), spec_.shared.name);

@@ -229,6 +229,13 @@ def test_heads_come_and_go_with_up_and_drain(make_cluster, tmp_path):
     with Etcd(tmp_path) as etcd:
         cluster.edit(nodes=[*heads(2), front], **etcd.settings).up()
 
+        # The file's adapter is not put back by a first node that has lost its own record of it.
+        cluster.run("adapter add", "r5", ADAPTERS / "llama/r1", "--replace")
+        (cluster.state_dir / "declared.json").unlink()
+        cluster.up()
+        versions = get(cluster, "/v1/adapters/r5", key="ops").json()["versions"]
+        assert [(each["version"], each["traffic"]) for each in versions] == [(1, 0), (2, 1)]
+
         # Enough for two snapshots, after which the log's beginning is gone.
         def has_first_change():
             return etcd.count("/troupe/log/00000000000000000001") > 0
