@@ -63,6 +63,8 @@ void Front::serve(client::Client client, std::string model_name) {
   state_->router.open(*state_->services);
 }
 
+bool Front::knows_keys() const { return state_->router.keys()->revision() != 0; }
+
 void Front::configure(const Options& options) {
   check_options(options);
   state_->server.configure(server_options(options, state_->router.memory()));

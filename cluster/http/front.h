@@ -27,6 +27,8 @@ class Front {
 
   // Call it once. Until then every route answers 503. `model_name` is the base's name in requests.
   void serve(client::Client client, std::string model_name);
+  // Until the head has told it the stored keys, a request needs the head.
+  bool knows_keys() const;
   // All but the host and the port, for later connections and requests. If it throws, nothing has changed.
   void configure(const Options& options);
 

@@ -139,8 +139,9 @@ class NodeProcess {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     for (std::condition_variable_any never; !stop.stop_requested();) {
-      tolerating([&] { onlooker_.look(*node_); });
-      never.wait_for(lock, stop, 1s, [] { return false; });
+      const bool can_serve_alone = !front_ || front_->knows_keys();
+      if (can_serve_alone) tolerating([&] { onlooker_.look(*node_); });
+      never.wait_for(lock, stop, can_serve_alone ? 1000ms : 50ms, [] { return false; });
     }
   }
 

@@ -13,7 +13,8 @@ class Node;
 
 struct NodeOnlooker {
   http::Front::Interceptor answer_first;
-  // Called about once a second on a thread of its own, from when the node serves. What it throws is logged.
+  // Called about once a second on a thread of its own, from when the node could serve without the head. What
+  // it throws is logged.
   std::function<void(const Node&)> look;
 };
 
