@@ -57,7 +57,7 @@ class Kubelet(threading.Thread):
             self._publish_names()
 
     def endpoints(self):
-        """Yields the service, the port and the endpoint, for each that is ready."""
+        """Yields the service, its ports by name and the endpoint, for each that is ready."""
         for part in self.api.get(f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace}/endpointslices")[
             "items"
         ]:
@@ -65,7 +65,7 @@ class Kubelet(threading.Thread):
                 if endpoint["conditions"]["ready"]:
                     yield (
                         part["metadata"]["labels"]["kubernetes.io/service-name"],
-                        part["ports"][0]["port"],
+                        {port["name"]: port["port"] for port in part["ports"]},
                         endpoint,
                     )
 

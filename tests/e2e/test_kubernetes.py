@@ -14,6 +14,7 @@ from pathlib import Path
 import control_plane
 import namespaces
 import pytest
+import tritonclient.grpc
 import yaml
 from control_plane import ControlPlane, helm
 from etcd_cluster import Etcd
@@ -47,6 +48,7 @@ class Release:
                 },
                 "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
                 "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": True}],
+                "service": {"grpcPort": 9001},
                 "fronts": {"leaveSeconds": 2},
                 "workers": {"gpus": 0, "node": {"pool": "32MiB", "threads": 1}},
             },
@@ -73,12 +75,12 @@ class Release:
     def pods(self):
         return {pod for role in ["head", "front", "worker"] for pod in self.kubelet.running(role)}
 
-    def urls(self):
-        """Where the Service sends a new connection."""
+    def urls(self, name="http"):
+        """Where the Service sends a new connection to its port of that name."""
         endpoints = self.kubelet.endpoints()
         return [
-            f"http://{each['addresses'][0]}:{port}"
-            for service, port, each in endpoints
+            f"http://{each['addresses'][0]}:{ports[name]}"
+            for service, ports, each in endpoints
             if service == "troupe"
         ]
 
@@ -154,6 +156,10 @@ def test_it_installs_and_serves_beside_a_bad_adapter(troupe):
     for url in troupe.urls():
         check_answer(url, "base")
         check_answer(url, "r5")
+    with tritonclient.grpc.InferenceServerClient(
+        troupe.urls("grpc")[0].removeprefix("http://"), channel_args=[("grpc.enable_http_proxy", 0)]
+    ) as triton:
+        assert triton.is_server_ready()
     (head,) = troupe.kubelet.running("head")
     assert "adapter 'broken'" in head.log.read_text()
     status = json.loads(head.execute("cluster", "status", "/etc/troupe/nodes.yaml", "--json"))

@@ -5,7 +5,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Keys of nodes.yaml, as in docs/configuration.md. The chart sets nodes, http and state_dir.
+# Keys of nodes.yaml, as in docs/configuration.md. The chart sets nodes, http, grpc and state_dir.
 settings:
   model: ""
   log_format: json
@@ -59,6 +59,7 @@ startSeconds: 3600
 service:
   type: ClusterIP
   port: 8000
+  grpcPort: 0  # for Triton's gRPC, such as 8001; 0: none
   annotations: {}
 
 networkPolicy:

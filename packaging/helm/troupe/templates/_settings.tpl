@@ -12,7 +12,7 @@
 {{- $name := include "troupe.name" . -}}
 {{- $settings := deepCopy .Values.settings -}}
 {{- $_ := required "settings.model must be a hub id, or a folder in one of `volumes`" $settings.model -}}
-{{- range list "nodes" "http" "state_dir" "autoscale" -}}
+{{- range list "nodes" "http" "grpc" "state_dir" "autoscale" -}}
 {{- if hasKey $settings . -}}
 {{- fail (printf "settings.%s is the chart's to set; see its values.yaml" .) -}}
 {{- end -}}
@@ -43,7 +43,11 @@
 {{- end -}}
 {{- $nodes = append $nodes (merge $node ($.Values.heads.node | default dict)) -}}
 {{- end -}}
-{{- $nodes = append $nodes (merge (dict "name" "front" "http" "0.0.0.0:8000" "devices" list) (.Values.fronts.node | default dict)) -}}
+{{- $front := dict "name" "front" "http" "0.0.0.0:8000" "devices" list -}}
+{{- if .Values.service.grpcPort -}}
+{{- $_ = set $front "grpc" "0.0.0.0:8001" -}}
+{{- end -}}
+{{- $nodes = append $nodes (merge $front (.Values.fronts.node | default dict)) -}}
 {{- $nodes = append $nodes (merge (dict "name" "worker" "devices" $devices) (.Values.workers.node | default dict)) -}}
 
 {{- $_ = merge $settings (dict "nodes" $nodes "state_dir" "/var/lib/troupe/state") -}}

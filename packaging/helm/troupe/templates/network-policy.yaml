@@ -14,7 +14,7 @@ spec:
         - podSelector:
             matchLabels: {{- include "troupe.labels" . | nindent 14 }}
     - ports: [{port: 8081}]
-    - ports: [{port: 8000}]
+    - ports: [{port: 8000}, {port: 8001}]
       {{- with .Values.networkPolicy.clients }}
       from: {{ toJson . }}
       {{- end }}

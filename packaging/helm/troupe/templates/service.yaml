@@ -11,3 +11,6 @@ spec:
     - name: {{ empty .Values.httpsSecret | ternary "http" "https" }}
       port: {{ int .Values.service.port }}
       targetPort: http
+    {{- with .Values.service.grpcPort }}
+    - {name: grpc, port: {{ int . }}, targetPort: 8001}
+    {{- end }}
