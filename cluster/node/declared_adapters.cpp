@@ -63,11 +63,7 @@ bool was_last_declared_as(const client::Client& client, const std::string& name,
     const std::vector<client::AuditLine> lines = client.audit_trail(query).lines;
     if (lines.empty()) return false;
     const auto last = std::ranges::find(lines, kDeclaredVia, &client::AuditLine::via);
-    if (last != lines.end()) {
-      const std::string from = ", from " + source;
-      return last->action != "remove" &&
-             (last->detail.ends_with(from) || last->detail.find(from + "/checkpoint-") != std::string::npos);
-    }
+    if (last != lines.end()) return last->action != "remove" && last->detail.ends_with(", from " + source);
     query.before = lines.back().id;
   }
 }
