@@ -84,6 +84,13 @@ std::vector<std::string> vllm_seeds() {
   return vary({
       {"POST /v1/load_lora_adapter", R"({"lora_name": "sql", "lora_path": "/a/b", "load_inplace": true})"},
       {"POST /v1/unload_lora_adapter", R"({"lora_name": "sql"})"},
+      {"POST /pause?mode=keep&clear_cache=false", ""},
+      {"POST /abort_requests", R"({"request_ids": ["cmpl-a", "b"]})"},
+      {"GET /server_info?config_format=json", ""},
+      {"POST /classify", R"({"model": "sql", "input": ["a é", [1, 2]]})"},
+      {"POST /v1/embeddings", R"({"input": "The", "dimensions": 1, "encoding_format": "base64"})"},
+      {"POST /inference/v1/generate", R"({"token_ids": [1, 2], "output_mode": "text",
+          "sampling_params": {"top_k": 3, "logprobs": 2, "prompt_logprobs": 1}})"},
       {"POST /tokenize", R"({"model": "sql", "prompt": "The", "return_token_strs": true})"},
       {"POST /tokenize", R"({"add_special_tokens": true, )" + kChat + "}"},
       {"POST /detokenize", R"({"model": "hf://a/b", "tokens": [84, 200, 0]})"},

@@ -47,8 +47,9 @@ std::vector<Update> updates_for(const Request& request, const Connection& cluste
     const size_t first = updates.size() - (tokens.empty() ? 1 : 0);
     for (const Token& token : tokens) updates.push_back({.choice = choice, .tokens = {token}});
     if (request.score_prompt) updates[first].prompt = prompt;
-    updates.back().finish = Finish{static_cast<FinishReason>(tokens.size() % 3), "stop",
+    updates.back().finish = Finish{static_cast<FinishReason>(tokens.size() % 4), "stop",
                                    static_cast<int>(prompt.size()), 0, static_cast<int>(tokens.size())};
+    if (request.output != Output::tokens) updates.back().finish->values.assign(1 + prompt.size(), -0.5F);
   }
   updates.back().last = true;
   return updates;
@@ -84,6 +85,11 @@ Generation Client::generate(Request request, std::function<void(Update)> on_upda
     });
   }
   return {connection_, id};
+}
+
+void Client::steer(Steering order, Callback<Steered> done) const {
+  answer(*connection_, done,
+         Steered{order.action != SteeringAction::resume, static_cast<int>(order.ids.size())});
 }
 
 void Client::tokenize(Model, Prompt prompt, bool with_pieces, Callback<Tokenized> done) const {
