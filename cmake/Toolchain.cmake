@@ -24,7 +24,8 @@ endif()
 
 find_program(MOLD mold)
 if(MOLD)
-  add_link_options("$<$<LINK_LANGUAGE:CXX>:-fuse-ld=mold>")
+  # Without the second, mold 1.10 now and then begins the read-only data in a page that it doesn't map, and the program can't start.
+  add_link_options("$<$<LINK_LANGUAGE:CXX>:-fuse-ld=mold;LINKER:-z,separate-loadable-segments>")
 endif()
 
 find_package(Threads REQUIRED)

@@ -118,10 +118,11 @@ class Matcher {
 template <class T>
 const T Specimen<T>::value{};
 
-// wire::Hello, with its two fields swapped.
+// wire::Hello, with two of its fields swapped.
 struct Hello {
   std::string to;
   std::string from;
+  int epoch = 0;
 };
 
 }  // namespace names

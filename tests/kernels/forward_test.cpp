@@ -43,9 +43,10 @@ struct Expected {
       const Values& row = exact[position];
       const SampleResult& result = results[position];
       Values sorted = row;
-      std::partial_sort(sorted.begin(), sorted.begin() + kMaxTopLogprobs, sorted.end(), std::greater());
+      const int listed = std::min<int>(kMaxTopLogprobs, std::ssize(row));
+      std::partial_sort(sorted.begin(), sorted.begin() + listed, sorted.end(), std::greater());
       bool top_is_right = true;
-      for (int i = 0; i < kMaxTopLogprobs; ++i) {
+      for (int i = 0; i < listed; ++i) {
         const auto [token, logprob] = result.top[i];
         top_is_right &=
             std::abs(logprob - row.at(token)) <= tolerance && std::abs(logprob - sorted[i]) <= tolerance;
