@@ -330,7 +330,7 @@ TEST_CASE("A step reads the tokens that the one before it chose", "[conformance]
     const auto submit = [&](const std::vector<std::pair<const Sequence*, std::vector<TokenId>>>& slices) {
       for (const auto& [sequence, tokens] : slices) {
         rig.add_slice(*sequence, tokens);
-        rig.add_sample({.top_logprobs = kMaxTopLogprobs, .sampling = {.temperature = 0}});
+        rig.add_sample({.top_logprobs = 20, .sampling = {.temperature = 0}});
       }
       rig.submit();
     };

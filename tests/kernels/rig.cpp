@@ -239,7 +239,7 @@ std::vector<std::vector<SampleResult>> Rig::score(const std::vector<Sequence>& s
       for (int i = 0; i < count; ++i) {
         add_sample({.position = done + i + 1,
                     .forced = token_to_score(done + i, vocab),
-                    .top_logprobs = kMaxTopLogprobs},
+                    .top_logprobs = std::min(kMaxTopLogprobs, vocab)},
                    {}, count - 1 - i);
         owners.push_back(index);
       }
