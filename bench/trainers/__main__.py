@@ -96,7 +96,7 @@ def main() -> int:
     parser.add_argument("--devices", nargs=2, default=["cpu", "cpu"])
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    nodes = [{"name": "head", "devices": []}]
+    nodes: list[dict[str, object]] = [{"name": "head", "devices": []}]
     nodes += [
         {"name": name, "devices": [device], "pool": "512MiB", "threads": 1}
         for name, device in zip("ab", arguments.devices, strict=True)
