@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <openssl/crypto.h>
 
 #include "cluster/command/commands.h"
 #include "cluster/doctor/trials.h"
@@ -45,6 +46,8 @@ void add_internal_command(const Command& program) {
 }  // namespace troupe
 
 int main(int count, char** words) {
+  // CAF detaches the thread that makes its connections, which may end while OpenSSL cleans up at the exit.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   using namespace troupe;
   this_program();  // before an upgrade can replace the file
   start_logging("cluster", {});
