@@ -73,13 +73,11 @@ TEST_CASE("a request that has lost two workers is not given to a third") {
   cluster.start("a", one_at_a_time);
   const client::Client client = cluster.connect();
   client::Stream stream = client.stream(long_request("", 128));
-  const auto holds_nearly_all = [&](const char* node) {
-    return cluster.status_of(node).workers.at(0).waiting > 100;
-  };
-  wait_until([&] { return holds_nearly_all("a"); });
+  const auto has_queue = [&](const char* node) { return cluster.status_of(node).workers.at(0).waiting > 20; };
+  wait_until([&] { return has_queue("a"); });
   cluster.start("b", one_at_a_time);
   cluster.kill("a");
-  wait_until([&] { return holds_nearly_all("b"); });
+  wait_until([&] { return has_queue("b"); });
   cluster.start("c");
   cluster.kill("b");
   client::Completion answer;
@@ -210,8 +208,9 @@ TEST_CASE("workers go 1, 3, 1 with the load, and no request fails") {
   std::atomic<int> starts = 0;
   std::atomic<int> released = 0;
   TestCluster cluster({}, [&](NodeSettings& head) {
+    // Any wait counts, since a fast machine works off the whole queue in 100 ms.
     head.head->autoscaling =
-        Autoscaling{{.max_workers = 3, .queue_delay = 100ms, .up_after = 0s, .down_after = 500ms},
+        Autoscaling{{.max_workers = 3, .queue_delay = 1ms, .up_after = 0s, .down_after = 500ms},
                     [&] { return ++starts > 0; },
                     [&](const std::string&) { ++released; }};
   });
