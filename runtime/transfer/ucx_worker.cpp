@@ -79,8 +79,10 @@ class PausedEventThread {
     const auto pause = [](int event, ucs_event_set_types_t, void* self) {
       eventfd_t count = 0;
       if (eventfd_read(event, &count) != 0) return;
-      static_cast<PausedEventThread*>(self)->paused_.count_down();
-      static_cast<PausedEventThread*>(self)->resumed_.wait();
+      auto& owner = *static_cast<PausedEventThread*>(self);
+      owner.paused_.count_down();
+      owner.resumed_.wait();
+      owner.left_.count_down();
     };
     registered_ =
         event_ >= 0 && ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD, event_, UCS_EVENT_SET_EVREAD, pause,
@@ -90,14 +92,17 @@ class PausedEventThread {
 
   ~PausedEventThread() {
     resumed_.count_down();
-    if (registered_) ucs_async_remove_handler(event_, /*sync=*/1);
+    if (registered_) {
+      left_.wait();  // UCX waits for the handler too, but where ThreadSanitizer can't see it
+      ucs_async_remove_handler(event_, /*sync=*/1);
+    }
     close(event_);
   }
 
  private:
   const int event_ = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
   bool registered_ = false;
-  std::latch paused_{1}, resumed_{1};
+  std::latch paused_{1}, resumed_{1}, left_{1};
 };
 
 }  // namespace
