@@ -51,7 +51,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   }
 
   void OnReadDone(bool ok) override {
-    if (ok) ask();
+    if (ok) ask(take_incoming());
     const std::lock_guard lock(mutex_);
     reading_ = false;
     all_read_ = !ok || !method_.streams;
@@ -71,7 +71,11 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
     advance();
   }
 
-  void OnDone() override { const auto last = std::move(self_); }
+  void OnDone() override {
+    std::shared_ptr<Call> last;  // outlives the lock
+    const std::lock_guard lock(mutex_);
+    last.swap(self_);
+  }
 
  private:
   struct Unsent {
@@ -79,12 +83,18 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
     std::shared_ptr<void> receipt;
   };
 
-  void ask() {
+  grpc::ByteBuffer take_incoming() {
+    grpc::ByteBuffer message;
+    const std::lock_guard lock(mutex_);
+    message.Swap(&incoming_);
+    return message;
+  }
+
+  void ask(const grpc::ByteBuffer& message) {
     const auto question = std::make_shared<Question>();
     try {
       grpc::Slice bytes;
-      if (!incoming_.DumpToSingleSlice(&bytes).ok()) throw http::Problem(400, "the message can't be read");
-      incoming_.Clear();
+      if (!message.DumpToSingleSlice(&bytes).ok()) throw http::Problem(400, "the message can't be read");
       method_.read({bytes.begin(), bytes.end()}, *question);
     } catch (const http::Problem& problem) {
       const std::lock_guard lock(mutex_);
@@ -180,10 +190,11 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   const Method& method_;
   http::Front& front_;
   http::RequestHead head_;
+
+  // Each of gRPC's calls takes it before it touches a member, which also shows ThreadSanitizer their order.
+  std::recursive_mutex mutex_;
   std::shared_ptr<Call> self_;  // for as long as gRPC uses it
   grpc::ByteBuffer incoming_;
-
-  std::recursive_mutex mutex_;
   std::map<const Question*, http::Task> open_;  // each with what cancels it
   std::optional<Unsent> sending_;
   std::deque<Unsent> unsent_;
