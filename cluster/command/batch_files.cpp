@@ -11,6 +11,7 @@
 #include "cluster/http/encodings.h"
 #include "cluster/http/fields.h"
 #include "runtime/common/error.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/common/printable.h"
 #include "runtime/common/sha256.h"
 
@@ -33,7 +34,7 @@ std::string_view without_blanks(std::string_view text) {
 
 // Azure's files leave out /v1, and some have the whole URL.
 std::string batch_route(const Json& url) {
-  std::string path = url.is_string() ? lower_case(without_blanks(url.get<std::string>())) : "";
+  std::string path = url.is_string() ? ascii_lower(without_blanks(url.get<std::string>())) : "";
   if (const size_t scheme = path.find("://"); scheme != std::string::npos)
     path.erase(0, path.find('/', scheme + 3));
   if (!path.starts_with('/')) path.insert(0, "/");
@@ -69,7 +70,7 @@ void read_batch_line(BatchLine& line) {
   if (line.custom_id == "null") refuse("custom_id must be a string or a whole number");
   const Json method = request.value("method", Json());
   if (!method.is_null() &&
-      (!method.is_string() || lower_case(without_blanks(method.get<std::string>())) != "post"))
+      (!method.is_string() || ascii_lower(without_blanks(method.get<std::string>())) != "post"))
     refuse("method must be POST");
   line.url = batch_route(request["url"]);
   const Json& body = request["body"];

@@ -56,7 +56,7 @@ class BenchAdapters {
 void aim_at_cluster(load::Options& options, const StateDir& state, const ClusterRecord& record) {
   if (record.urls.empty()) refuse("the cluster has no HTTP front");
   options.url = record.urls[0];
-  const NodeSpec head = load_record<NodeSpec>(state.spec(record.members[0].name)).value_or(NodeSpec{});
+  const NodeSpec head = load_or_default<NodeSpec>(state.spec(record.members[0].name));
   if (!options.api_key.empty() || head.front.tenants.empty()) return;
   const auto fitness = [&](const http::Tenant& tenant) {
     const auto admitted = [&](const std::string& model) {
@@ -79,7 +79,7 @@ void run_bench(const BenchArguments& arguments) {
   } else {
     adapters.emplace(connect_to_cluster(arguments.target));
     const StateDir state(read_state_dir(arguments.target));
-    const auto record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
+    const auto record = load_or_default<ClusterRecord>(state.record());
 
     if (arguments.random_adapters) {
       const auto& names = adapters->add(arguments, read_architecture(record.model_folder));

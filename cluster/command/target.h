@@ -26,7 +26,7 @@ class Target {
   }
 
   ClusterRecord record() const {
-    return load_record<ClusterRecord>(StateDir(read_state_dir(place)).record()).value_or(ClusterRecord{});
+    return load_or_default<ClusterRecord>(StateDir(read_state_dir(place)).record());
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "cluster/config/heads.h"
 #include "cluster/config/setting.h"
 #include "runtime/common/files.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/source/source.h"
 #include "runtime/store/store.h"
 #include "runtime/text/unicode/unicode.h"
@@ -40,6 +41,11 @@ Setting::Reader into(uint16_t& port) {
 Setting::Reader into(std::vector<std::string>& field) {
   return [&field](Value value) { field = value.texts(); };
 }
+Setting::Reader choice_into(std::string& field, const std::vector<std::string>& choices) {
+  return [&field, choices](Value value) {
+    field = value.parsed([&](std::string_view text) { return parse_choice(text, choices); });
+  };
+}
 Setting::Reader size_into(uint64_t& bytes) {
   return [&bytes](Value value) { bytes = value.parsed(parse_size); };
 }
@@ -48,6 +54,17 @@ Setting::Reader duration_into(double& seconds, double least = 0) {
     seconds = value.parsed(parse_duration);
     if (seconds < least) value.reject(fmt::format("must be at least {} s", least));
   };
+}
+
+template <class Check>
+std::string checked_text(Value value, Check check) {
+  value.parsed(check);
+  return value.text();
+}
+
+std::string json_object_text(Value value) {
+  value.entries();  // refuses anything but a mapping
+  return value.json().dump();
 }
 
 std::string from_environment(Value value) {
@@ -59,7 +76,7 @@ std::string from_environment(Value value) {
   return text;
 }
 
-std::optional<Address> read_http(Value value) {
+std::optional<Address> read_address_or_off(Value value) {
   if (value.text() != "0" && as_switch(value.text()) == false) return std::nullopt;
   return value.parsed(parse_address);
 }
@@ -67,8 +84,8 @@ std::optional<Address> read_http(Value value) {
 NodeConfig read_node(Value entry) {
   NodeConfig node;
   entry.read({
-      {"name", [&](Value v) { v.parsed(check_node_name), node.name = v.text(); }},
-      {"host", [&](Value v) { v.parsed(check_host), node.host = lower_case(v.text()); }},
+      {"name", [&](Value v) { node.name = checked_text(v, check_node_name); }},
+      {"host", [&](Value v) { node.host = ascii_lower(checked_text(v, check_host)); }},
       {"ssh", into(node.ssh)},
       {"state_dir", into(node.state_dir)},
       {"devices",
@@ -79,8 +96,8 @@ NodeConfig read_node(Value entry) {
       {"threads", [&](Value v) { node.threads = v.integer(1, 4096); }},
       {"port", into(node.port)},
       {"transfer_port", into(node.transfer_port)},
-      {"http", [&](Value v) { node.http = read_http(v); }},
-      {"grpc", [&](Value v) { node.grpc = read_http(v); }},
+      {"http", [&](Value v) { node.http = read_address_or_off(v); }},
+      {"grpc", [&](Value v) { node.grpc = read_address_or_off(v); }},
       {"standby", into(node.standby)},
       {"head", into(node.head)},
       {"head_port", into(node.head_port)},
@@ -216,9 +233,9 @@ ClusterConfig read_config(const fs::path& file) {
   const Setting whole = Setting::load(file);
   whole.read({
       {"model", into(shared.model)},
-      {"name", [&](Value v) { v.parsed(check_adapter_name), shared.name = v.text(); }},
-      {"http", [&](Value v) { http = read_http(v); }},
-      {"grpc", [&](Value v) { grpc = read_http(v); }},
+      {"name", [&](Value v) { shared.name = checked_text(v, check_adapter_name); }},
+      {"http", [&](Value v) { http = read_address_or_off(v); }},
+      {"grpc", [&](Value v) { grpc = read_address_or_off(v); }},
       {"state_dir", path_into(config.state_dir)},
       {"tensor_parallel", [&](Value v) { shared.tensor_parallel = v.integer(1, kMaxNodes); }},
       {"quantization", [&](Value v) { shared.quantization = v.parsed(parse_quantization); }},
@@ -253,18 +270,8 @@ ClusterConfig read_config(const fs::path& file) {
        }},
       {"allowed_origins", into(config.front.allowed_origins)},
       {"limits", [&](Value v) { read_limits(v, config.front.limits); }},
-      {"generation_config",
-       [&](Value v) {
-         config.front.generation_config = v.parsed([](std::string_view text) {
-           return std::string(parse_choice(text, {"adapters", "auto", "ignore"}));
-         });
-       }},
-      {"logprobs_mode",
-       [&](Value v) {
-         config.front.logprobs_mode = v.parsed([](std::string_view text) {
-           return std::string(parse_choice(text, {"raw", "processed"}));
-         });
-       }},
+      {"generation_config", choice_into(config.front.generation_config, {"adapters", "auto", "ignore"})},
+      {"logprobs_mode", choice_into(config.front.logprobs_mode, {"raw", "processed"})},
       {"reasoning", into(config.front.reasoning)},
       {"other_names",
        [&](Value v) {
@@ -277,8 +284,7 @@ ClusterConfig read_config(const fs::path& file) {
          shared.chat_template = v.parsed(
              [&](const std::string& path) { return read_chat_template(absolute_from(config.folder, path)); });
        }},
-      {"chat_template_kwargs",
-       [&](Value v) { v.entries(), config.front.chat_template_kwargs = v.json().dump(); }},
+      {"chat_template_kwargs", [&](Value v) { config.front.chat_template_kwargs = json_object_text(v); }},
       {"ssh_options", into(config.ssh_options)},
       {"join_port", into(config.join_port)},
       {"etcd", [&](Value v) { read_etcd_endpoints(v, config.etcd); }},

@@ -9,6 +9,7 @@
 
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -211,7 +212,7 @@ constexpr ForeignFlags kRefused[] = {
 
 // In any letter case, and 0.0 is 0.
 bool mean_the_same(const std::string& a, const std::string& b) {
-  return lower_case(a) == lower_case(b) ||
+  return ascii_lower(a) == ascii_lower(b) ||
          (Json::accept(a) && Json::parse(a) == Json::parse(b, nullptr, false));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/common/letter_case.h"
+
 namespace troupe {
 namespace {
 
@@ -10,7 +12,7 @@ std::string without_last_slashes(std::string_view text) {
 }
 
 std::string parse_etcd_endpoint(std::string_view text) {
-  std::string url = lower_case(without_last_slashes(text));
+  std::string url = ascii_lower(without_last_slashes(text));
   const size_t scheme = url.starts_with("http://") ? 7 : url.starts_with("https://") ? 8 : 0;
   if (scheme == 0 || url.find_first_of("/,@?# \t", scheme) != std::string::npos)
     refuse("'{}' is not the URL of one member, such as http://127.0.0.1:2379", text);
@@ -38,7 +40,7 @@ std::string parse_etcd_prefix(std::string_view text) { return without_last_slash
 
 std::string parse_store_bucket(std::string_view text) {
   const std::string address = without_last_slashes(text);
-  if (!lower_case(address).starts_with("s3://")) refuse("'{}' is not of the form s3://BUCKET/PREFIX", text);
+  if (!ascii_lower(address).starts_with("s3://")) refuse("'{}' is not of the form s3://BUCKET/PREFIX", text);
   return "s3" + address.substr(2);
 }
 

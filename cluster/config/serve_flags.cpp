@@ -6,6 +6,7 @@
 #include "cluster/config/foreign_flags.h"
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/source/source.h"
 #include "runtime/store/store.h"
 
@@ -31,7 +32,7 @@ void name_base_model(Setup setup, Given flag) {
 
 void choose_devices(Setup setup, Given flag) {
   only_node(setup).devices = parse_devices({flag.value});
-  setup.any_gpus = lower_case(flag.value) == "cuda";
+  setup.any_gpus = ascii_lower(flag.value) == "cuda";
 }
 
 // A file, or as in vLLM the template itself.
@@ -68,7 +69,7 @@ void set_structured_outputs(Setup setup, Given flag) {
 }
 
 void set_generation_config(Setup setup, Given flag) {
-  const std::string choice = lower_case(flag.value);
+  const std::string choice = ascii_lower(flag.value);
   if (choice != "auto" && choice != "vllm" && choice != "lmdeploy")
     refuse("use auto or vllm; another folder's generation_config.json must be copied into the model's");
   setup.config.front.generation_config = choice == "auto" ? "auto" : "ignore";
@@ -130,12 +131,12 @@ void add_api_key(Setup setup, Given flag) {
 
 // "bitsandbytes" is NF4 for vLLM's --quantization, but 8-bit integers for LoRAX's --quantize.
 void set_quantization(Setup setup, Given flag) {
-  const bool nf4 = flag.name != "--quantize" && lower_case(flag.value) == "bitsandbytes";
+  const bool nf4 = flag.name != "--quantize" && ascii_lower(flag.value) == "bitsandbytes";
   setup.config.shared.quantization = nf4 ? "nf4" : parse_quantization(flag.value);
 }
 
 void check_dtype(Setup setup, Given flag) {
-  const std::string type = lower_case(flag.value);
+  const std::string type = ascii_lower(flag.value);
   if (type == "half" || type == "float16") {
     setup.notes.push_back(fmt::format("{} {}: Troupe computes in bfloat16", flag.name, flag.value));
   } else if (type != "auto" && type != "bfloat16") {

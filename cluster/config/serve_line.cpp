@@ -8,6 +8,7 @@
 
 #include "cluster/config/setting.h"
 #include "cluster/http/foreign_fields.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -102,7 +103,7 @@ GivenFlags read_config_file(const std::string& file) {
   GivenFlags flags;
   for (const Setting& entry : Setting::load(absolute_from({}, file)).entries()) {
     const std::string name =
-        entry.located([&] { return whole_name(plain_flag_name("--" + lower_case(entry.key()))); });
+        entry.located([&] { return whole_name(plain_flag_name("--" + ascii_lower(entry.key()))); });
     if (entry.is_null()) continue;
     if (name == "--config") entry.reject("one such file can't name another");
     if (has_flag(flags, name)) entry.reject("given twice");
@@ -117,7 +118,7 @@ GivenFlags read_lorax_variables() {
   GivenFlags flags;
   for (const std::string& variable : split_list(kLoraxVariables)) {
     const char* value = std::getenv(variable.c_str());
-    if (value && *value) flags.push_back({plain_flag_name("--" + lower_case(variable)), value});
+    if (value && *value) flags.push_back({plain_flag_name("--" + ascii_lower(variable)), value});
   }
   return flags;
 }

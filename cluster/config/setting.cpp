@@ -7,12 +7,13 @@
 
 #include "cluster/config/values.h"
 #include "cluster/config/yaml_file.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
 
 std::string plain_key(const std::string& given) {
-  std::string key = lower_case(given);
+  std::string key = ascii_lower(given);
   std::ranges::replace(key, '-', '_');
   return key;
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/common/error.h"
 #include "runtime/common/json.h"
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -53,7 +54,7 @@ std::vector<GivenFlag> read_triton_repository(const fs::path& folder) {
   const Json arguments = read_json_object(version / "model.json");
   for (const auto& [key, value] : arguments.items()) {
     if (value.is_null()) continue;
-    GivenFlag flag{plain_flag_name("--" + lower_case(key)),
+    GivenFlag flag{plain_flag_name("--" + ascii_lower(key)),
                    value.is_string() ? value.get<std::string>() : value.dump()};
     if (flag.name == "--model") flag.value = beside(version, flag.value);
     flags.push_back(flag);

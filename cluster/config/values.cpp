@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "runtime/common/error.h"
+#include "runtime/common/letter_case.h"
 #include "runtime/model/architecture.h"
 
 namespace troupe {
@@ -27,7 +28,7 @@ std::optional<double> parse_quantity(std::string_view text, const std::map<std::
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  std::string name = lower_case({end, text.end()});
+  std::string name = ascii_lower({end, text.end()});
   std::erase_if(name, [](char c) { return std::string_view(" \t\u00a0").find(c) != std::string_view::npos; });
   const auto unit = units.find(name);
   if (unit == units.end()) return std::nullopt;
@@ -104,11 +105,11 @@ int64_t parse_count(std::string_view text, int64_t max) {
 }
 
 int parse_context(std::string_view text) {
-  return lower_case(text) == "auto" || text == "-1" ? 0 : static_cast<int>(parse_count(text, 1 << 30));
+  return ascii_lower(text) == "auto" || text == "-1" ? 0 : static_cast<int>(parse_count(text, 1 << 30));
 }
 
 std::optional<bool> as_switch(std::string_view text) {
-  const std::string value = lower_case(text);
+  const std::string value = ascii_lower(text);
   if (value == "true" || value == "1" || value == "yes" || value == "on") return true;
   if (value == "false" || value == "0" || value == "no" || value == "off") return false;
   return std::nullopt;
@@ -120,7 +121,7 @@ bool parse_switch(std::string_view text) {
 }
 
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices) {
-  std::string choice = lower_case(text);
+  std::string choice = ascii_lower(text);
   if (!std::ranges::count(choices, choice)) refuse("'{}' is not one of {}", text, fmt::join(choices, ", "));
   return choice;
 }
@@ -132,7 +133,7 @@ std::string parse_log_level(std::string_view text) {
                                                              {"warn", "warning"},
                                                              {"critical", "error"},
                                                              {"fatal", "error"}};
-  const auto other = nearest.find(lower_case(text));
+  const auto other = nearest.find(ascii_lower(text));
   return other != nearest.end() ? other->second : parse_choice(text, {"debug", "info", "warning", "error"});
 }
 
@@ -167,7 +168,7 @@ uint64_t parse_size(std::string_view text) {
   const auto bytes = parse_quantity(text, units);
   if (!bytes || *bytes < 1 || *bytes > 0x1p60) refuse("'{}' is not a size such as 512MiB or 60GiB", text);
   const auto whole = static_cast<uint64_t>(*bytes);
-  if (const std::string lower = lower_case(text);
+  if (const std::string lower = ascii_lower(text);
       std::ranges::any_of(kDecimalUnits, [&](const char* unit) { return lower.ends_with(unit); })) {
     spdlog::info("{} is taken as {} bytes; for multiples of 1,024, write KiB, MiB, GiB or TiB", text, whole);
   }
@@ -216,7 +217,7 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices) 
   const std::vector<std::string> items = split_list(fmt::to_string(fmt::join(devices, ",")));
   if (items.size() > kMaxDevices) refuse("a node may have up to {} devices", kMaxDevices);
   for (const std::string& given : items) {
-    std::string device = lower_case(given);
+    std::string device = ascii_lower(given);
     if (device == "cuda") device = "cuda:0";
     uint16_t index = 0;
     if (is_uint16(device, index)) device.insert(0, "cuda:");
@@ -264,12 +265,6 @@ std::vector<std::string> split_list(std::string_view text, std::string_view sepa
 
 std::string nearest_word(std::string_view typed, const std::vector<std::string>& known) {
   return *std::ranges::min_element(known, {}, std::bind_front(edit_distance, typed.substr(0, 64)));
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
 }
 
 }  // namespace troupe

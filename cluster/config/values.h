@@ -69,6 +69,5 @@ std::filesystem::path absolute_from(const std::filesystem::path& folder, const s
 std::vector<std::string> split_list(std::string_view text, std::string_view separators = ", ");
 // For a suggestion after a slip of the keys.
 std::string nearest_word(std::string_view typed, const std::vector<std::string>& known);
-std::string lower_case(std::string_view text);
 
 }  // namespace troupe

@@ -145,7 +145,7 @@ class ClusterCheck {
       for (const Port& port : fixed_ports(spec->node, spec->head.value_or(HeadSpec{}).join_port))
         held_here_.insert(port.address.port);
     }
-    for (const Member& member : load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}).members)
+    for (const Member& member : load_or_default<ClusterRecord>(state.record()).members)
       started_.insert(member.name);
   }
 

@@ -5,6 +5,7 @@
 
 #include "cluster/host/network.h"
 #include "cluster/host/process.h"
+#include "cluster/host/specs.h"
 #include "cluster/http/transport/server.h"
 #include "kernels/cpu/host_limits.h"
 #include "runtime/common/error.h"
@@ -71,7 +72,7 @@ std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<Nod
   std::map<std::string, NodeSpec> installed;
   std::set<uint16_t> taken;
   for (const std::string& name : state.installed_nodes()) {
-    installed[name] = load_record<NodeSpec>(state.spec(name)).value_or(NodeSpec{});
+    installed[name] = load_or_default<NodeSpec>(state.spec(name));
     taken.merge(ports_of(installed[name].node));
   }
   for (const NodeSpec& spec : specs) taken.merge(ports_of(spec.node));
@@ -105,6 +106,11 @@ std::vector<std::string> auto_devices(int group_size) {
 
 bool runs_here(const NodeConfig& node) { return node.ssh.empty() && is_this_machine(node.host); }
 
+void check_not_wildcard(const NodeConfig& node) {
+  if (is_wildcard(node.host))
+    refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
+}
+
 void check_reachable(const std::vector<NodeConfig>& nodes) {
   const auto hidden =
       std::ranges::find_if(nodes, [](const NodeConfig& node) { return is_loopback(node.host); });
@@ -115,9 +121,7 @@ void check_reachable(const std::vector<NodeConfig>& nodes) {
            afar->host, hidden->name, hidden->host);
   }
   for (const NodeConfig& node : nodes) {
-    if (is_wildcard(node.host)) {
-      refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
-    }
+    check_not_wildcard(node);
     if (!node.state_dir.empty() && runs_here(node)) {
       refuse("node {} runs on this machine, so it uses the cluster's state_dir and can't have its own",
              node.name);

@@ -20,6 +20,7 @@ bool runs_here(const NodeConfig& node);
 
 // Refuses hosts at which the nodes could not reach each other.
 void check_reachable(const std::vector<NodeConfig>& nodes);
+void check_not_wildcard(const NodeConfig& node);
 
 // Whether two nodes of one machine need the same GPU or port.
 bool compete(const NodeConfig& a, const NodeConfig& b);

@@ -44,14 +44,6 @@ struct NodeSpec {
   std::filesystem::path keys_folder;  // with ca.crt, tls.crt and tls.key; empty: its keys are in the state
 };
 
-// Nothing unless the file makes the node a head. Its `address` is left to link_to_heads.
-std::optional<HeadSpec> head_spec_of(const ClusterConfig& config, const NodeConfig& node);
-// Tells a spec where the heads are. `nodes` are the file's, in its order, with their ports settled.
-void link_to_heads(NodeSpec& spec, const ClusterConfig& config, const std::vector<NodeConfig>& nodes);
-
-// A running node takes up `front`, `adapter_dirs` and `log_level`.
-bool needs_restart(NodeSpec before, const NodeSpec& after);
-
 // A node's answer to the token in its `wanted` file.
 struct NodeReport {
   std::string token;
@@ -173,6 +165,11 @@ std::optional<Record> load_record(const std::filesystem::path& file) {
   const auto text = read_if_present(file);
   if (!text) return std::nullopt;
   return decode_record<Record>(*text, file.string());
+}
+
+template <class Record>
+Record load_or_default(const std::filesystem::path& file) {
+  return load_record<Record>(file).value_or(Record{});
 }
 
 }  // namespace troupe

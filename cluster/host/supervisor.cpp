@@ -34,8 +34,7 @@ class Supervisor {
   void stop_all() const {
     double grace = 0;
     for (const std::string& name : state_.installed_nodes()) {
-      grace =
-          std::max(grace, load_record<NodeSpec>(state_.spec(name)).value_or(NodeSpec{}).shared.grace_seconds);
+      grace = std::max(grace, load_or_default<NodeSpec>(state_.spec(name)).shared.grace_seconds);
     }
     perform(state_, {.operation = HostOperation::stop, .grace_seconds = grace});
   }
@@ -59,7 +58,7 @@ class Supervisor {
     spdlog::warn("node {}: {}; next start in {} ms", name, cause, child.restart.failed().count());
     // Someone may be waiting for the report that the node never made.
     if (read_if_present(state_.wanted(name)) == child.token &&
-        load_record<NodeReport>(state_.report(name)).value_or(NodeReport{}).token != child.token) {
+        load_or_default<NodeReport>(state_.report(name)).token != child.token) {
       save_record(state_.report(name), NodeReport{child.token, cause + "; see " + state_.log(name).string()});
     }
   }
@@ -72,7 +71,7 @@ class Supervisor {
     if (!child.restart.is_over()) return;
     child.restart.started();
     try {
-      const NodeSpec spec = load_record<NodeSpec>(state_.spec(name)).value_or(NodeSpec{});
+      const NodeSpec spec = load_or_default<NodeSpec>(state_.spec(name));
       child.pid = spawn_daemon({spec.program, "internal", "node", state_.root(), name}, state_.log(name));
       spdlog::info("started node {} as process {}", name, child.pid);
     } catch (const Error& error) {

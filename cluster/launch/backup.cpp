@@ -34,7 +34,7 @@ void catch_up_if_possible(const EtcdOptions& options, Database& copy, const std:
 
 StoreTotals back_up_cluster(const StateDir& state, const std::filesystem::path& destination) {
   const NodeSpec spec = head_here(state).value_or(NodeSpec{});
-  const auto members = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}).members;
+  const auto members = load_or_default<ClusterRecord>(state.record()).members;
   if (!spec.head && !members.empty() && !members[0].access.local()) {
     refuse("the store is on {}; there, run `{} backup {} FOLDER`", members[0].host,
            members[0].access.program.string(), members[0].access.state_dir.string());

@@ -46,7 +46,7 @@ void bring_down(const StateDir& state, std::optional<double> grace_seconds) {
 }
 
 void drain_node(const client::Client& client, const StateDir& state, const std::string& name) {
-  const auto load = [&] { return load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{}); };
+  const auto load = [&] { return load_or_default<ClusterRecord>(state.record()); };
   await_drain(client, name, /*listed=*/std::ranges::count(load().members, name, &Member::name) > 0);
   auto record = load();
   const auto member = std::ranges::find(record.members, name, &Member::name);

@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "cluster/host/installer.h"
+#include "cluster/host/key_files.h"
 #include "cluster/host/network.h"
 #include "cluster/host/operations.h"
 #include "cluster/host/planning.h"
+#include "cluster/host/specs.h"
 #include "cluster/host/ssh.h"
 #include "cluster/launch/session.h"
 #include "runtime/common/error.h"
@@ -158,22 +160,13 @@ void ClusterLayout::install(const Site& site, const std::vector<PlannedNode>& no
       request.files[there.head_plan()] = encode_record(head_plan(site));
     }
     request.specs.push_back(node.spec);
-    if (node.running && !node.changed) continue;
-    const Identity identity = authority_.issue(node.spec.node.name);
-    request.files[there.certificate(node.spec.node.name)] = identity.certificate;
-    request.files[there.key(node.spec.node.name)] = identity.together();
+    if (!node.running || node.changed) request.files.merge(issue_node_files(authority_, node.spec.node.name));
   }
   perform(site.access, request);
 }
 
 void ClusterLayout::publish_address() const {
-  if (!std::filesystem::exists(state_.client_certificate())) {
-    const Identity identity = authority_.issue("client");
-    write_durably(state_.client_key(), identity.key);
-    write_durably(state_.client_certificate(), identity.certificate);
-  }
-  const StateDir relative;
-  ClientRecord record{{}, relative.authority(), relative.client_certificate(), relative.client_key()};
+  ClientRecord record = ensure_client_keys(authority_, state_);
   for (const NodeSpec& front : fronts())
     record.addresses.push_back(Address{front.node.host, front.node.port}.text());
   save_record(state_.client_record(), record);

@@ -199,7 +199,7 @@ void reconcile(const ClusterConfig& config) {
   plan_devices(config, resolve_model(config.shared.model, ModelFiles::text, fetch));
   const auto model_folder = resolve_model(config.shared.model, config.shared.model_files(), fetch);
 
-  ClusterRecord record = load_record<ClusterRecord>(state.record()).value_or(ClusterRecord{});
+  ClusterRecord record = load_or_default<ClusterRecord>(state.record());
   const std::string identity = identity_of(config, model_folder);
   if (!record.members.empty() && record.identity != identity) {
     spdlog::info("the model, the head or the version has changed, so the whole cluster restarts");

@@ -71,7 +71,7 @@ void Autoscaler::release_all() const {
 }
 
 std::vector<Member> Autoscaler::standby_nodes() const {
-  auto members = load_record<HeadPlan>(state_.head_plan()).value_or(HeadPlan{}).members;
+  auto members = load_or_default<HeadPlan>(state_.head_plan()).members;
   std::erase_if(members, [](const Member& member) { return !member.standby; });
   return members;
 }

@@ -71,8 +71,8 @@ bool was_last_declared_as(const client::Client& client, const std::string& name,
 }  // namespace
 
 void register_declared_adapters(const StateDir& state, const client::Client& client) {
-  const auto wanted = load_record<HeadPlan>(state.head_plan()).value_or(HeadPlan{}).adapters;
-  const auto before = load_record<DeclaredAdapters>(state.declared_adapters()).value_or(DeclaredAdapters{});
+  const auto wanted = load_or_default<HeadPlan>(state.head_plan()).adapters;
+  const auto before = load_or_default<DeclaredAdapters>(state.declared_adapters());
   DeclaredAdapters declared = before;
   std::vector<std::string> failures;
 

@@ -7,6 +7,7 @@
 
 #include "cluster/host/logs.h"
 #include "cluster/host/planning.h"
+#include "cluster/host/specs.h"
 #include "cluster/keys/authority.h"
 #include "cluster/node/foreground_spec.h"
 #include "cluster/node/node_process.h"

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cluster/host/key_files.h"
 #include "cluster/host/network.h"
 #include "cluster/host/planning.h"
 #include "cluster/host/process.h"
+#include "cluster/host/specs.h"
 #include "cluster/keys/authority.h"
 #include "cluster/node/node_settings.h"
 #include "runtime/common/error.h"
@@ -39,13 +41,7 @@ ClientRecord issue_keys(const ClusterConfig& config, const std::string& name) {
   }
   const Authority authority(state.authority(), state.authority_key());
   write_durably(state.key(name), authority.issue(name).together());
-  if (!std::filesystem::exists(state.client_certificate())) {
-    const Identity identity = authority.issue("client");
-    write_durably(state.client_key(), identity.key);
-    write_durably(state.client_certificate(), identity.certificate);
-  }
-  const StateDir relative;
-  return {{}, relative.authority(), relative.client_certificate(), relative.client_key()};
+  return ensure_client_keys(authority, state);
 }
 
 }  // namespace
@@ -72,8 +68,7 @@ NodeSpec foreground_spec(const ClusterConfig& config, const ForegroundOptions& o
     refuse("--name: '{}' is another node of the file", options.name);
   if (replica) node.name = options.name;
   if (!options.host.empty()) node.host = options.host;
-  if (is_wildcard(node.host))
-    refuse("node {}: host is where other nodes reach it, so it can't be {}", node.name, node.host);
+  check_not_wildcard(node);
   if (node.has_auto_devices()) node.devices = auto_devices(config.shared.tensor_parallel);
   if (config.shared.tensor_parallel > 1) spec.seats = seats_of(config, node, replica);
   return spec;

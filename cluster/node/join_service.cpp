@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <future>
 
+#include "cluster/host/key_files.h"
 #include "cluster/host/network.h"
 #include "cluster/host/process.h"
 #include "runtime/common/error.h"
@@ -67,19 +68,15 @@ JoinReply JoinService::admit(const JoinClaim& claim, const JoinRequest& request)
 
   write_durably(used, request.name);
   spdlog::info("gave node {} its keys", request.name);
-  const Identity identity = authority_.issue(request.name);
-  const StateDir there;
   return {.shared = head_.shared,
           .head_address = {head_.node.host, head_.node.port},
           .heads = head_.heads,
           .standby = claim.standby,
-          .files = {{there.authority(), authority_.identity().certificate},
-                    {there.certificate(request.name), identity.certificate},
-                    {there.key(request.name), identity.together()}}};
+          .files = issue_node_files(authority_, request.name)};
 }
 
 bool JoinService::is_taken(const std::string& name) const {
-  const auto listed = load_record<HeadPlan>(state_.head_plan()).value_or(HeadPlan{}).members;
+  const auto listed = load_or_default<HeadPlan>(state_.head_plan()).members;
   return std::ranges::count(listed, name, &Member::name) ||
          std::ranges::any_of(client_.status({.adapters = false}).nodes, [&](const client::NodeStatus& node) {
            return node.name == name && node.state != client::NodeState::drained &&
