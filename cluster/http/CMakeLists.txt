@@ -1,7 +1,8 @@
 add_subdirectory(transport)
 find_package(prometheus-cpp REQUIRED CONFIG)
 
-troupe_library(http PUBLIC troupe_api troupe_common troupe_http_transport troupe_tenancy PRIVATE troupe_grammar prometheus-cpp::core spdlog::spdlog
+troupe_library(http PUBLIC troupe_api troupe_common troupe_http_transport troupe_tenancy
+  PRIVATE troupe_adapter troupe_grammar prometheus-cpp::core spdlog::spdlog
   SOURCES routes/*.cpp)
 target_compile_definitions(troupe_http PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 

@@ -4,10 +4,12 @@
 
 #include "cluster/http/foreign_fields.h"
 #include "cluster/http/generation.h"
+#include "kernels/step.h"
 
 namespace troupe::http {
 
-inline constexpr int kMaxTopLogprobs = 100;
+using kernels::kMaxTopLogprobs;
+
 inline constexpr size_t kMaxRequestIdBytes = 1024;
 inline constexpr size_t kMaxBlendedAdapters = 16;
 inline constexpr size_t kMaxStops = 64;

@@ -2,6 +2,7 @@
 
 #include "cluster/http/route.h"
 #include "cluster/http/routes/inputs.h"
+#include "runtime/adapter/changes.h"
 
 namespace troupe::http {
 namespace {
@@ -9,7 +10,6 @@ namespace {
 using client::SteeringAction;
 
 constexpr size_t kMaxAbortedRequests = 4096;
-constexpr int kMaxAdapterRank = 16384;  // as in runtime/adapter/changes.h
 // A reply's id is the request's, with one of these before it.
 constexpr std::string_view kReplyIdPrefixes[] = {
     "cmpl-", "chatcmpl-", "generate-tokens-", "resp_", "msg_", "classify-", "embd-"};
