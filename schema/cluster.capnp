@@ -1,5 +1,5 @@
 @0xa83b5d0c6e71f492;
-# Every message that leaves a process is one Envelope. actors/protocol/messages.h explains each field, and
+# Every message that leaves a process is one Envelope. actors/protocol/ explains each field, and
 # client.capnp says how the two correspond. A std::variant is a union, and an empty struct is Void.
 
 using Cxx = import "/capnp/c++.capnp";

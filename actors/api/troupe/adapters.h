@@ -11,8 +11,8 @@
 
 namespace troupe::client {
 
-// A name may end in @3, for version 3 of an adapter, unless the whole is a name, a folder or a source.
-// The base model or an adapter.
+// The base model or an adapter. NAME@3 means version 3 of an adapter, unless that whole string is itself a
+// name, a folder or a source.
 struct Model {
   std::string name;  // empty, or the base's name: the base model
   // If no adapter and no folder in adapter_dirs has that name: where to get the adapter that then takes it. A

@@ -33,13 +33,13 @@ struct Chat {
   bool parallel_calls = true;
   // The text keeps the special tokens that mark thinking, and a grammar binds only what follows the thinking.
   bool separate_thinking = false;
-  std::optional<int> max_thinking_tokens;  // with that
+  std::optional<int> max_thinking_tokens;  // needs `separate_thinking`
 };
 
-// One of `chat`, `token_ids` and `text`.
 // For Prompt::truncate: as many tokens as the context has room for beside max_tokens.
 inline constexpr int kTruncateToFit = -1;
 
+// One of `chat`, `token_ids` and `text`.
 struct Prompt {
   std::string text;
   std::vector<TokenId> token_ids;

@@ -52,8 +52,8 @@ struct WorkerStatus {
 
   uint64_t workspace_bytes = 0;
   uint64_t graph_bytes = 0;
-  // With tensor parallel. Shard 0 has the group's requests and counts; its pool's use is that of each
-  // shard's.
+  // With tensor parallel. Only shard 0 reports the group's requests and counts. Each other shard uses its
+  // pool as shard 0 does.
   std::string group;
   int shard = 0;
   int shards = 1;

@@ -51,7 +51,7 @@ enum class TenantAction {
 
 // A front may rely on a list of tenants for so long after asking for it. A change waits that out.
 inline constexpr std::chrono::milliseconds kTenantLease{500};
-// After asking in vain, for longer than it takes to ask again. A new head waits that out.
+// The same when the head has not answered. It is longer than it takes to ask again. A new head waits it out.
 inline constexpr std::chrono::milliseconds kTenantLeaseWithoutHead{2000};
 
 // The stored tenants, by name. Those of nodes.yaml are not among them.
