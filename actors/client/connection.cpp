@@ -19,7 +19,9 @@ void run_callback(const Task& callback) {
   running_callback = false;
 }
 
-bool in_callback() { return running_callback; }
+void forbid_in_callback() {
+  if (running_callback) throw Error({FailureKind::invalid, "a callback must not make a blocking call"});
+}
 
 uint64_t Subscribers::add(int answers, std::function<void(Update)> on_update) {
   const std::lock_guard lock(mutex_);
@@ -60,6 +62,7 @@ void Subscribers::dispatch(uint64_t generation, Update update) {
   if (update.failure) cancel(generation);
   update.last = update.failure || subscriber->unfinished == 0;
 
+  // A scored prompt arrives in parts, and the user gets it whole with the next other news.
   if (!update.prompt.empty() || !subscriber->prompts.empty()) {
     std::vector<Token>& prompt = subscriber->prompts[update.choice];
     std::ranges::move(update.prompt, std::back_inserter(prompt));
@@ -90,7 +93,8 @@ Connection::Connection(std::shared_ptr<Network> node)
 
 Connection::~Connection() {
   if (platform_) network_->close();
-  // On the callbacks' own thread, what is left runs after this object is gone.
+  // If a callback destroys the connection, the remaining callbacks run later. This keeps the network for
+  // them.
   subscribers_->thread->post([network = network_] {});
   subscribers_->thread->finish();
 }

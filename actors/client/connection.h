@@ -39,8 +39,10 @@ class Subscribers : public std::enable_shared_from_this<Subscribers> {
 
 // Runs the user's code, whose exception must not end the client's thread.
 void run_callback(const Task& callback);
-bool in_callback();
+// For a blocking call. Within a callback it would wait for its own thread, so this throws.
+void forbid_in_callback();
 
+// A client's link to one front.
 class Connection {
  public:
   // Over a network of its own.

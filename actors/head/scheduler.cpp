@@ -1,17 +1,13 @@
 #include "actors/head/scheduler.h"
 
-#include "actors/head/roster.h"
+#include "actors/head/cache_director.h"
 #include "actors/protocol/process_names.h"
-#include "runtime/policy/popularity.h"
 
 namespace troupe {
 namespace {
 
 using wire::NodeState;
 
-constexpr size_t kHotAdapters = 16;
-constexpr double kHotRequests = 100;  // within about a half-life
-constexpr Seconds kPopularityHalfLife{30};
 // After a start, the time for nodes that are alive to join again.
 constexpr Seconds kRejoinTime{3};
 
@@ -26,7 +22,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
         elected_(std::move(elected)),
         autoscaling_(std::move(autoscaling)) {
     if (autoscaling_) scaling_.emplace(autoscaling_->options);
-    every(2s, [this] { replicate(); });
+    every(2s, [this] { caches_.replicate(); });
     if (scaling_) every(250ms, [this] { scale(); });
   }
 
@@ -42,7 +38,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     tell_all(wire::Membership{{{member.name, member}}});
     if (elected_) network.send(from.peer, wire::ToAgent(*elected_));
     network.send(from.peer, wire::ToAgent(whole_membership()));
-    network.answer(from, wire::Contents{popularity_.hottest(kHotAdapters, 0, now())});
+    network.answer(from, caches_.hottest());
     if (member.state == NodeState::draining) settle_drain(from.peer);
   }
 
@@ -55,35 +51,22 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
 
   void on(const Sender& from, wire::WorkerReport report) { roster_.report(from.peer, std::move(report)); }
 
-  void on(const Sender& from, const wire::CacheReport& report) {
-    const Roster::Node* node = roster_.find(from.peer);
-    if (!node) return;
-    for (const auto& [content, held] : report.changes) caches_.set_held(node->id, content, held);
-    retry_locating();
-  }
+  void on(const Sender& from, const wire::CacheReport& report) { caches_.report(from.peer, report); }
 
   void on(const Sender& from, const wire::Place& request) {
     last_demand_ = now();
-    if (!request.content.empty()) popularity_.count(request.content, last_demand_);
+    if (!request.content.empty()) caches_.count_request(request.content);
     network.answer(from, roster_.place(request, caches_.holders(request.content), last_demand_));
   }
 
-  void on(const Sender& from, wire::Locate question) {
-    std::erase_if(locating_, [&](const auto& earlier) {
-      return earlier.first.peer == from.peer && earlier.second.content == question.content;
-    });
-    if (!locate(from, question)) locating_.emplace_back(from, std::move(question));
-  }
+  void on(const Sender& from, wire::Locate question) { caches_.locate(from, std::move(question)); }
 
   void on(const Sender&, const wire::Forget& forget) {
-    popularity_.forget(forget.content);
+    caches_.forget(forget.content);
     tell_all(forget);
   }
 
-  void on(const Sender&, const wire::Succeed& change) {
-    for (const NodeId holder : caches_.holders(change.earlier))
-      network.send(roster_.peer_of(holder), wire::ToCache(wire::Warm{{{change.content}}}));
-  }
+  void on(const Sender&, const wire::Succeed& change) { caches_.warm_successor(change); }
 
   void on(const Sender& from, const wire::Drain& order) {
     if (down_.erase(order.node)) {
@@ -124,7 +107,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     roster_.remove(lost.peer);
     tell_all(wire::Membership{{change}});
     end_drain(lost.peer);
-    retry_locating();
+    caches_.retry_locating();
   }
 
   // Membership.
@@ -229,53 +212,6 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     });
   }
 
-  // Where adapters are kept.
-
-  bool locate(const Sender& asker, const wire::Locate& question) {
-    FetchSource source{FetchSource::store};
-    if (const Roster::Node* node = roster_.find(asker.peer)) {
-      std::vector<NodeId> tried;
-      for (const std::string& peer : question.tried) {
-        if (const Roster::Node* other = roster_.find(peer)) tried.push_back(other->id);
-      }
-      source = caches_.choose_source(node->id, question.content, tried);
-    }
-    if (source.kind == FetchSource::wait) return false;
-    network.answer(asker, source.kind == FetchSource::peer ? roster_.peer_of(source.node) : "");
-    return true;
-  }
-
-  void retry_locating() {
-    std::erase_if(locating_, [this](const auto& waiting) { return locate(waiting.first, waiting.second); });
-  }
-
-  // A hot adapter is in two nodes' RAM, so that it outlives one. Of a cold one, all copies but the first
-  // are the next to go.
-  void replicate() {
-    const std::vector<std::string> hot = popularity_.hottest(kHotAdapters, kHotRequests, now());
-    std::vector<const Roster::Node*> serving;
-    for (const auto& [peer, node] : roster_.nodes()) {
-      if (serves(node.member)) serving.push_back(&node);
-    }
-    for (const std::string& content : hot) {
-      const std::span holders = caches_.holders(content);
-      if (holders.size() != 1 || serving.size() < 2) continue;
-      size_t choice = std::hash<std::string>()(content) % serving.size();
-      if (serving[choice]->id == holders[0]) choice = (choice + 1) % serving.size();
-      network.send(serving[choice]->member.peer, wire::ToCache(wire::Warm{{{content}}}));
-    }
-
-    spread_.merge(caches_.take_replicated());
-    std::erase_if(spread_, [&](const std::string& content) {
-      if (std::ranges::count(hot, content)) return false;
-      const std::span holders = caches_.holders(content);
-      for (size_t i = 1; i < holders.size(); ++i) {
-        network.send(roster_.peer_of(holders[i]), wire::ToCache(wire::Demote{content}));
-      }
-      return true;
-    });
-  }
-
   // Scaling.
 
   ClusterLoad cluster_load() const {
@@ -290,6 +226,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
         load.batch_use += double(report.running + report.waiting) / node.member.workers[slot].max_running;
       }
     }
+    // With no worker, any recent request waits without end.
     if (load.workers == 0) return {.queue_delay = now() - last_demand_ < 1s ? Seconds::max() : 0s};
     load.queue_delay /= load.workers;
     load.pool_pressure /= load.workers;
@@ -310,7 +247,7 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
     });
   }
 
-  // A group counts as one.
+  // A group of shards counts as one worker.
   int workers_of(const std::string& name) const {
     int workers = 0;
     for (const auto& [peer, node] : roster_.nodes()) {
@@ -347,15 +284,11 @@ class Scheduler final : public Recipient<wire::ToScheduler> {
   wire::Identity identity_;
   const std::optional<wire::Elected> elected_;
   Roster roster_;
+  CacheDirector caches_{*this, roster_};
   std::map<std::string, wire::Member> down_;         // by name, until they join again
   std::map<std::string, std::vector<Task>> drains_;  // by peer: what follows each
   std::optional<Instant> first_join_;
   bool shutting_down_ = false;
-
-  CacheMap caches_;
-  Popularity popularity_{kPopularityHalfLife};
-  std::vector<std::pair<Sender, wire::Locate>> locating_;
-  std::set<std::string> spread_;  // adapters with several copies that have not been demoted
 
   std::optional<Autoscaling> autoscaling_;
   std::optional<Scaling> scaling_;
