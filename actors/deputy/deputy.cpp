@@ -48,7 +48,7 @@ class EtcdDeputy final : public Deputy {
     if (role_ != Role::following) fail(ErrorKind::unavailable, "this head does not follow");
     copies_.hold(order.content, [=, this](const Result<Done>& held) {
       if (held.ok()) return network.answer(from, Done{});
-      const std::string name = network.self().substr(0, network.self().rfind('#'));
+      const std::string name = spoken(network.self());
       network.answer(from, Failure{FailureKind::unavailable,
                                    fmt::format("{} could not take it: {}", name, held.failure().message),
                                    kHeadsAtFault});

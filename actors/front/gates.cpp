@@ -23,12 +23,6 @@ std::optional<wire::Flow> flow_after(SteeringAction action) {
   }
 }
 
-Questions for_each(const std::vector<std::string>& peers, const wire::ToFront& question) {
-  Questions questions;
-  for (const std::string& peer : peers) questions.emplace_back(peer, question);
-  return questions;
-}
-
 }  // namespace
 
 Gates::Gates(const Actor& front, Listener listener)
@@ -65,7 +59,7 @@ void Gates::steer(const client::Steering& order, const Callback<client::Steered>
     }
     spread(order, reached, done);
   };
-  front_.ask_each(for_each(peers, wire::AskGate{order.tenant}), kQuickAnswer, read);
+  front_.ask_each(to_each(peers, wire::ToFront(wire::AskGate{order.tenant})), kQuickAnswer, read);
 }
 
 void Gates::spread(const client::Steering& order, const std::vector<std::string>& peers,
@@ -89,7 +83,7 @@ void Gates::spread(const client::Steering& order, const std::vector<std::string>
     behind_.merge(missed);
     done(outcome);
   };
-  front_.ask_each(for_each(peers, wire::SetGates{{gate}, order}),
+  front_.ask_each(to_each(peers, wire::ToFront(wire::SetGates{{gate}, order})),
                   order.action == SteeringAction::pause_and_wait ? kSlowAnswer : kQuickAnswer, sum_up);
 }
 

@@ -113,7 +113,7 @@ void Tokenizers::find_text(const Errand& errand, const wire::Version& version, C
     loading_.finish(hash, text);
   };
   // Others may come to wait for it, so it is never dropped.
-  const FairThreads::Job job{std::make_shared<Errand>(Errand{errand.caller})};
+  const FairThreads::Job job{lasting_errand(errand.caller)};
   fetch_text(version.adapter.fingerprint, job,
              owner_.now() + tries_for_head(owner_.network) * kHeadRetryDelay, keep);
 }

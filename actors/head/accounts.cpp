@@ -98,7 +98,7 @@ class Accounts final : public Recipient<wire::ToAccounts> {
         trail.lines.push_back({id, time, who, via, action, subject, detail});
       return trail;
     };
-    reader_.run<client::AuditTrail>({std::make_shared<Errand>(Errand{question.caller})}, read,
+    reader_.run<client::AuditTrail>({lasting_errand(question.caller)}, read,
                                     answering<client::AuditTrail>(from));
   }
 

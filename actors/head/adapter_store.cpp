@@ -127,7 +127,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   }
 
   void on(const Sender& from, const wire::UploadChunk& chunk) {
-    const auto errand = std::make_shared<Errand>(Errand{chunk.caller});
+    const auto errand = lasting_errand(chunk.caller);
     const auto append = [file = uploads_.add(chunk.upload, chunk.sent_before, chunk.part.name,
                                              chunk.part.bytes.size(), now(), errand->share()),
                          bytes = chunk.part.bytes] {
@@ -232,7 +232,7 @@ class AdapterStore final : public Recipient<wire::ToStore> {
   // It is never dropped: a change that has been ordered is made, whoever waits.
   static ErrandPointer errand_to_change(const std::string& name, const client::Caller& caller) {
     if (!may_use(caller, name)) fail(ErrorKind::forbidden, "this tenant may not change '{}'", name);
-    return std::make_shared<Errand>(Errand{caller});
+    return lasting_errand(caller);
   }
 
   Transfers& transfers_;

@@ -12,15 +12,9 @@ void Fronts::tick() {
   if (!retired_.empty() && !sweeping_) sweep();
 }
 
-Questions Fronts::to_each(const wire::ToFront& question) const {
-  Questions questions;
-  for (const std::string& peer : peers_) questions.emplace_back(peer, question);
-  return questions;
-}
-
 // A front that doesn't confirm has been lost or paused, after which it checks its names.
 void Fronts::announce(const wire::NameChanged& change, Task then) {
-  owner_.ask_each(to_each(change), 30s, [this, then = std::move(then)](const auto&) {
+  owner_.ask_each(to_each(peers_, wire::ToFront(change)), 30s, [this, then = std::move(then)](const auto&) {
     if (ticks_to_wait_ == 0) return then();
     held_back_.push_back(then);
   });
@@ -39,7 +33,7 @@ void Fronts::sweep() {
     }
     if (!unused.empty()) release_(std::exchange(unused, {}));
   };
-  owner_.ask_each(to_each(question), kQuickAnswer, std::move(answered));
+  owner_.ask_each(to_each(peers_, wire::ToFront(question)), kQuickAnswer, std::move(answered));
 }
 
 }  // namespace troupe

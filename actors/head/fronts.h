@@ -31,7 +31,6 @@ class Fronts {
   void retire(const ContentLease& lease) { retired_[lease->content] = lease; }
 
  private:
-  Questions to_each(const wire::ToFront& question) const;
   void sweep();
 
   const Actor& owner_;

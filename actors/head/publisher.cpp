@@ -86,7 +86,7 @@ void Publisher::add(const ErrandPointer& errand, const client::NewAdapter& adapt
                                             : Placing::first;
   const NewVersion version{adapter.name, staged.lease, staged.source, placing, adapter.note};
   // What is imported gets its name, also if its caller has left meanwhile.
-  const auto kept_on = std::make_shared<Errand>(Errand{errand->caller});
+  const auto kept_on = lasting_errand(errand->caller);
   const auto finish = [this, lease = staged.lease, done = std::move(done)](Result<client::Adapter> added) {
     if (!added.ok()) fronts.retire(lease);
     done(std::move(added));

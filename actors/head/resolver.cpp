@@ -52,7 +52,7 @@ void Resolver::resolve(const ErrandPointer& errand, const client::Model& model,
 void Resolver::resolve_name(const ErrandPointer& errand, const client::Model& model,
                             const Callback<wire::Versions>& done) {
   auto live = attempt([&] {
-    if (errand->dropped) fail(ErrorKind::unavailable, "nobody waits for this any more");
+    if (errand->dropped) fail(ErrorKind::unavailable, "{}", kNobodyWaits);
     std::vector<StoredVersion> versions = library_.store().live(model.name);
     const auto kept = versions.empty() ? library_.store().kept(model.name) : versions;
     if (!kept.empty() && std::ranges::count(kept, 0.0, &StoredVersion::traffic) == std::ssize(kept))
@@ -77,7 +77,7 @@ void Resolver::resolve_name(const ErrandPointer& errand, const client::Model& mo
 void Resolver::resolve_pin(const ErrandPointer& errand, const PinnedVersion& pin,
                            const Callback<wire::Versions>& done) {
   auto stored = attempt([&] {
-    if (errand->dropped) fail(ErrorKind::unavailable, "nobody waits for this any more");
+    if (errand->dropped) fail(ErrorKind::unavailable, "{}", kNobodyWaits);
     return library_.store().version(pin.name, pin.version);
   });
   if (!stored.ok()) return done(of_model(stored.failure()));
@@ -126,7 +126,7 @@ void Resolver::import_on_first_use(const ErrandPointer& errand, const client::Mo
   const auto stage = [=, this] { return library_.stage_first_use(model.name, model.source); };
   importers.run<StagedContent>({errand}, stage, [=, this](Result<StagedContent> staged) {
     if (!staged.ok()) return added(staged.failure());
-    const auto first_use = std::make_shared<Errand>(Errand{errand->caller});
+    const auto first_use = lasting_errand(errand->caller);
     first_use->caller.via += ", on first use";
     publisher_.add(first_use, {.name = model.name}, staged.value(), added);
   });

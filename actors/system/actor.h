@@ -17,6 +17,13 @@ inline constexpr Milliseconds kSlowAnswer = 1h;
 
 using Questions = std::vector<std::pair<std::string, wire::Body>>;  // each with its peer
 
+template <class Peers>
+Questions to_each(const Peers& peers, const wire::Body& question) {
+  Questions questions;
+  for (const std::string& peer : peers) questions.emplace_back(peer, question);
+  return questions;
+}
+
 // Ends the node unless the invariant holds.
 void expect(bool holds, const char* invariant);
 

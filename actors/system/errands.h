@@ -19,6 +19,14 @@ struct Errand {
 };
 using ErrandPointer = std::shared_ptr<Errand>;
 
+// Why the work for a dropped errand fails.
+inline constexpr char kNobodyWaits[] = "nobody waits for this any more";
+
+// An errand that goes on when its caller leaves, since no Errands knows of it.
+inline ErrandPointer lasting_errand(client::Caller caller) {
+  return std::make_shared<Errand>(Errand{std::move(caller)});
+}
+
 // An actor's errands, each for as long as any work refers to it.
 class Errands {
  public:

@@ -26,7 +26,7 @@ class FairThreads {
   template <class T>
   void run(const Job& job, std::function<T()> work, Callback<T> done) {
     add(job, [this, work = std::move(work), done = std::move(done)](const Task& release) mutable {
-      if (!release) return done(Failure{FailureKind::unavailable, "nobody waits for this any more"});
+      if (!release) return done(Failure{FailureKind::unavailable, kNobodyWaits});
       owner_.offload<T>(*threads_, std::move(work), [release, done = std::move(done)](Result<T> result) {
         release();
         done(std::move(result));

@@ -11,19 +11,18 @@ constexpr Milliseconds kTick{250};
 // Just after a connection has ended, CAF may hand out its dead handle again; only silence tells.
 constexpr Milliseconds kWelcomeTime{2000};
 
-// A peer's name for people.
-std::string spoken(const std::string& peer) {
-  if (peer == wire::kHead) return "the head";
-  if (peer == wire::kAnyFront) return "the cluster";
-  return peer.substr(0, peer.rfind('#'));
-}
-
 // CAF can't close a connection, so the peer is told.
 void say_goodbye(const Remote& remote, const std::string& cause) {
   remote.send(wire::encode(wire::Envelope{0, wire::Goodbye{cause}}));
 }
 
 }  // namespace
+
+std::string spoken(const std::string& peer) {
+  if (peer == wire::kHead) return "the head";
+  if (peer == wire::kAnyFront) return "the cluster";
+  return peer.substr(0, peer.rfind('#'));
+}
 
 Network::Network(Platform& platform, const std::string& name)
     : platform_(platform),

@@ -23,6 +23,9 @@ struct LostPeer {
   bool was_silent = false;  // a dial gave a handle, and no welcome came through it
 };
 
+// A peer's name for people.
+std::string spoken(const std::string& peer);
+
 // Hands what arrives to this process's actors. Neither may block.
 struct Routes {
   std::function<void(const Sender&, wire::Body)> deliver;  // throws if there is nobody to take it
