@@ -23,6 +23,17 @@ std::optional<wire::Flow> flow_after(SteeringAction action) {
   }
 }
 
+bool only_reads(const client::Steering& order) {
+  return order.action == SteeringAction::none && !order.forget_prefixes;
+}
+
+bool all_are(const std::vector<wire::Answer>& answers, const wire::Gate& gate) {
+  return std::ranges::all_of(answers, [&](const wire::Answer& answer) {
+    const auto* theirs = std::get_if<wire::Gate>(&answer);
+    return theirs && *theirs == gate;
+  });
+}
+
 }  // namespace
 
 Gates::Gates(const Actor& front, Listener listener)
@@ -57,6 +68,10 @@ void Gates::steer(const client::Steering& order, const Callback<client::Steered>
       merge(*gate);
       reached.push_back(peers[i]);
     }
+    // Even a read goes on where the copies differ, since the front that made the change may have died.
+    const wire::Gate newest = of(order.tenant);
+    if (only_reads(order) && all_are(answers, newest))
+      return done(client::Steered{newest.flow != wire::Flow::open});
     spread(order, reached, done);
   };
   front_.ask_each(to_each(peers, wire::ToFront(wire::AskGate{order.tenant})), kQuickAnswer, read);

@@ -102,6 +102,8 @@ struct Gate {
   uint64_t turn = 0;  // counts the changes of `flow`
   Flow flow = Flow::open;
   uint64_t cache_epoch = 0;  // counts the resets of its prefix cache
+
+  bool operator==(const Gate&) const = default;
 };
 
 struct AskGate {  // → Gate

@@ -79,6 +79,35 @@ TEST_CASE("a front serves what it knows while the head is dead, frozen or cut of
   }
 }
 
+TEST_CASE("reading a pause takes one round to the fronts, and mends a copy that is behind") {
+  Cluster cluster(1);
+  cluster.plan("head", true);
+  cluster.plan("front", true, 0);
+  cluster.start_all();
+  // So long that the bytes sent show how often it travels.
+  const std::string tenant(1000, 't');
+  const client::Client client(cluster.hosts.at("head").cast->connection());
+  const auto is_paused = [&] {
+    return cluster.await<client::Steered>([&](auto done) { client.steer({.tenant = tenant}, done); })
+        .value()
+        .paused;
+  };
+  const uint64_t before = cluster.cables.bytes_sent();
+  CHECK_FALSE(is_paused());
+  CHECK(cluster.cables.bytes_sent() - before < 3 * tenant.size());
+
+  // As if the front that was spreading a pause had died half way.
+  Network& head = cluster.hosts.at("head").cast->network();
+  head.send(head.self(), wire::ToFront(wire::SetGates{{{tenant, 1, wire::Flow::frozen}}}));
+  CHECK(is_paused());
+  client::Request request = toy_request("base", 4, 4);
+  request.tenant = tenant;
+  const client::Client other = cluster.connect("front");
+  const auto answer = cluster.generate(other, request);
+  cluster.world.run_for(2s);
+  CHECK_FALSE(answer->over);
+}
+
 TEST_CASE("a worker drops the requests of a front that has died") {
   Cluster cluster(1);
   cluster.plan("head", true, 1, /*pages=*/200);
