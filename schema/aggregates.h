@@ -118,8 +118,8 @@ template <class T>
 [[gnu::noinline]] void write_struct(DynamicStruct::Builder to, const T& value) {
   if constexpr (kIs<T, std::variant>) {
     expect_fields(to.getSchema(), std::variant_size_v<T>);
-    to.clear(
-        to.getSchema().getFields()[value.index()]);  // chooses it, even if it is empty and so not written
+    // This selects the alternative. Writing it would not, if it is empty.
+    to.clear(to.getSchema().getFields()[value.index()]);
     std::visit([&](const auto& chosen) { write(Slot(to, value.index()), chosen); }, value);
   } else {
     expect_fields(to.getSchema(), boost::pfr::tuple_size_v<T>);

@@ -20,16 +20,16 @@ class Copies {
   // Since when it has lacked any.
   std::optional<Instant> lacking_since() const { return lacking_since_; }
 
-  // For the leader. The content then stays for kHoldTime, with or without a name.
+  // Copies content that the leader is about to name. It then stays for kHoldTime, with or without a name.
   void hold(const std::string& content, const Callback<Done>& done);
-  // The same for this head's own sake, while it leads.
+  // The same while this head leads, for content that a request needs and its disk lacks.
   void borrow(const std::string& content);
   void lend(const std::string& content, Callback<Ticket> done);
 
   // A task for another thread, which deletes what has had no name for kHoldTime. The catalogue must catch up
   // between this call and the task, so that it shows the name of whatever is no longer held.
   Task prepare_to_tidy();
-  // While this head leads, and so knows all names.
+  // Call it while this head leads. Only then does it know all names without catching up.
   void end_old_holds();
 
  private:

@@ -44,7 +44,7 @@ class EtcdDeputy final : public Deputy {
   bool leads() const override { return role_ == Role::leading; }
 
   void on(const Sender& from, const wire::Hold& order) {
-    // A head that runs here collects by its own names, which may be out of date.
+    // A head that runs here deletes content by its own names, which may be out of date.
     if (role_ != Role::following) fail(ErrorKind::unavailable, "this head does not follow");
     copies_.hold(order.content, [=, this](const Result<Done>& held) {
       if (held.ok()) return network.answer(from, Done{});
@@ -310,21 +310,20 @@ class EtcdDeputy final : public Deputy {
   Store& store_ = settings_.head.library->store();
   const std::shared_ptr<etcd::Fence> fence_ = std::make_shared<etcd::Fence>(settings_.etcd);
   const etcd::HeadCard card_{network.self(), settings_.node_address.host, settings_.node_address.port};
-  // Only voter_ touches the first. The second is made and destroyed in steps, by opener_.
-  etcd::Election election_{settings_.etcd, card_};
-  std::unique_ptr<ElectedHead> head_;
+  etcd::Election election_{settings_.etcd, card_};  // only voter_ touches it
+  std::unique_ptr<ElectedHead> head_;               // opener_ makes and destroys it, within a step
 
   std::atomic<Role> role_ = Role::following;
   int first_epoch_ = 0;  // of the head that it runs
-  bool busy_ = false;
-  uint64_t steps_ = 0;
+  bool busy_ = false;    // a step runs
+  uint64_t steps_ = 0;   // that have ended
   bool etcd_answers_ = false;
   etcd::State seen_;
   etcd::Term term_;        // its own last one
   etcd::Tip own_tip_;      // while it follows
   bool must_scan_ = true;  // for content that it lacks
   Instant last_led_ = now();
-  Instant rests_until_;
+  Instant rests_until_;  // it failed to take office, and gives the others a turn
   Instant tidy_at_ = now() + kTidyPeriod;
   Instant snapshot_at_;
   std::string last_obstacle_;

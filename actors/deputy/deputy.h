@@ -14,7 +14,7 @@ struct DeputySettings {
   client::Address head_address;                    // as the other nodes know that port
   bool first = false;                              // it brings its store to an etcd that has none
   int64_t log_bytes = 0;                           // between snapshots; 0: as many as a snapshot has
-  std::function<void(const Failure&)> on_refusal;  // its store is not etcd's
+  std::function<void(const Failure&)> on_refusal;  // hears that its store differs from etcd's catalogue
 };
 
 // On a node that may lead. It keeps the node's store equal to the leader's, and stands for election. While it
@@ -23,12 +23,12 @@ class Deputy : public Recipient<wire::ToDeputy> {
  public:
   using Recipient::Recipient;
 
-  // Once the node takes messages. Any thread may call these two.
+  // Any thread may call these two. Call begin() once the node takes messages.
   virtual void begin() = 0;
   virtual bool leads() const = 0;
 };
 
-// Catches up first, if etcd answers. Throws a conflict if the store is not etcd's.
+// Catches up first, if etcd answers. Throws a conflict if the store differs from etcd's catalogue.
 std::unique_ptr<Deputy> start_deputy(Network& network, DeputySettings settings);
 
 }  // namespace troupe

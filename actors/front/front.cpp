@@ -13,7 +13,7 @@ namespace troupe {
 namespace {
 
 constexpr Milliseconds kStatusTime = 3s;
-constexpr Milliseconds kTenantsTime = 1s;  // for which a stored key may keep a request waiting
+constexpr Milliseconds kTenantsTime = 1s;  // the longest that a request waits for the stored keys
 
 client::NodeStatus down_status(const wire::Member& member) {
   return {member.name,           member.address.host,        member.address.port, member.pid,
@@ -35,6 +35,7 @@ class Front final : public Recipient<wire::ToFront> {
     every(Names::kWatchPeriod, [this] { names_.watch(); });
   }
 
+  // A step skips the mailbox, and goes straight to the lanes.
   void deliver(const Sender& from, wire::ToFront message) override {
     if (auto* step = std::get_if<wire::Step>(&message)) return on(from, std::move(*step));
     Recipient::deliver(from, std::move(message));
@@ -144,6 +145,7 @@ class Front final : public Recipient<wire::ToFront> {
       return ask_for_tenants(from, *list, now() + kTenantsTime);
     auto* usage = std::get_if<wire::AskUsage>(&question);
     if (!usage) return pass_to_head(from, std::move(question));
+    // Every front reports first, so that the answer is up to date.
     Questions flushes;
     for (const auto& [name, member] : members_) {
       if (member.front && member.state != wire::NodeState::down)
@@ -180,6 +182,7 @@ class Front final : public Recipient<wire::ToFront> {
   void on(const Sender& from, const wire::NameChanged& change) {
     names_.changed(change);
     network.answer(from, Done{});
+    // Fetching now lets this front serve the name when the head is away. The head's own front ends with it.
     if (network.self() == wire::kHead) return;
     for (const wire::Version& version : change.live.versions) tokenizers_.prefetch(version);
   }

@@ -7,7 +7,7 @@
 namespace troupe {
 
 struct FrontSettings {
-  client::ModelInfo base;  // the fields that an adapter's text doesn't decide
+  client::ModelInfo base;  // without the fields that come from the tokenizer's files
   TextPointer text;
   std::string version;  // of Troupe
   Milliseconds peer_timeout{};

@@ -15,7 +15,7 @@ class Gates {
   Gates(const Actor& front, Listener listener);
 
   wire::Gate of(const std::string& tenant) const;
-  // Takes what is newer than its own copy.
+  // Takes from `gate` what is newer than this front's copy.
   void merge(const wire::Gate& gate);
   // Brings the order to every front. One that doesn't answer gets the gate as soon as it does.
   void steer(const client::Steering& order, const Callback<client::Steered>& done);
@@ -37,7 +37,7 @@ class Gates {
   const Actor& front_;
   const Listener listener_;
   std::map<std::string, Copy> copies_;  // by tenant
-  std::set<std::string> fronts_;        // their peers, and this one
+  std::set<std::string> fronts_;        // by peer, with this one
   std::set<std::string> behind_;        // of those, the ones that may have missed a change
 };
 

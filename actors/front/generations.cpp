@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kMaxWaitingPauses = 256;  // of one tenant
 
-// From 0 to 1, and the same on every front.
+// A user's place in a name's split of traffic: from 0 to 1, and the same on every front.
 double lot_of(const std::string& adapter, const std::string& user) {
   const Sha256 hash = sha256(adapter + '\0' + user);
   return (hash[0] << 16 | hash[1] << 8 | hash[2]) / double{1 << 24};
@@ -55,7 +55,7 @@ void Generations::open(const Sender& from, wire::Generate order) {
   group.handle = group.request.handle;
   order.caller.tenant = group.request.tenant;
   order.caller.weight = group.request.tenant_weight;
-  order.caller.call = front_.network.unique_id();  // its caller's other prompts go on without it
+  order.caller.call = front_.network.unique_id();  // so that it is dropped without its caller's other prompts
   group.errand = std::make_shared<Errand>(Errand{std::move(order.caller)});
   group.waiting = group.request.n;
   // Below 2^53, so that it survives a JSON reader that has only doubles.
@@ -209,7 +209,7 @@ void Generations::obey(const Sender& from, const wire::SetGates& news) {
   if (waiters.size() == 1) answer_when_idle(news.order.tenant);
 }
 
-// A later order ends the wait too.
+// Answers those who wait in a pause_and_wait, once the running requests have ended or a later order has come.
 void Generations::answer_when_idle(const std::string& tenant) {
   const auto runs = [&](const auto& each) { return each.second.tenant() == tenant && !each.second.at_gate; };
   if (gates.of(tenant).flow == wire::Flow::finishing && std::ranges::any_of(groups_, runs))

@@ -30,7 +30,7 @@ class Generations {
   void open(const Sender& from, wire::Generate order);
   void cancel(const GroupKey& key);
   void cancel_all(const std::string& client);
-  // Answers once the order holds here.
+  // Carries out a steering order on this front, and then answers.
   void obey(const Sender& from, const wire::SetGates& news);
   // Refuses new requests. The others go on despite any pause, since no resume may reach this node.
   void close();
@@ -46,7 +46,7 @@ class Generations {
   Gates gates;
 
  private:
-  // A client's request with its n answers. It holds its version from the moment that it has one.
+  // A client's request with its n answers. Once it has a version, that version counts as in use.
   struct Group {
     client::Request request;  // until it is prepared
     std::string id;
@@ -54,10 +54,10 @@ class Generations {
     ErrandPointer errand;
     wire::Version version;
     TextPointer text;
-    uint64_t first_id = 0;
-    int waiting = 0;       // of its requests, those without a first token
-    int open = 0;          // and those in its lane
-    bool at_gate = false;  // it came in a pause, and its name has not been looked up
+    uint64_t first_id = 0;  // of its first answer; a multiple of kMaxChoices
+    int waiting = 0;        // how many answers have no token yet
+    int open = 0;           // how many are in its lane
+    bool at_gate = false;   // it came in a pause, and its name has not been looked up
     Course course = Course::run;
 
     const std::string& tenant() const { return errand->caller.tenant; }

@@ -9,6 +9,7 @@ class Request;
 
 using GroupKey = std::pair<std::string, uint64_t>;  // a client, and its generation
 
+// What a tenant's steering wants of a request.
 enum class Course { run, freeze, abort };
 
 // One of a front's actors that follow requests to their end. A step's tokens come to it as one message and

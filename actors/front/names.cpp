@@ -9,8 +9,8 @@ namespace {
 constexpr size_t kCheckedNames = 4096;  // when subscribing again
 constexpr size_t kKeptPins = 4096;
 
-// The meaning depends on whether the caller may use the whole string, and on where else it would be looked
-// for.
+// What NAME@3 means depends on whether the caller may use that whole string as a name, and on the source in
+// which it would be looked for. So the key has both.
 std::string pin_key(const wire::Resolve& question) {
   return question.model.name + '\0' + (may_use(question.caller, question.model.name) ? '+' : '-') +
          question.model.source;
@@ -26,7 +26,7 @@ void Names::watch() {
   const Instant before = std::exchange(watched_, owner_.now());
   if (watched_ - before <= shortest_pause_) return;
   ++pauses_;
-  dials_to_fail_ = 2;  // one may have begun before the pause
+  dials_to_fail_ = 2;  // since one dial may have begun before the pause
   silence_counts_ = false;
 }
 
@@ -136,7 +136,7 @@ void Names::subscribe() {
 void Names::changed(const wire::NameChanged& change) {
   known_.erase(change.name);
   if (!change.live.versions.empty()) known_.put(change.name, change.live);
-  // It may be the whole of a pin, or the part before its @.
+  // Drops the pins that are this name, or this name with a version: the keys that go on with \0 or with @.
   for (const char next : {'\0', '@'})
     pins_.erase(pins_.lower_bound(change.name + next),
                 pins_.lower_bound(change.name + static_cast<char>(next + 1)));

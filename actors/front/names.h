@@ -16,7 +16,7 @@ class Names {
 
   void resolve(const ErrandPointer& errand, const client::Model& model,
                const std::optional<client::Blend>& blend, const Callback<wire::Versions>& done);
-  // Of the names known here.
+  // Lists only the names known here, for when the head is away.
   client::AdapterPage list(const wire::ListAdapters& question) const;
 
   void subscribe();
@@ -42,12 +42,12 @@ class Names {
   Lru<wire::Versions> known_{65536};
   std::map<std::string, wire::Versions> pins_;  // what NAME@3 has been found to mean
   bool subscribed_ = false;
-  int losses_ = 0;         // of the head
-  int dials_to_fail_ = 1;  // before the head counts as away
-  bool silence_counts_ = false;
+  int losses_ = 0;               // of the head
+  int dials_to_fail_ = 1;        // before the head counts as away
+  bool silence_counts_ = false;  // whether a dial that gets no Welcome counts as failed
   Instant watched_ = owner_.now();
-  int pauses_ = 0;
-  int pauses_checked_ = 0;  // the store has answered a question that was asked after that many
+  int pauses_ = 0;          // how often this process has stood still
+  int pauses_checked_ = 0;  // what that count was when the last answered question went to the store
 };
 
 }  // namespace troupe

@@ -30,7 +30,6 @@ void require(bool holds, const char* field, fmt::format_string<Args...> message,
 void check_guidance(const client::Request& request) {
   const auto& chat = request.prompt.chat;
   const bool must_call = chat && chat->tool_choice == client::ToolChoice::required;
-
   require(!chat || chat->only_tool.empty() || must_call, "tool_choice",
           "only_tool needs the tool choice `required`");
   require(!chat || chat->max_thinking_tokens.value_or(0) >= 0, "max_thinking_tokens",

@@ -12,16 +12,16 @@ inline constexpr int kMaxChoices = 128;
 
 struct Account;
 
-// What a request's constraint, tools and thinking come to for its model.
+// How a request's constraint, tools and thinking are enforced and shown with its model.
 struct Guidance {
   std::string grammar;       // empty: none
-  std::string vocabulary;    // then the hash of what the grammar is over
+  std::string vocabulary;    // with a grammar: the hash of the packed vocabulary
   bool shows_calls = false;  // their marks stay in the text
   bool shows_thinking = false;
-  client::Start start;  // its fields about these
+  client::Start start;  // only the fields about calls and thinking, and the warnings
 };
 
-// What of a request needs its tokenizer.
+// The parts of a request that its tokenizer has worked on.
 struct Encoded {
   std::vector<client::TokenId> prompt;
   std::vector<wire::Phrase> banned_phrases;
@@ -39,7 +39,7 @@ struct Prepared {
   std::vector<PrefixMark> prefixes;
   StopMatcher stops;
   bool starts_text = false;
-  Guidance guidance;  // without what the job has
+  Guidance guidance;  // its grammar and vocabulary have moved to `job`
   std::shared_ptr<Account> account;
   // Only its lane touches these.
   mutable bool prompt_billed = false;

@@ -8,7 +8,8 @@ namespace {
 constexpr int kFatalLosses = 2;
 // For how long a request goes on trying while no worker can take it.
 constexpr Seconds kPatience{30};
-// Beyond these, many answers to a short prompt gain more from other workers than from its one prefill.
+// So many answers stay on their leader's worker, or one for every so many tokens of the prompt. The rest gain
+// more from other workers than from the cached prompt.
 constexpr int kAnswersKeptTogether = 8;
 constexpr int kTokensWorthAnAnswer = 16;
 
@@ -134,7 +135,7 @@ void Request::retry(const Failure& cause, const std::string& avoid) {
   });
 }
 
-// The front knows the workers too, though not their load.
+// Asks the head for a worker, or else the front, which knows the workers but not their load.
 void Request::place(const std::string& avoid, bool ask_head) {
   if ((parked_ = frozen_)) return;
   const wire::Job& job = prepared_->job;

@@ -11,7 +11,8 @@ class Request : public std::enable_shared_from_this<Request> {
  public:
   Request(Lane& lane, GroupKey group, uint64_t id, int choice, std::shared_ptr<const Prepared> prepared);
 
-  // With a leader, it waits for that one's first token, and then finds the prompt cached on its worker.
+  // The `leader`, if any, is the first of the n answers. This one waits for the leader's first token, and
+  // then finds the prompt cached on the same worker.
   void start(Request* leader, Course course);
   void steer(Course course);
   void advance(const std::string& worker, const wire::Progress& progress);
@@ -42,7 +43,7 @@ class Request : public std::enable_shared_from_this<Request> {
   std::optional<wire::WorkerAddress> worker_;  // of the present attempt
   Instant submitted_;
   int attempt_ = 0;
-  int losses_ = 0;
+  int losses_ = 0;  // of workers
   int billed_cached_ = 0;
   int billed_generated_ = 0;
   int64_t least_pool_tokens_ = 0;

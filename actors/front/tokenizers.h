@@ -1,10 +1,9 @@
 #pragma once
 
+#include "actors/front/guidance.h"
 #include "actors/front/prepared.h"
 #include "actors/system/fair_threads.h"
 #include "actors/system/single_flight.h"
-
-#include "actors/front/guidance.h"
 #include "runtime/policy/lru.h"
 #include "runtime/transfer/transfers.h"
 

@@ -77,7 +77,7 @@ bool Transcript::accept(const wire::Progress& progress) {
     scoring_ ? add_prompt_token(scored) : add_token(scored);
   }
   values_ = progress.values;
-  // The values are the whole answer, or else the worker's context limit is lower than the front knew.
+  // A worker finishes first if the answer is only values, or if its context is shorter than the front knew.
   if (!finished_ && progress.ending == wire::Ending::finished) finish(client::FinishReason::length);
   return true;
 }
@@ -120,7 +120,7 @@ void Transcript::deliver_prompt() {
 
 void Transcript::add_token(const wire::Scored& scored) {
   generated_.push_back(scored.token);
-  // A stop string may end the answer among a step's drafted tokens, before the step's own.
+  // A step is counted at its first token, since a stop string may end the answer before its last.
   steps_ += std::exchange(in_draft_, scored.drafted) ? 0 : 1;
   accepted_predictions_ += scored.predicted ? 1 : 0;
   const bool stops = std::ranges::count(prepared_->job.stop_tokens, scored.token) > 0;

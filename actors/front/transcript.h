@@ -14,7 +14,7 @@ class Transcript {
  public:
   Transcript(std::shared_ptr<const Prepared> prepared, int choice);
 
-  // What is left to do. Forgets a prompt that is only partly scored.
+  // The job for the next attempt. Forgets a prompt that is only partly scored.
   wire::Job resume();
   // Takes the tokens up to the first that is out of order, and returns false if there is such a one.
   bool accept(const wire::Progress& progress);

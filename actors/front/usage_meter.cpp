@@ -63,7 +63,7 @@ bool UsageMeter::has_news() {
 void UsageMeter::read_accounts() {
   const int64_t hour = std::time(nullptr) / 3600 * 3600;
   for (auto each = accounts_.begin(); each != accounts_.end();) {
-    // Asked first: once no request refers to it, nothing more is added.
+    // This comes before the counts are read, since a request may add to them until it lets go.
     const bool closed = each->second.use_count() == 1;
     Account& account = *each->second;
     client::UsageRow row{each->first.first,

@@ -28,7 +28,7 @@ class UsageMeter {
   std::shared_ptr<Account> account(const std::string& tenant, const std::string& adapter);
   // `then` runs once the head has all that is used so far, or has failed to take it.
   void flush(Task then);
-  // Whether there is any that the head can be expected to take.
+  // Starts a flush. True if usage is still unconfirmed, and the head can be expected to take it.
   bool has_news();
 
  private:

@@ -135,7 +135,7 @@ class Accounts final : public Recipient<wire::ToAccounts> {
   Ledger ledger_{library_->store().catalogue()};
   const Instant began_ = now();
   std::map<std::string, client::Tenant> tenants_;
-  uint64_t revision_ = network.platform().random();  // by chance, since a store may be restored from a backup
+  uint64_t revision_ = network.platform().random();  // random, since a store may be restored from a backup
   Errands errands_;
   FairThreads reader_{*this, 1};
   const std::unique_ptr<Threads> writer_ = start_threads(1);

@@ -21,13 +21,15 @@ class Fronts {
   void add(const std::string& peer) { peers_.insert(peer); }
   const std::set<std::string>& peers() const { return peers_; }
   void peer_lost(const std::string& peer);
-  // A front that we don't know of may serve old names. Gives it a second to notice, or to come back.
+  // A stray is a front that has lost its link, and may serve old names. This holds back acknowledgements for
+  // a second, so that it can notice or come back.
   void await_strays() { ticks_to_wait_ = 1s / kTick + 1; }
   // Call it every kTick. Time in which the head stands still is of no use to a front, and so isn't counted.
   void tick();
 
-  // `then` runs once no front that can reach the head will serve what the name was.
+  // `then` runs once no front that can reach the head will serve the name's old versions.
   void announce(const wire::NameChanged& change, Task then);
+  // Keeps the content until no front has a request on it.
   void retire(const ContentLease& lease) { retired_[lease->content] = lease; }
 
  private:

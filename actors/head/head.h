@@ -35,8 +35,8 @@ class HeadActors {
   std::unique_ptr<Recipient<wire::ToScheduler>> scheduler_;
 };
 
-// Those actors with a platform, a port and a network of its own. To the nodes it is a process, which begins
-// and ends with a term. Making one and destroying one both block.
+// The head's actors for one term, with their own platform, port and network. To the nodes they are a process
+// that begins and ends with the term. Making one and destroying one both block.
 class ElectedHead {
  public:
   ElectedHead(std::unique_ptr<Platform> platform, const client::Address& address, const HeadParts& parts);
@@ -45,7 +45,7 @@ class ElectedHead {
   // Whether its process has been frozen for so long that another may have been elected. From then on it
   // answers nothing, since its names may be out of date. Any thread may call it.
   bool has_stood_still();
-  // Its own, unless a node has told of a later one.
+  // The epoch of its own term, unless a node has told of a later one.
   int latest_epoch() const { return network_.epoch(); }
 
  private:

@@ -25,7 +25,7 @@ class Publisher {
   void add(const ErrandPointer& errand, const client::NewAdapter& adapter, const StagedContent& staged,
            Callback<client::Adapter> done);
 
-  // Absent unless all their contents have been examined.
+  // Absent unless `facts` has all their contents.
   std::optional<wire::Versions> describe(const std::vector<StoredVersion>& versions);
   // Tells the fronts of a name that is in use, since they will need it if the head goes away.
   void note_use(const std::string& name);

@@ -12,14 +12,15 @@ class Resolver {
  public:
   Resolver(const Actor& owner, Library& library, Publisher& publisher);
 
-  // The answer is read from the catalogue just before it is given, so no later word on the name precedes it.
+  // It reads the catalogue in the turn in which it answers, so that an old answer can't follow the news of a
+  // later change.
   void resolve(const ErrandPointer& errand, const client::Model& model, const Callback<wire::Versions>& done);
   void examine(const ErrandPointer& errand, const std::string& content, Callback<Done> done);
   // Finds the parts one after another, then blends them unless that has been done.
   void blend(const ErrandPointer& errand, const client::Blend& recipe, const Callback<StagedContent>& done,
              std::vector<BlendIngredient> parts = {});
 
-  // Apart, so that a slow download holds up neither a change nor a worker's miss.
+  // Separate threads, so that a slow download holds up neither a change nor a worker's fetch.
   FairThreads importers;
   FairThreads readers;
 

@@ -22,7 +22,7 @@ class Roster {
   void update(const wire::Member& member);
   void remove(const std::string& peer);
   void report(const std::string& peer, wire::WorkerReport report);
-  // With no reports to go by, what was placed counts as load until this call.
+  // For a front, which gets no reports. There, each placed request counts as load until this call.
   void clear_loads();
 
   // By peer.

@@ -44,7 +44,7 @@ void Safekeeping::secure(const ErrandPointer& errand, const ContentLease& conten
 void Safekeeping::ask_heads(const std::string& content, int rounds, Instant patience,
                             const Callback<Instant>& done) {
   struct Round {
-    size_t open = 1;
+    size_t open = 1;  // one more than the questions, so that a round with none ends too
     bool held = false;
     std::string cause = "none can be reached";
   };

@@ -45,7 +45,7 @@ class Agent final : public Recipient<wire::ToAgent> {
 
   void on(const Sender&, wire::Membership news) {
     if (std::exchange(news.whole, false)) {
-      // Departures come first, since a head under a new name keeps its peer.
+      // Departures come first, since a head that comes back under a new name is the same peer.
       std::map<std::string, wire::Member> gone = members_;
       for (const wire::MemberChanged& change : news.changes) gone.erase(change.name);
       for (const auto& [name, member] : gone) news.changes.insert(news.changes.begin(), {name});

@@ -22,9 +22,9 @@ class Client;
 
 struct ElectionSettings {
   std::shared_ptr<etcd::Client> etcd;
-  client::Address
-      address;         // its own among NodeSettings::head_addresses. It listens on that port while it leads.
-  bool first = false;  // it brings its store to an etcd that has none
+  // Its own among NodeSettings::head_addresses. It listens on that port while it leads.
+  client::Address address;
+  bool first = false;     // it brings its store to an etcd that has none
   int64_t log_bytes = 0;  // in etcd between snapshots; 0: as many as a snapshot has
 };
 

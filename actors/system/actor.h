@@ -27,8 +27,8 @@ Questions to_each(const Peers& peers, const wire::Body& question) {
 // Ends the node unless the invariant holds.
 void expect(bool holds, const char* invariant);
 
-// What an actor, and each of its parts, works with. Every callback runs in the actor, and one that throws
-// ends the node. Its owner stops the platform before destroying it.
+// The base of every actor. Its parts ask, wait and start work through it too. Every callback runs in the
+// actor, and one that throws ends the node. Its owner stops the platform before destroying it.
 class Actor {
  public:
   explicit Actor(Network& network, Threading threading = Threading::shared);
@@ -71,7 +71,7 @@ class Actor {
   // actor's state is in doubt, and it ends the node too.
   void serve(const Sender& sender, const Task& work) const;
 
-  // A callback that goes on with its value, and answers with any failure on the way.
+  // A callback that passes its value to `next`. If it gets a failure, or `next` throws, the asker gets that.
   template <class T>
   Callback<T> on_behalf_of(const Sender& asker, std::function<void(T&)> next) const {
     return [this, asker, next = std::move(next)](Result<T> result) {

@@ -177,7 +177,7 @@ class RandomNodeId final : public caf::actor_system::module {
   }
   void start() override {}
   void stop() override {}
-  id_t id() const override { return opencl_manager; }  // a place that is free
+  id_t id() const override { return opencl_manager; }  // a module's slot that we don't use
   void* subtype_ptr() override { return this; }
 
  private:
@@ -200,7 +200,7 @@ struct CafConfig : caf::actor_system_config {
     set("scheduler.max-throughput", 8);
     // The gateway does the decoding.
     set("middleman.workers", 0);
-    // As seldom as the timeout allows, since each also ends the handshakes under way.
+    // As seldom as the timeout allows, since a heartbeat breaks any handshake that is under way.
     set("middleman.heartbeat-interval", caf::timespan(options.peer_timeout / 4));
     set("middleman.connection-timeout", caf::timespan(options.peer_timeout));
   }
@@ -267,6 +267,7 @@ class CafPlatform final : public Platform {
   // the system would wait for it for ever.
   static void let_go_of_logger() { caf::logger::set_current_actor_system(nullptr); }
 
+  // Remembers the actor for stop().
   template <class Handle>
   Handle kept(Handle actor) {
     let_go_of_logger();

@@ -74,7 +74,7 @@ void FairThreads::begin_jobs() {
     waiting_.remove(line, {0, waiting.arrival});
   }
   if (!any_waits) waiting_.forgive();
-  // Later, since they may add jobs.
+  // In a later turn, since their callbacks may add jobs.
   for (Begin& tell : dropped) owner_.post([tell = std::move(tell)] { tell(nullptr); });
 }
 

@@ -7,13 +7,13 @@
 namespace troupe {
 
 // Threads that tenants share by their weights, and by the time that their jobs take. A job can't be
-// interrupted, so no tenant gets the last thread, and no slow kind of job its tenant's last. Part of an
-// actor.
+// interrupted, so one tenant may use all threads but one, and one slow kind of its jobs all but two. Part of
+// an actor.
 class FairThreads {
  public:
   struct Job {
     ErrandPointer errand = std::make_shared<Errand>();
-    std::string slow_kind;  // each waits in a line of its own
+    std::string slow_kind;  // empty for a quick job. Each kind waits in a line of its own.
     Seconds expected{0.01};
     size_t bytes = 0;  // that it holds while it waits
   };
@@ -34,7 +34,7 @@ class FairThreads {
     });
   }
 
-  // Of the line that this job would join, and of all its tenant's.
+  // The bytes that wait in the line that this job would join, and in all lines of its tenant.
   std::pair<size_t, size_t> waiting_bytes(const Job& job) const;
 
  private:

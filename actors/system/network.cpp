@@ -178,7 +178,7 @@ void Network::received(const RemoteRef& from, std::string bytes) {
   // What a peer sent before it was lost is void.
   const auto known = peers_by_remote_.find(from->id());
   if (known == peers_by_remote_.end()) {
-    // It must not go on believing in a link that its own Goodbye has ended.
+    // The peer has accepted a Hello whose link has ended here since. It must not believe in that link.
     if (std::get_if<wire::Welcome>(body)) say_goodbye(*from, "the link has ended");
     return;
   }

@@ -20,7 +20,7 @@ struct LostPeer {
   std::string peer;
   bool was_reached = false;  // false: it was never connected
   std::string cause;
-  bool was_silent = false;  // a dial gave a handle, and no welcome came through it
+  bool was_silent = false;  // a connection was made, but no Welcome came over it
 };
 
 // A peer's name for people.
@@ -41,11 +41,11 @@ class Network final : private Gateway {
   ~Network() override { close(); }
 
   const std::string& self() const { return self_; }
-  // Until close().
+  // Valid until close().
   Platform& platform() const { return platform_; }
   uint64_t unique_id();
 
-  // Until then it turns peers away, and is not connected even to itself.
+  // Until this is called it turns peers away, and is not connected even to itself.
   void set_routes(Routes routes);
   // The first message to a peer with addresses connects to it. Others must connect to us.
   void set_addresses(const std::string& peer, std::vector<client::Address> addresses);
@@ -76,7 +76,7 @@ class Network final : private Gateway {
     bool up = false;   // the peer has answered
     std::vector<std::string> unsent;
     int ticks_unanswered = 0;
-    uint64_t dial = 0;  // the one that counts
+    uint64_t dial = 0;  // the id of the latest dial; earlier ones' results are ignored
     client::Address address;
   };
 
@@ -109,7 +109,7 @@ class Network final : private Gateway {
   mutable std::recursive_mutex mutex_;
   bool closed_ = false;
   int epoch_ = 0;
-  bool superseded_ = false;
+  bool superseded_ = false;  // it is a head, and a node has told it of a later leader
   Routes routes_;
   std::map<std::string, std::vector<client::Address>> addresses_;
   std::map<std::string, Link> links_;

@@ -30,7 +30,7 @@ class Gateway {
  public:
   virtual ~Gateway() = default;
   virtual void received(const RemoteRef& from, std::string bytes) = 0;
-  // Of a remote that has sent something.
+  // It is called only for a remote that has sent something.
   virtual void disconnected(const std::string& id) = 0;
 };
 

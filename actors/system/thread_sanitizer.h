@@ -29,7 +29,8 @@ inline void take_over([[maybe_unused]] void* thing) {
 #endif
 }
 
-// As a message's last member, it orders the message's making before its end, which may come undelivered.
+// As a message's last member, it tells the sanitizer that the message is made before it is destroyed. That
+// matters for one that is never delivered.
 struct Postmark {
   Postmark() = default;
   Postmark(const Postmark&) noexcept { hand_over(this); }

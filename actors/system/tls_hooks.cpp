@@ -24,7 +24,7 @@ long after_socket_call(BIO* socket, int operation, const char*, size_t, int, lon
       operation == (BIO_CB_READ | BIO_CB_RETURN) || operation == (BIO_CB_WRITE | BIO_CB_RETURN);
   if (!moved_data || result > 0 || !BIO_should_retry(socket)) return result;
   ERR_clear_error();
-  // A client that has sent nothing has already been silent for as long as the listener defers.
+  // A client that has sent nothing has had its time already: see accept_only_speakers().
   const auto start = reinterpret_cast<std::time_t>(BIO_get_callback_arg(socket));
   if (start != 0 && (BIO_number_read(socket) == 0 || std::time(nullptr) - start > kHandshakeSeconds))
     shutdown(static_cast<int>(BIO_get_fd(socket, nullptr)), SHUT_RDWR);

@@ -19,7 +19,7 @@ bool may_use_all(const client::Tenant& tenant);
 // Absent if it has no limit. One of its `sources` covers what lies beneath it too.
 std::optional<client::Rights> rights_of(const client::Tenant& tenant);
 
-// What NAME@3 means, where the whole string means nothing.
+// The two parts of NAME@3. They count only if the whole string names nothing.
 struct PinnedVersion {
   std::string name;
   int version = 0;

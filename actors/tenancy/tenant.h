@@ -12,7 +12,7 @@ void check_settings(const client::Tenant& tenant);
 // Stricter than nodes.yaml is, since a stored tenant's name goes into paths and tables.
 void check_storable(const client::Tenant& tenant);
 
-// One of `sources` that only its writer can make absolute.
+// Whether it starts at a working or home folder, which only the one who wrote it knows.
 bool is_relative_source(std::string_view source);
 
 // 256 random bits.

@@ -153,7 +153,7 @@ class AdapterCache final : public Cache {
     network.send(wire::kHead, wire::ToScheduler(wire::CacheReport{std::move(changes)}));
   }
 
-  // Peers may hold what the store can't tell of, because the head is away or its file is damaged.
+  // Finds the content's size. Peers are asked too, since the head may be away or the store's file damaged.
   void measure(const std::string& content) {
     std::deque<std::string> sources;
     for (const auto& [name, peer] : peers_) sources.push_back(peer);
@@ -248,7 +248,7 @@ class AdapterCache final : public Cache {
       Fetch& fetch = fetches_.at(content);
       if (arrival.failure().kind != FailureKind::not_found) {
         note_failure(content, arrival.failure());
-        fetch.landing_site.reset();  // which may have been the cause
+        fetch.landing_site.reset();  // landing in the pool may have been the cause
       }
       fetch.tried.push_back(peer);
       choose_source(content);

@@ -9,10 +9,12 @@
 
 namespace troupe {
 
-// Where UCX can write to the device's memory. TROUPE_DIRECT_TRANSFERS=0 says never, and 1 adds the CPU.
+// True for a GPU whose memory UCX can write to, unless it is one of several shards. TROUPE_DIRECT_TRANSFERS=0
+// turns this off, and 1 turns it on for the CPU too.
 bool lands_directly(const ModelShard& device, const Transfers& transfers);
 
-// Throws if the pack no longer matches its own checksum, which the receiver sees too late.
+// Throws if the pack no longer matches its own checksum. The receiver checks that one only after requests
+// have begun to use the tiles.
 uint64_t checked_tile_checksum(const Pack& pack, const Architecture& architecture);
 
 wire::TileOffer offer_tiles(const Pack& pack, uint64_t checksum, Ticket ticket);

@@ -3,7 +3,7 @@
 namespace troupe {
 namespace {
 
-// In a row, with every shard willing: then a device is at fault.
+// If the engine fails to start so often in a row, though every shard has accepted, a device is at fault.
 constexpr int kMostFailedStarts = 10;
 
 }  // namespace
@@ -140,11 +140,11 @@ void ShardGroup::break_up(const std::string& cause) {
   breaker_->post([this, cause, links = session_->links, engine = listener_.broken()]() mutable {
     break_group(*device_, links, cause);
     engine.reset();
-    check_device();  // behind whatever the break has ended
+    check_device();  // it queues on runner_, and so runs once the blocked work has ended
   });
 }
 
-// After a kernel's fault, every call of CUDA fails until the process ends. Any question shows that.
+// After a kernel's fault, every call of CUDA fails until the process ends. So any call will do as a test.
 void ShardGroup::check_device() {
   const auto ask = [this] { return device_->backend().memory(); };
   owner_.offload<kernels::MemoryInfo>(*runner_, ask, [this](const Result<kernels::MemoryInfo>& usable) {

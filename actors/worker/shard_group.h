@@ -66,7 +66,7 @@ class ShardGroup {
   std::string last_cause_;
   int failed_starts_ = 0;
 
-  // One blocks for as long as the group forms or is followed, and the other ends that.
+  // runner_ blocks for as long as the group forms or this shard follows. breaker_ ends that wait.
   const std::unique_ptr<Threads> runner_ = owner_.start_threads(1);
   const std::unique_ptr<Threads> breaker_ = owner_.start_threads(1);
 };

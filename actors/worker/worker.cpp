@@ -96,7 +96,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
     if (const auto leader = group_ ? group_->leader() : std::nullopt) {
       return ask<int>(leader->peer, wire::ToWorker{leader->slot, settle}, kQuickAnswer, answering<int>(from));
     }
-    // The order is repeated for as long as it stands.
+    // The sender repeats the order for as long as it stands, so it can lapse soon.
     handing_over_until_ = settle.hand_over ? now() + 1s : Instant();
     if (settle.hand_over) give_back(wire::Ending::handed_over);
     network.answer(from, static_cast<int>(requests_.size()));
@@ -292,7 +292,7 @@ class Worker final : public Recipient<wire::WorkerMessage> {
   }
 
   void tick() {
-    // Heartbeats go on while an engine hangs.
+    // Peers can't notice an engine that hangs, since heartbeats go on.
     if (time_in_step() > settings_.step_timeout) {
       failed(fmt::format("a step on {} has run for more than {} s", device().options().device,
                          Seconds(settings_.step_timeout).count()));

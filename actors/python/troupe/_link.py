@@ -68,7 +68,7 @@ def _close(native: _native.Link, closed: threading.Event) -> None:
 
 
 class Link:
-    """It closes when nothing refers to it, so its thread has no reference to it."""
+    """A connection that closes when nothing refers to it. So its thread must not refer to it."""
 
     def __init__(self, place: FilePath | Endpoint) -> None:
         self.receivers: dict[int, Receiver] = {}

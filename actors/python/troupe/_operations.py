@@ -51,10 +51,10 @@ def _answers(calls: Calls, requests: list[dict[str, Any]], n: int) -> Steps[list
 
 def _values(calls: Calls, prompts: Iterable[Prompt], output: str, options: PromptOptions) -> Steps[Rows]:
     requests = [request_of(prompt, options, PromptOptions) for prompt in _each(prompts)]
-    for chat in filter(None, (request["prompt"].get("chat") for request in requests)):
-        chat["add_generation_prompt"] = (
-            options.get("add_generation_prompt") or False
-        )  # it is read as it stands
+    for request in requests:
+        if chat := request["prompt"].get("chat"):
+            # Nothing is generated, so by default the chat is read as it stands.
+            chat["add_generation_prompt"] = options.get("add_generation_prompt") or False
     rows: Rows = [[] for _ in requests]
 
     def take(index: int, update: Result) -> None:
@@ -99,7 +99,9 @@ def embed(
 ) -> Steps[Rows]:
     """For each prompt, the final hidden state of its last token, by default scaled to length 1."""
     rows = yield from _values(calls, prompts, "vector", options)
-    lengths = [normalize and math.hypot(*row) or 1 for row in rows]
+    if not normalize:
+        return rows
+    lengths = [math.hypot(*row) or 1 for row in rows]
     return [[value / length for value in row] for row, length in zip(rows, lengths, strict=True)]
 
 

@@ -81,6 +81,7 @@ _CONSTRAINTS = ["json_schema", "regex", "choices", "grammar"]
 
 
 def given(options: Mapping[str, object], known: type) -> dict[str, Any]:
+    """The options that are not None. Refuses one that the TypedDict `known` lacks."""
     for name in options.keys() - known.__required_keys__ - known.__optional_keys__:  # type: ignore[attr-defined]
         raise TypeError(f"unexpected keyword argument {name!r}")
     return {name: value for name, value in options.items() if value is not None}
