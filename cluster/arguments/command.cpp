@@ -16,7 +16,7 @@ void normalise_flags(std::vector<std::string>& words) {
   }
 }
 
-// Subcommands, or after a dash flags. With neither, the shell offers files.
+// Prints subcommands, and flags if the word begins with a dash. If it prints nothing, the shell offers files.
 void print_completions(const CLI::App* command, const std::map<std::string, OwnParser>& own_parsers,
                        const std::vector<std::string>& words) {
   const std::string begun = words.empty() ? "" : words.back();

@@ -1,6 +1,6 @@
 #pragma once
 
-// The little of CLI11 that the commands need. It is slow to compile, so only command.cpp includes it.
+// A thin wrapper of CLI11, which is slow to compile. Only command.cpp includes it.
 
 #include <functional>
 #include <map>
@@ -37,7 +37,7 @@ class Option {
   CLI::Option* option_;
 };
 
-// Of a command whose flags follow other programs' rules.
+// For a command that parses its own flags, as `serve` does to follow other servers' rules.
 struct OwnParser {
   void (*run)(const std::vector<std::string>& words);  // those after the command's name
   std::vector<std::string> (*flags)();                 // for completion
@@ -47,12 +47,12 @@ class Command {
  public:
   using Take = std::function<void(const std::string& value)>;
 
-  // The program itself.
+  // The top-level command.
   Command(const std::string& name, const std::string& description, const std::string& version);
 
   // One with no description is hidden.
   Command subcommand(const std::string& name, const std::string& description) const;
-  // Only of the program itself.
+  // Call this one only on the top-level command.
   void subcommand(const std::string& name, const std::string& description, OwnParser parser) const;
 
   // `names` is such as "--port,-p", or a bare word for a positional argument. `take` sees each value, and
@@ -72,7 +72,7 @@ class Command {
   }
 
   // Parses the command line and runs the chosen command. Returns the exit status.
-  // If the first word is __complete, it lists what the last may become, for packaging/completion.
+  // If the first word is __complete, it lists completions of the last word, for packaging/completion.
   int execute(std::vector<std::string> words) const;
 
  private:

@@ -70,8 +70,9 @@ void register_adapter(const AdapterArguments& arguments, client::NewAdapter adap
 void run_add(const AdapterArguments& arguments) {
   const std::string located = locate_source(arguments.source, {});
   std::error_code ignored;
-  const bool pinned = split_version(arguments.source) && !std::filesystem::exists(located, ignored);
-  register_adapter(arguments, {.source = pinned || arguments.target.is_url() ? arguments.source : located});
+  // NAME@VERSION is a stored adapter, unless a folder has that name.
+  const bool stored = split_version(arguments.source) && !std::filesystem::exists(located, ignored);
+  register_adapter(arguments, {.source = stored || arguments.target.is_url() ? arguments.source : located});
 }
 
 void run_upload(const AdapterArguments& arguments) {
@@ -107,7 +108,7 @@ void run_note(const AdapterArguments& arguments) {
   fmt::print("noted on {}@{}\n", arguments.name, arguments.version);
 }
 
-// `current` is the version to mark; 0: each that is live is current, and none is marked.
+// The table marks the version `current`. A list of many names passes 0: there, any with traffic is current.
 void print_adapters(Json adapters, bool json, int current) {
   for (Json& adapter : adapters) {
     adapter["current"] = current ? adapter.at("version") == current : adapter.at("traffic") > 0;

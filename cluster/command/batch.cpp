@@ -67,7 +67,7 @@ class BatchProgress {
   Deadline next_ = from_now(period());
 };
 
-// Enough to keep every worker's batch full. With more, more adapters would compete for the pools.
+// Enough to keep every worker's batch full. More would only make adapters compete for the pools.
 size_t concurrency_for(const client::Status& status) {
   int running = 0;
   for (const client::NodeStatus& node : status.nodes) {
@@ -85,7 +85,7 @@ http::Options batch_front_options(const Target& target) {
     const auto spec = load_record<NodeSpec>(state.spec(node));
     if (spec && spec->node.http) options = spec->front;
   }
-  options.host.clear();
+  options.host.clear();  // it listens nowhere
   options.tenants.clear();
   options.certificate = options.private_key = "";
   options.limits.connections = INT32_MAX;

@@ -118,7 +118,7 @@ std::vector<BatchLine> read_batch(std::string_view text, const std::string& file
         refuse("line {} has the same custom_id", first->second);
     } catch (const Error& error) {
       line.fault = error.what();
-      constexpr std::string_view kParsersLine = "line 1, ";  // it saw only this one
+      constexpr std::string_view kParsersLine = "line 1, ";  // the JSON parser saw this line alone
       if (const size_t at = line.fault.find(kParsersLine); at != std::string::npos)
         line.fault.erase(at, kParsersLine.size());
       line.id = fmt::format("line_{}", number);

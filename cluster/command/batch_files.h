@@ -1,6 +1,6 @@
 #pragma once
 
-// The two files of a batch, which have the lines of OpenAI's.
+// A batch's input and output, in the format of OpenAI's batch files.
 
 #include <unordered_set>
 
@@ -24,7 +24,7 @@ struct BatchLine {
   std::string body() const;
 };
 
-// Every line that is not blank, with those of one adapter together, and among them those of one prefix.
+// Every line that is not blank, sorted by adapter and then by prefix.
 std::vector<BatchLine> read_batch(std::string_view text, const std::string& file_name);
 
 // It holds one line for each line of the input that has ended, and is all that a later run needs to go on.

@@ -52,7 +52,7 @@ class BenchAdapters {
   std::vector<std::string> names_;
 };
 
-// The address of the cluster's first front, and the fittest key if that front is on this machine.
+// Takes the first front's URL. If the head is on this machine, it also takes the least limited of its keys.
 void aim_at_cluster(load::Options& options, const StateDir& state, const ClusterRecord& record) {
   if (record.urls.empty()) refuse("the cluster has no HTTP front");
   options.url = record.urls[0];

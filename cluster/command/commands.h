@@ -40,7 +40,7 @@ Command::Take number_into(Number& field, double min, double max) {
 }
 
 void print_json(const Json& json);
-// A value as one line of a table, with no control character. Nothing shows as a dash.
+// A value as one line of a table, with no control character. An empty one shows as a dash.
 std::string cell(const Json& value);
 // The given keys of each object in `list`, under headings in capitals.
 void print_columns(const Json& list, const std::vector<std::string>& keys);

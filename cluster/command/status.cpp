@@ -14,14 +14,14 @@ namespace {
 using client::NodeState;
 using client::NodeStatus;
 
-constexpr size_t kAdaptersShown = 8;  // of each place, in the table
+constexpr size_t kAdaptersShown = 8;  // in the table, for each pool or cache
 
 struct StatusArguments {
   Target target;
   bool json = false;
 };
 
-// The head knows the nodes that it has met, and the record those that should be there.
+// The head lists only the nodes that it has met, so the record adds those that should be there.
 Json overview(const Target& target) {
   const std::vector<Member> members = target.record().members;
   client::Status status = target.client().status();

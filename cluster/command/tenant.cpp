@@ -19,7 +19,7 @@ struct TenantArguments {
   std::string route() const { return "tenants/" + Remote::escape(name); }
 };
 
-// Through the client library. Returns the key, of an action that makes one.
+// Through the client library. Returns the new key, if the action makes one.
 std::string change_tenant(const TenantArguments& arguments, TenantAction action) {
   const client::Client& client = arguments.target.client();
   const std::vector<client::Tenant> stored = client.list_tenants().tenants;

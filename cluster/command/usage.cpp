@@ -1,4 +1,5 @@
-// What was used, and what was changed.
+// The commands `usage` and `audit`.
+
 #include "cluster/command/target.h"
 #include "cluster/http/documents.h"
 #include "runtime/common/error.h"

@@ -71,7 +71,7 @@ std::string from_environment(Value value) {
   const std::string name = value.text();
   const char* found = std::getenv(name.c_str());
   std::string text = found ? found : "";
-  text.erase(text.find_last_not_of(" \r\n") + 1);  // a Secret that was made from a file has its line end
+  text.erase(text.find_last_not_of(" \r\n") + 1);  // a Kubernetes Secret may end with a newline
   if (text.empty()) value.reject(fmt::format("the environment variable {} is not set", name));
   return text;
 }

@@ -32,7 +32,7 @@ struct NodeConfig {
   uint16_t transfer_port = 0;
   std::optional<Address> http;
   std::optional<Address> grpc;  // only beside `http`
-  bool grpc_if_free = false;    // nobody asked for it, so a port that is taken is only a warning
+  bool grpc_if_free = false;    // it is on by default, so a taken port is only a warning
   bool standby = false;         // started by autoscaling only
   bool head = false;            // with etcd, it may lead. The first node always may.
   uint16_t head_port = 0;       // on which it listens only while it leads
@@ -82,8 +82,8 @@ struct ClusterConfig {
   std::filesystem::path state_dir;
   std::map<std::string, std::string> adapters;  // name → source
   std::vector<std::filesystem::path> adapter_dirs;
-  std::string adapter_dirs_setting = "adapter_dirs";  // what the user knows them as
-  http::Options front;                                // but for the address, which is each node's own
+  std::string adapter_dirs_setting = "adapter_dirs";  // its key or flag, for messages
+  http::Options front;                                // except the address, which each node sets
   std::vector<std::string> ssh_options;
   uint16_t join_port = 0;
   std::optional<AutoscaleConfig> autoscale;

@@ -16,8 +16,11 @@ namespace {
 
 using Fate = ServeFlag::Fate;
 
-// A word of `flags` is a switch, or ends in =* for one value or =... for several. A refused flag passes
-// when it is switched off, and with one of the values that follow its name, as in --runner=auto|generate.
+// Each word of `flags` has one of these forms:
+//   --flag       a switch. A refused one passes when it is switched off.
+//   --flag=*     it takes one value
+//   --flag=...   it takes several
+//   --flag=a|b   it takes one value, and is refused unless that is a or b
 struct ForeignFlags {
   std::string_view reason;
   std::string_view flags;
@@ -31,8 +34,7 @@ constexpr ForeignFlags kUnneeded[] = {
      "--adapter-cycle-time-s=* --max-lora-cls-labels=* --lora-extra-vocab-size=*"},
     {"an adapter applies whole, to every module that it has, as in PEFT",
      "--lora-target-modules=... --fully-sharded-loras --specialize-active-lora "
-     "--enable-mixed-moe-lora-format "
-     "--enable-moe-shared-loras --merge-adapter-weights"},
+     "--enable-mixed-moe-lora-format --enable-moe-shared-loras --merge-adapter-weights"},
     {"no code from a model is run", "--trust-remote-code --code-revision=* --model-impl=*"},
     {"a prompt may fill the context, which --max-total-tokens limits", "--max-input-length=*"},
     {"--pool sizes the KV cache",
@@ -48,8 +50,7 @@ constexpr ForeignFlags kUnneeded[] = {
     {"--num-shard says how many", "--sharded=*"},
     {"each whole group of GPUs is a worker, and --devices chooses them",
      "--data-parallel-size=* -dp=* --dp=* --data-parallel-size-local=* -dpl=* --data-parallel-backend=* "
-     "-dpb=* "
-     "--dp-sync-interval=* --disable-nccl-for-dp-synchronization --prefill-schedule-interval=*"},
+     "-dpb=* --dp-sync-interval=* --disable-nccl-for-dp-synchronization --prefill-schedule-interval=*"},
     {"--tensor-parallel-size divides all of a model, its experts too",
      "--enable-expert-parallel -ep --ep=* --enable-ep-weight-filter --all2all-backend=* --enable-eplb "
      "--eplb-config=* --expert-placement-strategy=* --enable-elastic-ep --elastic-ep-max-dp-size=* "
@@ -145,9 +146,8 @@ constexpr ForeignFlags kRefused[] = {
     {"adapters are computed in bfloat16; leave it out", "--lora-dtype=auto|bfloat16|float16"},
     {"copy the model's folder, and change its files there",
      "--hf-overrides={} --tokenizer-mode=auto|hf|slow --hf-config-path=* --config-format=auto|hf "
-     "--tokenizer-config-path=* "
-     "--rope-scaling=* "
-     "--rope-theta=* --rope-scaling-factor=0 --model-class-overrides={}"},
+     "--tokenizer-config-path=* --rope-scaling=* --rope-theta=* --rope-scaling-factor=0 "
+     "--model-class-overrides={}"},
     {"put them in the model's generation_config.json, and give --generation-config auto",
      "--override-generation-config={}"},
     {"windows are as the model has them; --max-model-len can keep requests within one",
@@ -163,8 +163,7 @@ constexpr ForeignFlags kRefused[] = {
      "--pipeline-parallel-size=1 -pp=1 --prefill-context-parallel-size=1 -pcp=1"},
     {"list several machines in nodes.yaml, and run `cluster up`; see docs/configuration.md",
      "--nnodes=1 -n=1 --node-rank=0 -r=0 --headless --data-parallel-rank=* -dpn=* "
-     "--data-parallel-start-rank=0 "
-     "-dpr=0 --data-parallel-hybrid-lb -dph --data-parallel-external-lb -dpe "
+     "--data-parallel-start-rank=0 -dpr=0 --data-parallel-hybrid-lb -dph --data-parallel-external-lb -dpe "
      "--data-parallel-multi-port-external-lb -dpm --proxy-url=*"},
     {"each worker prefills and decodes, and the scheduler finds the one that has a prefix; leave it out",
      "--role=hybrid --kv-transfer-config=* --kv-events-config=* --ec-transfer-config=* --ec-manager-config=* "
@@ -183,8 +182,7 @@ constexpr ForeignFlags kRefused[] = {
     {"use --chat-template, with a template that takes a message's content as a string",
      "--trust-request-chat-template --chat-template-content-format=auto|string --response-role=assistant"},
     {"thinking is recognised by its form; use --reasoning-parser, and --default-chat-template-kwargs to turn "
-     "it "
-     "off",
+     "it off",
      "--reasoning-config={} --anthropic-disabled-thinking-effort=auto"},
     {"have each request send return_tokens_as_token_ids", "--return-tokens-as-token-ids"},
     {"have each stream send stream_options.include_usage", "--enable-force-include-usage"},

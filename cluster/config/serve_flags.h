@@ -13,7 +13,7 @@ namespace troupe {
 struct ServeSetup {
   ClusterConfig config;  // its state_dir is empty unless one was given
   std::string revision;
-  bool any_gpus = false;                           // as many as one group needs
+  bool any_gpus = false;                           // `--device cuda`: take as many as one group needs
   std::map<std::string, std::string> environment;  // to be set before anything is fetched
   std::vector<std::string> notes;                  // about flags that have no effect here
   struct {

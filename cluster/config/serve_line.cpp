@@ -15,12 +15,10 @@ namespace {
 
 using GivenFlags = std::vector<GivenFlag>;
 
-// LoRAX reads each flag from a variable too. Of those that set something here, HOSTNAME is left out, since
-// shells and containers set it.
+// LoRAX reads each flag from a variable too. HOSTNAME is left out, since shells and containers set it.
 constexpr std::string_view kLoraxVariables =
     "MODEL_ID REVISION PORT NUM_SHARD QUANTIZE DTYPE MAX_TOTAL_TOKENS MAX_BATCH_PREFILL_TOKENS "
-    "PREFIX_CACHING "
-    "CUDA_MEMORY_FRACTION ADAPTER_ID PRELOADED_ADAPTER_IDS CORS_ALLOW_ORIGIN JSON_OUTPUT";
+    "PREFIX_CACHING CUDA_MEMORY_FRACTION ADAPTER_ID PRELOADED_ADAPTER_IDS CORS_ALLOW_ORIGIN JSON_OUTPUT";
 
 bool looks_like_flag(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && !std::isdigit(static_cast<unsigned char>(word[1]));
@@ -170,7 +168,7 @@ std::vector<GivenFlag> read_serve_line(const std::vector<std::string>& words) {
   for (const GivenFlag& flag : line) {
     if (flag.name == "--config") put_beneath(flags, read_config_file(flag.value));
   }
-  // The model may have followed the names.
+  // In `--served-model-name A B MODEL`, the model has been taken for one more name.
   const auto last_name =
       std::ranges::find(flags.rbegin(), flags.rend(), "--served-model-name", &GivenFlag::name);
   const auto last_alias = std::ranges::find(flags.rbegin(), flags.rend(), "--model-name", &GivenFlag::name);

@@ -40,7 +40,7 @@ bool is_uint16(std::string_view text, uint16_t& value) {
   return error == std::errc() && end == text.end();
 }
 
-// Begins with a letter or a digit, or a colon where those are allowed, so that it is never an option.
+// It can't begin with '-' or '.', so it never passes for an option or a relative path.
 bool is_word(std::string_view text, std::string_view punctuation, size_t max_length) {
   const auto allowed = [&](unsigned char c) {
     return std::isalnum(c) || punctuation.find(c) != std::string_view::npos;
@@ -75,7 +75,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 int64_t parse_integer(std::string_view text, int64_t min, int64_t max) {
-  // Such as 4096.0 and 1e4. Not 4.000, whose point may part thousands.
+  // Such as 4096.0 and 1e4. Not 4.000, which may mean four thousand.
   const bool ambiguous = text.size() > 4 && text[text.size() - 4] == '.';
   const double real = read_number<double>(text).value_or(NAN);
   std::optional<int64_t> value = read_number<int64_t>(text);

@@ -47,7 +47,7 @@ double parse_duration(std::string_view text);
 std::chrono::milliseconds in_milliseconds(double seconds);
 std::chrono::seconds in_whole_seconds(double seconds);  // rounded up
 
-// These give our own name, from any server's.
+// These also take other servers' names for a value, and return ours.
 std::string parse_quantization(std::string_view text);
 std::string parse_kv_cache(std::string_view text);
 
@@ -59,7 +59,7 @@ std::vector<std::string> parse_devices(const std::vector<std::string>& devices);
 // Such as "/llm", with no slash at its end.
 std::string parse_root_path(std::string_view text);
 
-// A node's name is also a folder's, and a host's goes to ssh.
+// These are strict, since a node's name also names a folder, and a host is passed to ssh.
 void check_node_name(std::string_view name);
 void check_host(std::string_view host);
 
@@ -67,7 +67,7 @@ void check_host(std::string_view host);
 std::filesystem::path absolute_from(const std::filesystem::path& folder, const std::string& path);
 
 std::vector<std::string> split_list(std::string_view text, std::string_view separators = ", ");
-// For a suggestion after a slip of the keys.
+// For a suggestion after a typo.
 std::string nearest_word(std::string_view typed, const std::vector<std::string>& known);
 
 }  // namespace troupe

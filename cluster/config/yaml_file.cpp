@@ -20,7 +20,7 @@ constexpr size_t kMaxTextBytes = 16 << 20;
 constexpr size_t kMaxDepth = 16;
 constexpr std::string_view kVariables = "only api_key_env and key_env read variables, by their bare names";
 
-// Follows the parser before any document is built.
+// Checks the parser's events before any document is built, so that a huge one is never allocated.
 class YamlLimits : public YAML::EventHandler {
   using Mark = const YAML::Mark&;
   using Text = const std::string&;
@@ -70,7 +70,7 @@ class YamlLimits : public YAML::EventHandler {
     refuse("{}:{}: {}", file_, mark.line + 1, cause);
   }
 
-  // Warns of an unquoted value whose writer may not have meant it to be taken as it stands.
+  // Warns of an unquoted value that was probably not meant literally.
   void warn_of_literal(Mark mark, Text value) const {
     const auto warn = [&](std::string_view cause) { spdlog::warn("{}:{}: {}", file_, mark.line + 1, cause); };
     if (value.starts_with('$') || value.find("${") != std::string::npos)

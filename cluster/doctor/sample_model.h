@@ -13,7 +13,8 @@ namespace troupe::doctor {
 // A tiny Llama of random weights, with a few adapters. It needs no download.
 class SampleModel {
  public:
-  // Eight deviations, if each of about 64 roundings to bf16 adds its error to logits near 1.
+  // Logits near 1 pass through about 64 roundings to bf16, each of 2^-9. Their errors add up to a standard
+  // deviation of sqrt(64) * 2^-9, and this allows eight of those.
   static constexpr double kTolerance = 8 * 0x1p-9 * 8;
 
   struct Answer {
@@ -30,7 +31,7 @@ class SampleModel {
 
   // The base and each adapter continue a prompt, in one batch.
   std::vector<Answer> answer(Engine& engine) const;
-  // The largest of any log-probability, when the CPU's plainest kernels score the same tokens.
+  // Has the CPU's plainest kernels score the same tokens. Returns the largest change of a log-probability.
   double difference_from_cpu(const std::vector<Answer>& answers) const;
 
  private:

@@ -24,7 +24,7 @@ namespace {
 
 using kernels::Packing;
 
-// A GPU newer than the build's compiles the kernels first.
+// Long, since for a GPU newer than the build knows, the driver first compiles the kernels.
 constexpr auto kTimeForTrial = std::chrono::minutes(5);
 
 std::string try_counting_gpus() {
@@ -65,7 +65,7 @@ struct Invitation {
   Ticket packs;
 };
 
-// The secrets are bytes, and so come last.
+// The secrets may hold any byte, so they come last.
 std::string encode(const Invitation& invitation) {
   const auto& [shard, steps, packs] = invitation;
   return fmt::format("{} {} {} {} {}{}", shard.index, shard.count, steps.port, packs.port, steps.secret,
@@ -82,7 +82,7 @@ Invitation read_invitation() {
   return invitation;
 }
 
-// It always ends with a failure: at best that its leader has gone.
+// It always ends by throwing. When all goes well, the cause is that its leader has gone.
 [[noreturn]] void try_following(const std::string& device) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const auto [shard, steps, packs] = read_invitation();

@@ -49,7 +49,7 @@ std::string numeric_host(const sockaddr* address, socklen_t length) {
 // Holds a name for the port until this process ends, so that another that is choosing passes it over.
 bool claim_port(uint16_t port) {
   sockaddr_un name{.sun_family = AF_UNIX};
-  fmt::format_to(name.sun_path + 1, "troupe-port-{}", port);  // after a zero byte, it is no file
+  fmt::format_to(name.sun_path + 1, "troupe-port-{}", port);  // an abstract socket, which has no file
   const int claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (bind(claim, reinterpret_cast<sockaddr*>(&name), sizeof name) == 0) return true;
   const bool taken = errno == EADDRINUSE;

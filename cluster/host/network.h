@@ -17,8 +17,8 @@ Descriptor listen_on(const Address& address);
 Descriptor connect_to(const Address& address, std::chrono::seconds timeout);
 
 bool can_listen_on(const Address& address);
-// Below the range that outgoing connections take theirs from, so that it is still free after a restart.
-// While this process lives, no other gets the same.
+// It lies below the range of outgoing connections' ports, so that it is still free after a restart.
+// While this process lives, no other of Troupe's picks the same.
 uint16_t pick_free_port(const std::string& host);
 
 // The address of this end of a connection.

@@ -33,7 +33,7 @@ void install_nodes(const StateDir& state, const HostRequest& request) {
 bool has_answered(const StateDir& state, const std::string& name, const std::string& token) {
   const auto report = load_record<NodeReport>(state.report(name));
   if (report && report->token == token) {
-    if (!report->serving) std::filesystem::remove(state.wanted(name));  // someone is told, so no retries
+    if (!report->serving) std::filesystem::remove(state.wanted(name));  // reported, so don't restart it
     if (!report->error.empty()) fail(ErrorKind::unavailable, "node {}: {}", name, report->error);
     return true;
   }
@@ -78,7 +78,7 @@ void stop_nodes(const StateDir& state, const HostRequest& request) {
         kill(pid, SIGTERM);
         kill(pid, SIGCONT);
       }
-      // They end with their node, but may outlast one that is killed.
+      // A device's process ends with its node, but may outlast one that is killed.
       for (int slot = 0; std::filesystem::exists(state.device_lock(name, slot)); ++slot) {
         if (const int device = lock_holder(state.device_lock(name, slot))) ending.insert(device);
       }

@@ -7,11 +7,11 @@
 
 namespace troupe {
 
-// Each returns the nodes of a `plan`, and throws an Error if the operation fails.
+// These throw an Error if the operation fails. Only HostOperation::plan returns nodes.
 std::vector<PlannedNode> perform(const StateDir& state, const HostRequest& request);
 std::vector<PlannedNode> perform(const HostAccess& host, const HostRequest& request);
 
-// The far end of the latter: a request on stdin, the reply on stdout.
+// What ssh runs on the other machine: it reads a request from stdin, and writes the reply to stdout.
 void answer_host_request(const StateDir& state);
 
 }  // namespace troupe

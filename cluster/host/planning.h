@@ -8,14 +8,14 @@
 
 namespace troupe {
 
-// Gives the specs their devices and ports, keeping ports that were chosen before. The result is in their
-// order, and goes on with the installed nodes that they lack.
+// Gives the specs their devices and ports, keeping ports that were chosen before. The result has the
+// specs in their order, and then any installed nodes that are not among them.
 std::vector<PlannedNode> plan_nodes(const StateDir& state, const std::vector<NodeSpec>& specs);
 
 // What `auto` means on this machine.
 std::vector<std::string> auto_devices(int group_size);
 
-// Or else it is started over ssh.
+// A node that doesn't run here is started over ssh.
 bool runs_here(const NodeConfig& node);
 
 // Refuses hosts at which the nodes could not reach each other.

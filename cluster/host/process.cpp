@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 
 std::atomic<bool> stop_flag = false;
 
-// Unlike a pipe, it needs no pumping, and a grandchild that keeps it open holds nobody up.
+// Unlike a pipe, it never fills up, and a grandchild that keeps it open blocks nobody.
 Descriptor memory_file(std::string_view bytes) {
   Descriptor file(memfd_create("troupe", MFD_CLOEXEC));
   if (!file || pwrite(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) {

@@ -22,8 +22,8 @@ struct HeadSpec {
   std::optional<AutoscaleConfig> autoscale;
   EtcdOptions etcd;
   std::string store_bucket;
-  bool first =
-      true;  // of the file's nodes. It brings its store to an empty etcd, and adds the file's adapters.
+  // The file's first node brings its store to an empty etcd, and adds the file's adapters.
+  bool first = true;
   Address address;  // with etcd: its own, among NodeSpec::heads
 };
 
@@ -36,19 +36,19 @@ struct NodeSpec {
   std::filesystem::path model_folder;    // empty: the node fetches shared.model
   std::vector<GroupSeat> seats;          // of its devices, with tensor parallelism
   std::optional<HeadSpec> head;
-  Address head_address;        // of any other node, without etcd
+  Address head_address;        // without etcd, for a node that is not the head
   std::vector<Address> heads;  // with etcd: the head_port of each node that may lead
   http::Options front;         // if node.http is set
 
   bool foreground = false;            // under `cluster run`
-  std::filesystem::path keys_folder;  // with ca.crt, tls.crt and tls.key; empty: its keys are in the state
+  std::filesystem::path keys_folder;  // with ca.crt, tls.crt and tls.key; empty: the state folder's keys
 };
 
 // A node's answer to the token in its `wanted` file.
 struct NodeReport {
   std::string token;
   std::string error;
-  bool serving = false;  // which a head does even if one of the file's adapters has an error
+  bool serving = false;  // a head serves even if one of the file's adapters has an error
 };
 
 // How to reach a machine's state folder.
@@ -123,7 +123,7 @@ struct PlannedNode {
   bool listed = true;  // false: it is installed, but the request lacks it
   bool running = false;
   bool changed = false;       // it is installed with a spec that only a restart can replace
-  bool leads_unseen = false;  // as installed, it may lead at an address that the new specs don't list
+  bool leads_unseen = false;  // it could still lead at its old address, where no node would look
 };
 
 struct HostReply {

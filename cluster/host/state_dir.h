@@ -26,7 +26,8 @@ class StateDir {
 
   // On the head:
   Path store() const { return root_ / "store"; }
-  // Heads may share a machine. One that becomes the file's first keeps the store that it has.
+  // Heads may share a machine, so all but the first have a folder of their own. One that later becomes the
+  // first keeps that folder.
   Path store_of(const std::string& head, bool first) const {
     const Path own = root_ / "stores" / head;
     return first && !std::filesystem::exists(own) ? store() : own;

@@ -83,7 +83,8 @@ class Supervisor {
   std::map<std::string, Child> children_;
 };
 
-// If the command that ran the cluster in the foreground was killed, the lock that keeps `up` away meanwhile.
+// A cluster is orphaned if the command that ran it in the foreground was killed. This then takes the change
+// lock, so that no `up` runs while the nodes are stopped.
 Descriptor lock_if_orphaned(const StateDir& state) {
   const auto orphaned = [&] {
     return std::filesystem::exists(state.owner_lock()) && !lock_holder(state.owner_lock());
@@ -97,7 +98,8 @@ Descriptor lock_if_orphaned(const StateDir& state) {
 
 void supervise(const StateDir& state) {
   catch_stop_signals();
-  for (const int number : {SIGUSR1, SIGCHLD}) std::signal(number, [](int) {});  // they end a nap
+  for (const int number : {SIGUSR1, SIGCHLD})
+    std::signal(number, [](int) {});  // so that they cut a nap short
   const Descriptor lock = try_lock_file(state.supervisor_lock());
   if (!lock) return;
   std::filesystem::current_path("/");

@@ -47,7 +47,7 @@ class JoinChannel {
   JoinChannel(const JoinChannel&) = delete;
   JoinChannel& operator=(const JoinChannel&) = delete;
 
-  // What the peer proved that it has the secret of.
+  // The claim whose secret the peer has proved to have.
   JoinClaim claim() const { return JoinClaim::parse(claim_); }
   void send(const std::string& line) const;
   std::string receive() const;

@@ -21,7 +21,7 @@ std::optional<NodeSpec> head_here(const StateDir& state) {
   return found;
 }
 
-// When etcd is lost, a backup is the way out.
+// A backup is how one recovers from a lost etcd, so it must work without one.
 void catch_up_if_possible(const EtcdOptions& options, Database& copy, const std::filesystem::path& scratch) {
   try {
     etcd::catch_up(*etcd::connect(options), copy, scratch);

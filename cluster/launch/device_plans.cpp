@@ -19,7 +19,7 @@ uint64_t ask_gpu_memory(const std::filesystem::path& model_folder, const std::st
   return bytes;
 }
 
-// Where it can't be known, `auto` is taken for one group of GPUs.
+// Resolves `auto`. On a machine that can't be looked at, it stands for one group of GPUs.
 std::vector<NodeConfig> with_devices(const ClusterConfig& config, bool assume_gpus) {
   const int size = config.shared.tensor_parallel;
   std::vector<NodeConfig> nodes = config.nodes;

@@ -15,7 +15,7 @@ namespace troupe {
 // is set it then shows the logs until a signal comes, and stops the cluster.
 void bring_up(const ClusterConfig& config, bool detach);
 
-// Returns once every process is gone. No grace: the cluster's own setting.
+// Returns once every process is gone. By default the grace period is the cluster's own.
 void bring_down(const StateDir& state, std::optional<double> grace_seconds = {});
 
 // Returns once the node's requests have moved and its process is gone.

@@ -136,7 +136,7 @@ std::vector<std::string> ClusterLayout::urls() const {
   return urls;
 }
 
-// With each machine as a head on that site reaches it, which may not be as this command does.
+// A head on `site` may reach a machine otherwise than this command does, so each member's access is redone.
 HeadPlan ClusterLayout::head_plan(const Site& site) const {
   HeadPlan plan{config_.adapters, members(false)};
   for (Member& member : plan.members) {

@@ -10,6 +10,7 @@
 
 namespace troupe {
 
+// One machine, with its nodes.
 struct Site {
   HostAccess access;
   std::vector<PlannedNode> nodes;
@@ -22,10 +23,10 @@ class ClusterLayout {
   ClusterLayout(const ClusterConfig& config, const std::filesystem::path& model_folder,
                 const std::vector<Member>& earlier);
 
-  // The head's first.
+  // The head's machine comes first.
   std::vector<Site>& sites() { return sites_; }
   const NodeSpec& head() const { return sites_[0].nodes[0].spec; }
-  // The head first. Those that have left the file too, if asked for.
+  // The head comes first. `with_unlisted` adds the nodes that have left the file.
   std::vector<Member> members(bool with_unlisted) const;
   // Of the HTTP fronts.
   std::vector<std::string> urls() const;

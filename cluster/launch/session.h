@@ -27,7 +27,7 @@ struct Session {
 // Waits for a client's call, but not past a signal.
 void await_call(const std::function<void(client::Callback<client::Done>)>& call);
 // The same for a drain, which is ordered again if the head restarts meanwhile.
-// A node that is `listed` in the cluster's record exists, even if a restarted head knows nothing of it.
+// `listed` says that the cluster's record has the node, so a restarted head that doesn't know it is no error.
 void await_drain(const client::Client& client, const std::string& node, bool listed);
 
 // Calls `work` for all items at once, waits for all, and throws the first failure.

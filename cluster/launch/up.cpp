@@ -64,7 +64,7 @@ class Rollout {
     const client::Client client(state_.root());
     await_members(client);
     dismiss_dead(client);
-    warn_of_twins(client);
+    warn_of_doubled_tenants(client);
   }
 
  private:
@@ -174,7 +174,7 @@ class Rollout {
     }
   }
 
-  void warn_of_twins(const client::Client& client) const try {
+  void warn_of_doubled_tenants(const client::Client& client) const try {
     for (const http::Tenant& stored : client.list_tenants().tenants) {
       if (std::ranges::count(config_.front.tenants, stored.name, &http::Tenant::name))
         spdlog::warn(
@@ -189,7 +189,7 @@ class Rollout {
   const ClusterConfig& config_;
   StateDir state_;
   ClusterLayout& layout_;
-  bool started_ = false;  // the new nodes, and so the head
+  bool started_ = false;  // the new nodes have started, so a head is there
 };
 
 void reconcile(const ClusterConfig& config) {

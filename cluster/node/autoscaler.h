@@ -12,7 +12,7 @@ class Autoscaler {
  public:
   Autoscaler(StateDir state, const NodeSpec& head);
 
-  // They refer to this object.
+  // This object must outlive them.
   Autoscaling hooks();
   // Gives back every rented machine.
   void release_all() const;

@@ -57,7 +57,8 @@ client::Adapter add_when_heads_are_there(const client::Client& client, const cli
   }
 }
 
-// For a head that has lost its record with its disk, and must not undo a later rollback or replacement.
+// A head that has lost its disk asks the audit trail, since adding the adapter again would undo any later
+// rollback or replacement.
 bool was_last_declared_as(const client::Client& client, const std::string& name, const std::string& source) {
   for (client::AuditQuery query{.subject = name, .limit = 1000};;) {
     const std::vector<client::AuditLine> lines = client.audit_trail(query).lines;

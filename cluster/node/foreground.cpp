@@ -94,7 +94,7 @@ class Foreground {
     spdlog::info("read {} again", options_.file.string());
   }
 
-  // The hub may have been away, or a volume not yet filled.
+  // An adapter may have failed only because the hub was away, or a volume was not yet filled.
   void retry_adapters() {
     if (!has_passed(retry_at_)) return;
     const auto report = load_record<NodeReport>(state_.report(name()));
@@ -136,8 +136,7 @@ class Foreground {
 }  // namespace
 
 void run_in_foreground(const ForegroundOptions& options) {
-  // A container's first process gets only the signals that it handles. While it loads it has nothing to
-  // finish.
+  // A container's first process gets only the signals that it handles. Until it serves, it may simply exit.
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
   Foreground(options).serve();

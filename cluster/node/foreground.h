@@ -1,7 +1,6 @@
 #pragma once
 
-// `cluster run`: one node of nodes.yaml in this process, for a container. Whoever starts the process restarts
-// it.
+// `cluster run`: one node of nodes.yaml in this process, with no supervisor, as in a container.
 
 #include <filesystem>
 #include <optional>

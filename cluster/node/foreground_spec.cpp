@@ -20,7 +20,7 @@ const NodeConfig& entry_named(const ClusterConfig& config, const std::string& na
   return *entry;
 }
 
-// Nobody has seen the other machines' devices. So a group spans nodes only if the file names every device.
+// What `auto` means elsewhere is unknown here, so a group spans nodes only if the file names each device.
 std::vector<GroupSeat> seats_of(const ClusterConfig& config, const NodeConfig& node, bool replica) {
   const bool alone = replica || std::ranges::any_of(config.nodes, &NodeConfig::has_auto_devices);
   return form_groups(alone ? std::vector{node} : config.nodes, config.shared.tensor_parallel)[node.name];

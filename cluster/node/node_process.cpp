@@ -49,7 +49,7 @@ class NodeProcess {
       const auto token = read_if_present(state_.wanted(name()));
       if (!token) break;
       if (*token != answered && await_admission()) answer(answered = *token);
-      // A standby node that runs gets no new token.
+      // `up` gives a running standby node no new token, so the spec is watched too.
       if (spec_was_written()) tolerating([&] { take_up_spec(); });
       if (devices_ && !stop_requested()) tolerating([&] { devices_->tend(serving_); });
       if (!spec_.foreground) tolerating([&] { rotate_log(state_.log(name())); });
@@ -81,7 +81,7 @@ class NodeProcess {
     return std::exchange(spec_written_, written) != written;
   }
 
-  // Whatever needs no restart.
+  // Applies the settings that need no restart.
   void take_up_spec() {
     const NodeSpec spec = load_record<NodeSpec>(state_.spec(name())).value_or(spec_);
     set_log_level(spec.shared);
@@ -103,8 +103,8 @@ class NodeProcess {
     return settings;
   }
 
-  // False if the node is to stop first. Only one that has never served gives up, and in the foreground
-  // that is left to whoever watches its probes.
+  // Returns false if the node is told to stop meanwhile. It gives up only if it has never served, and never
+  // in the foreground, where whoever watches the probes decides.
   bool await_admission() {
     for (const Deadline deadline = from_now(kTimeToJoin); !node_->wait_until_ready(100ms);) {
       if (stop_requested()) return false;

@@ -11,8 +11,9 @@ namespace troupe {
 
 class Node;
 
+// The hooks by which `cluster run` adds its probes and follows its file.
 struct NodeOnlooker {
-  http::Front::Interceptor answer_first;
+  http::Front::Interceptor answer_first;  // sees each request before the front's routes do
   // Called about once a second on a thread of its own, from when the node could serve without the head. What
   // it throws is logged.
   std::function<void(const Node&)> look;

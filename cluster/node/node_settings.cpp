@@ -70,7 +70,7 @@ NodeSettings settings_of(const StateDir& state, const NodeSpec& spec) {
   settings.workers = share.workers;
   for (const GroupSeat& seat : spec.seats) settings.groups.push_back(seat.group);
   settings.host_cache_bytes = share.host_cache_bytes;
-  // By this name, it is the same version even after an upgrade has replaced the file.
+  // /proc/self/exe stays this release, even after an upgrade has replaced the program's file.
   settings.grammar_command = {"/proc/self/exe", "internal", "grammars", name};
   settings.peer_timeout = in_milliseconds(spec.shared.peer_timeout_seconds);
   settings.step_timeout = in_milliseconds(spec.shared.step_timeout_seconds);

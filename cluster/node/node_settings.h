@@ -11,10 +11,10 @@ inline constexpr std::chrono::minutes kTimeToJoin{10};
 
 client::Credentials credentials_of(const StateDir& state, const NodeSpec& spec);
 std::vector<Address> head_addresses_of(const NodeSpec& spec);
-// But for autoscaling.
+// The caller adds `autoscaling`.
 HeadSettings head_settings_of(const StateDir& state, const std::string& name, const HeadSpec& spec);
 
-// For a process that runs all of the node, but for the head's part and on_stop.
+// For a process that runs the whole node. The caller adds `head` and `on_stop`.
 NodeSettings settings_of(const StateDir& state, const NodeSpec& spec);
 
 }  // namespace troupe

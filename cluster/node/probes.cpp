@@ -8,7 +8,7 @@ namespace {
 // Long enough for a machine that is only busy, since a restart costs a load of the weights.
 constexpr std::chrono::seconds kLongestSilence{30};
 
-// The head plays no part in it: nodes serve on without one.
+// A missing head is no obstacle, since nodes serve on without one.
 std::string obstacle_to_serving(const client::NodeStatus& own, const std::optional<client::Status>& cluster) {
   if (own.state != client::NodeState::ready) return std::string("the node is ") + to_string(own.state);
   if (cluster) return cluster->healthy ? "" : "no worker is making progress";

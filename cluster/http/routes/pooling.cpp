@@ -52,7 +52,7 @@ void pool(Call& call, Fields& fields, client::Output output, const char* id_pref
                {"created", std::time(nullptr)},
                {"model", call.is_base(shared.model.name) ? call.services->base : shared.model.name}};
   if (fields.find("messages")) {
-    // What is judged is the conversation as it stands.
+    // Unlike a chat completion, it adds no generation prompt unless asked to.
     shared.prompt.chat.emplace(read_chat(fields)).add_generation_prompt =
         fields.flag("add_generation_prompt");
   }

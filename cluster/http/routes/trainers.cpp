@@ -72,7 +72,7 @@ void abort_requests(Call& call, Fields& body) {
 void reset_prefix_cache(Call& call, Fields& body) {
   const Json given = query_of(call);
   Fields query(given, "", true);
-  // A running request keeps its version, so its KV can't be stale. And no cache lies outside the pools.
+  // These two change nothing: a running request keeps its version, and no cache lies outside the pools.
   query.flag("reset_running_requests");
   query.flag("reset_external");
   steer(call, body, query, {.forget_prefixes = true}, [](const client::Steered&) {
