@@ -32,11 +32,11 @@ struct BackendOptions {
   ModelShape shape;
   StepLimits limits;
   int device = 0;   // which GPU
-  int threads = 0;  // of the CPU back end; 0: one for each core that the process may use
-  // Of the CPU back end: how many cores the machine's other workers take before this one's, if it has any.
+  int threads = 0;  // for the CPU back end; 0: one for each core that the process may use
+  // For the CPU back end, if the machine has other workers: how many cores they take before this one's.
   std::optional<int> first_core;
   Shard shard;
-  // Of the matrices that load_packed will bring: their most inputs, and whether any has an input order.
+  // The most inputs of any matrix that load_packed will get, and whether any of those has an input order.
   int packed_inputs = 0;
   bool reorders_inputs = false;
   KvType kv_type = KvType::bf16;
@@ -65,7 +65,7 @@ class Backend {
   // Setting up: weights and activations first, then the pool, once.
 
   virtual std::shared_ptr<const Matrix> load_matrix(int outputs, int inputs, const RowReader& read) = 0;
-  // For linear() and mix_experts() alone.
+  // Only linear() and mix_experts() can use the result.
   virtual std::shared_ptr<const Matrix> load_packed(const PackedMatrix& matrix, const PackedReader& read) = 0;
   virtual std::shared_ptr<const Vector> load_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Activations> make_activations(int width) = 0;
@@ -88,7 +88,7 @@ class Backend {
   virtual HostBytes allocate_host(size_t bytes) = 0;
   // Copies finish in the order of their start. `source` stays valid until then.
   virtual void start_copy(std::span<const std::byte> source, std::span<const PageId> pages) = 0;
-  // How many have finished since the back end was made.
+  // How many copies have finished since the back end was made.
   virtual uint64_t finished_copies() = 0;
   virtual DirectPages& direct_pages() = 0;
 
@@ -113,9 +113,10 @@ class Backend {
   virtual void norm(const Norm& norm, Activations& in, Activations& out) = 0;
   // residual = (residual + branch) * norm.residual_scale; out = norm(residual). `out` may be `residual`.
   virtual void add_norm(const Norm& norm, Activations& branch, Activations& residual, Activations& out) = 0;
-  // The next operation is the only one to read `out`, so it may be left to finish the sum.
+  // If the next operation reads `out`, no later one may. A back end can thus leave it to that operation to
+  // add the bias and the adapters' changes as it reads.
   virtual void linear(const Linear& linear, Activations& in, Activations& out) = 0;
-  // Sums the rows over the group, the adapters' updates included. Only shards of several call it.
+  // Sums the rows over a group of several shards, the adapters' updates included.
   virtual void all_reduce(Activations& rows) = 0;
   // A row of `qkv` is the gates, if any, then the query, key and value heads. It may be overwritten.
   virtual void attend(const Attention& attention, Activations& qkv, Activations& out) = 0;
@@ -125,8 +126,8 @@ class Backend {
                      Activations& convolved, Activations& out) = 0;
   // If `in` is twice as wide as `out`, a row is [gate, up] and out = f(gate) * up. Otherwise out = f(in).
   virtual void activate(Activation function, Activations& in, Activations& out) = 0;
-  // Passes each row through the experts with the highest `scores`, the lowest first among equals, and weighs
-  // their results.
+  // Passes each row through the experts with the highest `scores`, and weighs their results. The lower index
+  // wins a tie.
   virtual void mix_experts(const Experts& experts, Activations& scores, Activations& in,
                            Activations& out) = 0;
   // out = f(gates) * (norm(projected) + embedded) / sqrt(2), over the layer's columns of those two

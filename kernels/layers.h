@@ -131,6 +131,7 @@ struct Experts {
   std::optional<int> shared_gate;
 };
 
+// Gemma 4 has a second embedding, of which each layer takes its own columns: see Backend::gate_layer_input.
 struct LayerInput {
   Activation activation = Activation::silu;
   Norm norm;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The sizes that a back end must know before it loads a model. Those of a shard count its own part.
+// The sizes that a back end must know before it loads a model. For a shard they describe only its own part.
 
 #include <algorithm>
 #include <cstddef>

@@ -29,7 +29,8 @@ inline constexpr int kPackedBlock = 64;
 inline constexpr int kSmallestGroup = 16;
 inline constexpr int kLargestGroup = 128;
 
-// The kernels take the five below. Integers may have any group that is a power of two within those bounds.
+// The kernels take only the packings named below. For integers the group may be any power of two from
+// kSmallestGroup to kLargestGroup.
 struct Packing {
   Codes codes = Codes::none;
   ScaleType scale_type = ScaleType::f32;
@@ -44,7 +45,7 @@ struct Packing {
   constexpr size_t scale_bytes() const {
     return scale_type == ScaleType::f32 ? 4 : scale_type == ScaleType::f16 ? 2 : 1;
   }
-  // Of so many weights, in whole groups, with their scales and zero points.
+  // The size of so many weights with their scales and zero points. They must be whole groups.
   constexpr size_t bytes(size_t weights) const {
     const size_t for_group = packed() ? scale_bytes() + (has_zero_points() ? 1 : 0) : 0;
     return weights * code_bits() / 8 + weights / group * for_group;

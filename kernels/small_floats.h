@@ -11,7 +11,7 @@ namespace troupe::kernels {
 inline constexpr float kLargestFp8 = 448;
 inline constexpr uint8_t kFp8Nan = 0x7F;
 
-// Of a finite code. The product moves the exponent's bias, and normalises subnormals.
+// The code must be finite. The product moves the exponent's bias, and normalises subnormals.
 constexpr float fp8_to_float(uint8_t code) {
   return std::bit_cast<float>(uint32_t{code & 0x80U} << 24 | uint32_t{code & 0x7FU} << 20) * 0x1p120F;
 }

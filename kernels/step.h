@@ -145,7 +145,7 @@ struct SampleResult {
   TokenLogprob chosen;
   std::vector<TokenLogprob> top;  // `top_logprobs` of them, most likely first
   int rank = 0;                   // of a forced token: one more than the tokens that are likelier
-  std::vector<float> values;      // all that a pooled row has
+  std::vector<float> values;      // a pooled row's state or scores; it has nothing else
 };
 
 }  // namespace troupe::kernels

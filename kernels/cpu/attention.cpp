@@ -22,7 +22,7 @@ int spans_of(const SequenceSlice& slice) {
   return divide_up(slice.first_position + slice.token_count, kSpanKeys);
 }
 
-// Such rows merge as if they were not there.
+// A row with a total weight of zero is left out when spans are merged.
 void mark_unseen(Rows gathered, int head_size) {
   for (int row = 0; row < gathered.count; ++row) gathered[row][total_weight_at(head_size)] = 0;
 }

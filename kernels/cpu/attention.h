@@ -28,7 +28,8 @@ class AttentionRunner {
     int queries;
   };
 
-  // A group that is its slice's only one for that head would leave threads idle, so each span is a task.
+  // A slice with only one group for each KV head would leave threads idle. So such a group is split, with a
+  // task for each span of keys.
   struct SplitGroup {
     Group group;
     int spans;

@@ -128,7 +128,8 @@ void LinearRunner::add_updates(const AdapterRows& adapter, int site, int outputs
                   in.slice(first, rows),
                   out.slice(first, rows),
                   shrunk_size_};
-    // An expert's gate and up often have one `down`. The part before has as many updates as this one.
+    // An expert's gate and up often share one `down`, and then shrink only once. Each part adds as many
+    // updates, so `twin` is the previous part's update for the same rows.
     const auto twin = std::ssize(updates_) - static_cast<int>(divide_up(adapter.count, kUpdateRows));
     if (change.rank && twin >= 0 && updates_[twin].shrinks_as(update)) {
       update.shrunk = updates_[twin].shrunk;

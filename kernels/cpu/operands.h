@@ -25,7 +25,7 @@ class RowBuffer final : public Activations {
  public:
   RowBuffer(int capacity, int width, const Seating& seating);
 
-  // The odd cache line keeps the rows of a block from competing for one set of the cache.
+  // The extra cache line keeps the rows of a block from competing for one set of the cache.
   static size_t stride_for(int width) { return round_up(width, kStrip) + 16; }
 
   int width() const { return width_; }
@@ -37,7 +37,7 @@ class RowBuffer final : public Activations {
   std::shared_ptr<std::byte> memory_;
 };
 
-// Of rows in bf16, with the odd cache line for the same reason.
+// The stride of rows in bf16, with an extra cache line for the same reason.
 constexpr size_t rounded_stride_bytes(size_t width) { return round_up(width, 64) * sizeof(Bf16) + 64; }
 
 // out[:, :outputs] += shrunk * `up`, which lies at up_index

@@ -121,7 +121,7 @@ class RecurrentLayer {
   }
 
  private:
-  // Those after the certain ones pass through a copy of the state.
+  // A draft's tokens may be taken back, so they pass through a copy of the state.
   void pass_tokens(const DeltaTokens& tokens, int certain, float* state) const {
     step_.simd.delta_rule(tokens.slice(0, certain), state);
     if (certain == tokens.out.count) return;
@@ -147,7 +147,7 @@ void run_recurrence(const Step& step, const RecurrentShape& shape, const Recurre
                     Rows projected, Rows rates, Rows convolved, Rows out) {
   const RecurrentLayer layer(step, shape, recurrence, projected, convolved);
   const std::vector<SequenceSlice>& slices = step.plan.slices;
-  // Each thread then gets a share of a long prompt.
+  // Neighbouring tasks have different slices, so each thread gets a share of a long prompt's heads.
   const auto for_each_head = [&](int heads, size_t work, const auto& body) {
     step.threads.run(heads * slices.size(), step.tokens.size() * work, [&](size_t task) {
       body(slices[task % slices.size()], static_cast<int>(task / slices.size()));

@@ -99,7 +99,8 @@ float least_kept(std::span<const float> weights, double total, const Sampling& s
   return std::max(least, sampling.min_p);
 }
 
-// The rule of sampling_uniform, as the largest weight / -log(u). As -log(u) >= 1 - u, few need the log.
+// Picks the token with the largest weight / -log(u), which is the rule of kernels/random.h. Since -log(u) >=
+// 1 - u, most tokens are ruled out without the logarithm.
 TokenId draw(std::span<const float> weights, float least, uint64_t key) {
   TokenId chosen = 0;
   float best = 0;
@@ -187,7 +188,7 @@ SampleResult sample_row(const Simd& simd, const SampleRow& row, std::span<const 
   const std::span<const float> scored(logits, row.vocab);
   if (row.forced >= 0) return describe(row, row.forced, scored, own);
 
-  // `logits` stay those that the log-probabilities are of.
+  // The log-probabilities come from `logits`, so only a processed row is masked and adjusted in place.
   if (!row.processed) std::copy_n(logits, width, scratch.data());
   float* changed = row.processed ? logits : scratch.data();
   if (row.first_mask_word != kNoMask)

@@ -46,15 +46,16 @@ constexpr size_t paired_index(size_t term, size_t column, size_t columns) {
   return (term / 2 * columns + column) * 2 + term % 2;
 }
 
-// Vectors of so many floats have no quick way to look up floats. They look up a table's values as integers.
+// Instruction sets with 4 or 8 lanes have no quick look-up of floats, so they look up a table's values as
+// integers.
 constexpr bool looks_up_integers(int lanes) { return lanes == 4 || lanes == 8; }
 constexpr bool decodes_to_integers(Packing packing, int lanes) {
   return packing.has_zero_points() || (packing.code_bits() == 4 && looks_up_integers(lanes));
 }
 
 // A strip of packed weights is a run of groups: kStrip scales, as many zero points if there are any, and then
-// the codes of [group][kStrip] weights. Each code begins at this bit of those, which is where vectors of
-// `lanes` floats unpack it fastest.
+// the codes of [group][kStrip] weights. This gives the bit, among those codes, at which one begins. The order
+// is the one that vectors of `lanes` floats unpack fastest.
 constexpr int code_place(Packing packing, int input, int column, int lanes) {
   const int lane = column % lanes;
   if (!decodes_to_integers(packing, lanes)) {
@@ -72,8 +73,8 @@ constexpr int code_place(Packing packing, int input, int column, int lanes) {
   return byte * 8 + vector / 2 % 2 * 4;
 }
 
-// Codes that are decoded to integers meet operands of 16-bit integers. Each group of those follows one of
-// these.
+// Codes that are decoded to integers are multiplied by activations in 16-bit integers. This header comes
+// before each group of those.
 struct IntegerGroup {
   float unit;  // what 1 stands for
   float sum;   // of the group's values
@@ -125,7 +126,7 @@ constexpr int largest_score_at(int head_size) { return head_size; }
 constexpr int total_weight_at(int head_size) { return head_size + 1; }
 constexpr size_t gathered_stride(int head_size) { return head_size + 16; }
 
-// Each column of a recurrent head's matrix evolves alone. So many of them lie together, as
+// The columns of a recurrent head's matrix don't affect each other. They are kept in blocks of this many, as
 // [key_size][columns].
 inline constexpr int kStateColumns = 16;
 

@@ -27,8 +27,8 @@ class Seating {
  public:
   // On one socket there is nothing to do.
   Seating() = default;
-  // The threads take consecutive cores from `first_core` on, counted socket by socket. A worker that has the
-  // machine to itself has none, and spreads over all sockets for the sake of their memory's bandwidth.
+  // The threads take consecutive cores from `first_core` on, counted socket by socket. Without `first_core`
+  // the worker has the machine to itself, and spreads over all sockets to use their memory's bandwidth.
   Seating(std::vector<Socket> sockets, int threads, std::optional<int> first_core);
   // Leaves all to the system under a CPU quota, under a memory policy such as numactl's, or where memory
   // can't be placed.

@@ -76,7 +76,7 @@ size_t StripMatrix::operand_bytes(size_t inputs) const {
   return takes_integers() ? integer_operand_bytes(inputs, packing_.group) : inputs * simd_.operand_bytes;
 }
 
-// The odd cache line keeps rows from competing for one set of the cache.
+// An odd number of cache lines keeps rows from competing for one set of the cache.
 size_t StripMatrix::operand_stride_bytes() const { return round_up(operand_bytes(inputs_), 64) | 64; }
 
 void StripMatrix::make_operand(const float* row, int expert, std::byte* to) const {

@@ -21,8 +21,7 @@ class StripMatrix final : public Matrix {
   int inputs() const { return width_; }
   size_t strips() const { return divide_up(outputs_, kStrip); }
 
-  // Whether multiply() takes the rows that make_operand() writes, in place of the instruction set's usual
-  // ones.
+  // If so, multiply() takes rows from make_operand(), and not from Simd::operands.
   bool has_own_operands() const { return !input_order_.empty() || takes_integers(); }
   size_t operand_stride_bytes() const;
   void make_operand(const float* row, int expert, std::byte* to) const;
@@ -47,7 +46,7 @@ class StripMatrix final : public Matrix {
   const Simd& simd_;
   int outputs_;
   int inputs_;
-  int width_ = inputs_;  // of the activations, which an input order may make more of
+  int width_ = inputs_;  // of the activations; padding in an input order makes inputs_ larger
   Packing packing_;
   std::shared_ptr<std::byte> memory_;
   std::vector<float> factors_;

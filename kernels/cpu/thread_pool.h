@@ -26,7 +26,8 @@ class ThreadPool {
 
   size_t size() const { return shares_.size(); }
   const Seating& seating() const { return seating_; }
-  // The caller is the first thread only for a while: the threads that it starts later would inherit its seat.
+  // Keeps the caller to the first thread's socket while the result lives. It can't stay there for good, since
+  // the threads that it starts later would inherit that.
   Seating::Seated seat_caller() const { return {seating_, 0}; }
 
   // Calls task(i), which must not throw, for each i below `count`. `work` is the job's rough cost in

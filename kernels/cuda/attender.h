@@ -12,7 +12,8 @@ class Attender {
  public:
   Attender(const Capacity& capacity, cudaStream_t stream);
 
-  // For joint norms, before attend(). The sum of what all `shards` return is two mean squares for each row.
+  // For joint norms, call this before attend(). Summed over all `shards`, the result holds each row's mean
+  // square of its queries and of its keys.
   float* measure(const Step& step, const RowSource& qkv, int shards);
   // If the attention is gated, `qkv` is a finished sum.
   void attend(const Step& step, const Attention& attention, const RowSource& qkv, DeviceRows& out);

@@ -15,8 +15,8 @@ constexpr int padded_rows(int rows) {
 
 inline constexpr size_t kMatmulWorkspaceBytes = size_t{32} << 20;  // as cuBLAS's manual recommends
 inline constexpr int kStepTables = 23;
-inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // at first
-// A step's decodes are split into at most this many chunks of keys beyond one a slice.
+inline constexpr size_t kStepTableBytes = size_t{1} << 19;  // each table's first size
+// Splitting a step's decodes by keys makes at most this many more chunks than there are slices.
 inline constexpr int kMaxExtraChunks = 64;
 // Packed weights are widened in slabs of a multiple of this many outputs, which keeps `out` aligned.
 inline constexpr int kSlabOutputs = 128;
@@ -55,8 +55,8 @@ struct Capacity {
   int most_logits;
   int sums_per_rank;  // the most that one row needs in the scratch: parts times splits
   int scratch_floats;
-  // The table of updates never outgrows this. Its size may differ between shards, whose graphs must stay
-  // alike.
+  // The table of updates gets its largest size at once. Shards may fill it differently, so growing it would
+  // make only some of them record their graphs again.
   size_t update_bytes;
   size_t widened_elements = 0;  // 0: no matrix is packed
   size_t reordered_elements = 0;

@@ -54,8 +54,8 @@ __device__ __forceinline__ void apply_gain_and_shift(const StepView& step, int p
   if (change.shift != 0) values += adapter.floats<N>(change.shift, output);
 }
 
-// A thread stalls at the first use of what it loads, so kernels fetch all that they need before they finish
-// any.
+// A thread stalls at the first use of what it loads, so kernels call fetch() for all their inputs before they
+// call finish() on any.
 template <int N>
 struct Fetched {
   Bf16Pairs<N> base;

@@ -27,8 +27,8 @@ bool switched_off(const char* variable) {
   return value != nullptr && std::string_view(value) == "0";
 }
 
-// What decides, beside the plan, which graph a step records or replays. NCCL needs all shards to do so alike,
-// whatever their GPUs, so a group takes its leader's.
+// These settings and the plan decide which graph a step records or replays. NCCL needs all shards to decide
+// alike, whatever their GPUs, so a group takes its leader's settings.
 struct GraphSettings {
   int multiprocessors;  // over which keys are split
   int enabled;
@@ -319,7 +319,8 @@ class CudaBackend final : public Backend {
     group_.swap(group);
   }
 
-  // Collectives end first, or the stream might never drain. NCCL then waits for the graphs to go.
+  // The collectives are aborted first, or the stream might never drain. NCCL's abort then waits until the
+  // graphs are destroyed.
   void drop_steps() {
     if (group_) group_->abort();
     graphs_.clear();

@@ -73,8 +73,8 @@ __global__ void list_kernel(const __grid_constant__ Routing routing) {
   if (thread_index() == thread_count() - 1) routing.counts[expert] = place;
 }
 
-// One warp's 16 outputs, for up to 8 * kGroups pairs. As in lora.cuh, a lane's 16 bytes are operands as they
-// stand.
+// One warp's 16 outputs, for up to 8 * kGroups pairs. As in lora.cuh, the 16 bytes that a lane loads go into
+// the mma with no shuffle.
 template <int kGroups>
 __device__ __forceinline__ void multiply_pairs(const ExpertProductArgs& args, size_t weight_row, int output,
                                                const int* pairs, int count) {

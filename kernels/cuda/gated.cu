@@ -34,7 +34,7 @@ __device__ __forceinline__ void add_to_all(Columns<4> (&pieces)[kPieces], const 
   for (Columns<4>& values : pieces) values += term;
 }
 
-// 32 columns of the gate or of `up`. The base product's are asked for at once, and used last.
+// 32 columns of the gate or of `up`. The base product is loaded first and used last, to hide the latency.
 class Half {
  public:
   __device__ Half(const GatedArgs& args, const LoraTile& tile, int first_column)

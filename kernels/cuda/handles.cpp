@@ -7,7 +7,7 @@ namespace troupe::kernels::cuda {
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // or cuBLASLt could take it for its own
+  cudaGetLastError();  // clears the error, which cuBLASLt could otherwise take for its own
   throw std::runtime_error(std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status));
 }
 

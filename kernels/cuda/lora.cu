@@ -5,7 +5,7 @@
 namespace troupe::kernels::cuda {
 namespace {
 
-// Each warp reads two tiles for each of these at a time: 4 KiB.
+// A warp works on this many tiles across at a time. It reads two groups of ranks for each, so 4 KiB in all.
 constexpr int kWarpTiles = 4;
 static_assert(kShrinkInputs == kLoraWarps * kWarpTiles * kTileWidth && kShrinkRanks == 2 * kTileRanks);
 
@@ -147,7 +147,7 @@ constexpr int expand_items(const Parts& parts) {
   return items;
 }
 
-// An item is 1,024 outputs of one part. bf16 is a delta, to write; fp32 is logits, to add to.
+// An item is 1,024 outputs of one part. With bf16 it writes a delta, and with fp32 it adds to the logits.
 template <class Element>
 __global__ __launch_bounds__(kLoraThreads,
                              2) void expand_kernel(const __grid_constant__ ExpandArgs<Element> args) {

@@ -1,11 +1,11 @@
 #pragma once
 
-// What the kernels of low-rank updates share.
+// What the kernels of low-rank updates share. The shrink multiplies by `down`, and the expand by `up`.
 //
 // The weights are on the 16-wide side of the mma and 8 tokens on the other, so a lone token wastes little.
-// A lane's 16 bytes of a tile are operands as they stand: the order of a sum's terms doesn't matter, and
-// the order of the outputs only decides where a lane stores. Loads past a matrix's edge are clamped, not
-// skipped, so that a warp has all of them in flight at once.
+// The 16 bytes that a lane loads from a pack's tile go into the mma with no shuffle: the order of a sum's
+// terms doesn't matter, and the order of the outputs only decides where a lane stores. Loads past a matrix's
+// edge are clamped, not skipped, so that a warp has all of them in flight at once.
 
 #include "kernels/cuda/changes.cuh"
 
@@ -20,7 +20,8 @@ inline constexpr int kRowGroups = kLoraTileRows / kMmaRows;
 __device__ __forceinline__ int lane_g() { return lane_index() / 4; }
 __device__ __forceinline__ int lane_t() { return lane_index() % 4; }
 
-// A block takes the same item, blockIdx.x, of each of its tiles.
+// An item is the part of a LoraTile's work that one block does. A block takes the same item, blockIdx.x, of
+// each of its tiles.
 inline dim3 blocks_for(const LoraArgs& args, int items) {
   return dim3(items, std::clamp(args.max_blocks / items, 1, args.list.expected));
 }

@@ -79,7 +79,7 @@ template <Codes kCodes, int kGroups>
 __device__ __forceinline__ void multiply_tile(const PackedProductArgs& args, const WideTile& tile) {
   constexpr int kRowVectors = kPackedBlock / kVector;
   constexpr int kCopies = ceil_div(kGroups * kMmaRows * kRowVectors, kPackedThreads);
-  // The odd vector spreads the rows over the banks.
+  // The extra vector spreads the rows over the banks.
   __shared__ uint4 staged[2][kCopies * kPackedThreads / kRowVectors][kRowVectors + 1];
   const PackedView& weight = args.weight;
   const int output = tile.first_output + warp_index() * kWarpStripes * kPackedRows;

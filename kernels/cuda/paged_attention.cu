@@ -54,7 +54,8 @@ struct Kernel {
   int shared_bytes;
 };
 
-// FlashInfer's own entry leaves the blocks for a multiprocessor open, and ptxas then spills to fit one more.
+// FlashInfer's own entry doesn't bound the blocks per multiprocessor, and ptxas then spills registers to fit
+// one more.
 template <class Traits>
 __global__ __launch_bounds__(Traits::NUM_THREADS, 1) void attention_kernel(
     const __grid_constant__ Params<typename Traits::DTypeKV> params) {

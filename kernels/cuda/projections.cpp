@@ -108,7 +108,8 @@ void Projections::finish(const Step& step) {
   finish_rows({step.view, source, rows.values.get()}, step.shape().rows, stream_);
 }
 
-// In a decode step the delta is small, and the expand does better beside the base product.
+// Whether expand_and_activate can serve. Only a prefill gains by it: in a decode step the delta is small, and
+// the expand does better beside the base product.
 bool Projections::can_fuse(const Step& step, const DeviceRows& in, const DeviceRows& out) const {
   if (!open_ || open_->rows != &in || !open_->shrunk || in.width != 2 * out.width) return false;
   const Parts& parts = open_->source.parts;

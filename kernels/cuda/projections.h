@@ -10,7 +10,8 @@
 namespace troupe::kernels::cuda {
 
 // Linear layers and the head. A layer's low-rank update depends only on its input, so it runs on a second
-// stream beside the base product, and the kernel that reads the result adds the two.
+// stream beside the base product, and the kernel that reads the result adds the two. Until then the layer's
+// result is an open sum, of which there is at most one.
 class Projections {
  public:
   Projections(const Capacity& capacity, PackedProducts& packed, int multiprocessors, cudaStream_t stream,
@@ -20,7 +21,7 @@ class Projections {
   void make_room(int width);
 
   void start(const Step& step, const Linear& linear, const DeviceRows& in, DeviceRows& out);
-  // How the next kernel must read `rows`. A sum that `rows` is not part of is finished in place.
+  // How the next kernel must read `rows`. An open sum in other rows is first finished in place.
   RowSource read(const Step& step, const DeviceRows& rows);
   // Forgets the open sum of a step that failed halfway.
   void reset();

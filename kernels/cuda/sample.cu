@@ -50,8 +50,8 @@ struct JoinCuts {
   }
 };
 
-// One row. A thread's share is the same in every pass, and comes four tokens at a turn. The whole block calls
-// cut and keep_highest together.
+// One row. A thread has the same tokens in every pass, and takes four of them in each turn of its loop. The
+// whole block calls cut and keep_highest together.
 struct Logits {
   float* values;
   int vocab;
@@ -196,9 +196,9 @@ __device__ TokenId draw(Logits logits, const SampleRow& row, const Candidate& be
   const float least = sampling.min_p > 0 ? fmaxf(logf(sampling.min_p), -kNoiseRange) : -kNoiseRange;
   const uint64_t key = sampling_key(sampling.seed, row.position);
 
-  // Top-p's threshold is never found. A token's noise is fixed, so the winner among more tokens than top-p
-  // keeps is also the winner among those that it keeps, if it is one of them. That is so with chance top_p.
-  // Otherwise the draw is repeated among the likelier tokens.
+  // This avoids searching for top-p's threshold. A token's noise is fixed, so if the winner among all tokens
+  // is one that top-p keeps, it is also the winner among the kept ones. That happens with chance top_p.
+  // Otherwise the draw is repeated among the tokens that are likelier than the winner.
   while (true) {
     Candidate own{-logf(-logf(sampling_uniform(key, best.id))), best.id};
     logits.for_each([&](int id, float value, uint32_t) {
@@ -261,7 +261,8 @@ __device__ TokenId adjust_and_draw(const SampleArgs& args, const Logits& logits,
   return chosen;
 }
 
-// Returns the highest logit that is left. Only those of tokens that can't be chosen are lost.
+// Returns the highest logit that is left. It overwrites only the logits of tokens that can't be chosen, so
+// nothing needs to be put back.
 __device__ Candidate apply_mask(const Logits& logits, const MaskWord* mask) {
   block_barrier();
   logits.update([&](int first, Columns<4>& four) {

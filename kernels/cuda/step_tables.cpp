@@ -145,7 +145,7 @@ MatrixPlace place_of(TileIndex matrix, const AdapterSegment& segment, const Step
   return {matrix % page_tiles, plan.pages.at(first) * page_tiles, plan.pages.at(second) * page_tiles, first};
 }
 
-// Does once what each block would otherwise do before it could ask for its first weight.
+// Works out where each update's matrices lie, which every block would otherwise do before its first load.
 void list_updates(const StepPlan& plan, const std::vector<const AdapterSegment*>& segments,
                   const Capacity& capacity, StepTables& tables) {
   int count = 0;
@@ -226,8 +226,8 @@ void add_work(StepTables& tables, int slice, int tile, int chunk, bool valid = t
   tables.work_valid.push_back(valid ? 1 : 0);
 }
 
-// As attention sees them. Each token of a slice with a draft becomes a decode, so such steps replay graphs
-// too.
+// The slices as attention sees them. Each token of a slice with a draft becomes a decode, so that such steps
+// replay graphs too.
 std::vector<SequenceSlice> attended_slices(const StepPlan& plan, int group) {
   std::vector<SequenceSlice> slices;
   for (SequenceSlice slice : plan.slices_in(group)) {
@@ -264,7 +264,7 @@ int split_keys(const std::vector<SequenceSlice>& slices, int kv_heads, int multi
   return shape.slices + (shape.split_keys ? extra_chunks : 0);
 }
 
-// Both return how many blocks they added.
+// This and list_prefills return how many blocks they added.
 int list_decodes(const HeadLayout& layout, int least_chunks, StepTables& tables) {
   const int first = count_of(tables.work_slice);
   const int tiles = ceil_div(layout.heads / layout.kv_heads, kDecodeTileQueries);

@@ -22,7 +22,7 @@ struct StepShape {
   bool split_keys = false;
   bool adapters = false;
   bool head_rows = false;
-  bool masked = false;  // its last kernel is launched apart
+  bool masked = false;  // sampling waits for apply_masks, outside the graph
   // Tiles are taken in as many waves as the scratch demands: more than one only for very high ranks.
   int waves = 0;
   int head_waves = 0;
@@ -63,8 +63,8 @@ struct StepTables {
 
   // As in SliceArrays and AttentionWork. The decodes' blocks come first, and those for global heads last.
   std::vector<int> first_token;
-  // These two repeat for each cache group. To attention, a sequence begins with its first listed page. Before
-  // the groups' slices come the plan's own, for recurrent layers.
+  // `slices` begins with the plan's own, for recurrent layers. Then it and `first_page` have a run for each
+  // cache group, in which positions count from the sequence's first listed page.
   std::vector<SequenceSlice> slices;
   std::vector<int> first_page;
   std::vector<PageId> later_kv_pages;  // each row's, for each group after the first

@@ -98,7 +98,7 @@ struct LowRankTable {
   const int* first_of_site;  // kNone if no adapter has an update there
 };
 
-// Consecutive rows that use one adapter.
+// Up to kLoraTileRows consecutive rows that use one adapter. Not to be confused with a pack's tiles.
 struct alignas(16) LoraTile {
   int first_row;
   int rows;
@@ -112,7 +112,7 @@ struct alignas(16) LoraTile {
 
 struct TileList {
   const LoraTile* tiles;
-  int expected;  // So many may be read, and they size the grid. The list itself may be shorter or longer.
+  int expected;  // sizes the grid, and so many are safe to read; the list may be shorter or longer
 };
 
 struct Parts {
@@ -166,10 +166,10 @@ constexpr size_t packed_scale_index(size_t group, int output) {
   return group * kPackedRows + output % 8 * 2 + output / 8;
 }
 
-// A block of a product with many rows has so many of them, and so many outputs.
+// The rows and outputs of one block's tile, in a packed product with many rows.
 inline constexpr int kWideRows = 64;
 inline constexpr int kWideOutputs = 256;
-// A product of fewer such tiles splits its inputs, to fill the GPU with up to this many.
+// A product with fewer tiles than this splits its inputs too, to fill the GPU with up to this many blocks.
 inline constexpr int kMostSplitTiles = 256;
 inline constexpr size_t kPartialSums = size_t{kMostSplitTiles} * kWideRows * kWideOutputs;
 

@@ -9,8 +9,7 @@
 
 namespace troupe::kernels::conformance {
 
-// What a back end rounds to bf16; `activations` includes unpacked weights. The tests' tolerances follow from
-// it.
+// What a back end rounds to bf16, which sets the tests' tolerances. `activations` includes unpacked weights.
 enum class Rounding { nothing, keys_and_values, activations };
 
 struct Subject {

@@ -11,8 +11,9 @@ HWY_INLINE Pairs round_to_high_halves(Vec x) {
 }
 
 inline void store_kv(const float* key, const float* value, int head_size, int token, Bf16* block) {
-  // Products take whole pages, and the zero weight of an unseen token would not cancel a NaN in its value. So
-  // unwritten values are zero, and one that is not finite spoils its key instead, which masks do hide.
+  // Products take whole pages, and an unseen token's weight of zero would not cancel a NaN in its value. So
+  // values are always finite: unwritten ones are zero, and an overflow is stored as NaN in the token's key,
+  // whose score is masked for the queries that don't see it.
   Bf16* values = block + kPageTokens * head_size;
   if (token == 0) std::fill_n(values, kPageTokens * head_size, Bf16{});
 
@@ -107,7 +108,7 @@ inline void weigh_scores(const SpanQueries& span, int query, int width, float* s
 
 template <class Unit>
 void attend_span(const SpanQueries& span, Rows gathered) {
-  constexpr size_t kStride = kSpanKeys + 16;  // the odd cache line spreads the rows over the cache's sets
+  constexpr size_t kStride = kSpanKeys + 16;  // the extra cache line spreads the rows over the cache's sets
   HWY_ALIGN float memory[kMaxQueries * kStride];
   const Rows scores{memory, kStride, span.queries.count};
   const int pages = span.blocks.size();

@@ -1,6 +1,7 @@
 // Part of all.h: packed weights' codes and scales, as vectors.
 
-// A turn of a loop over codes reads at least one vector of 4-bit ones, and at least two inputs' weights.
+// A turn is one round of a loop over codes. It reads at least a vector of 4-bit codes, and at least two
+// inputs' weights.
 constexpr int kTurnWeights = std::max(8 * kLanes, 2 * kStrip);
 constexpr int kTurnInputs = kTurnWeights / kStrip;
 
@@ -60,9 +61,9 @@ struct TableCodes {
   }
 #else
   static_assert(looks_up_integers(kLanes));
-  // A group's sum must fit 32 bits. FP4's values are whole in halves, and NVFP4's small groups leave room to
-  // keep them in the high byte alone. NF4's are off by under 2^-11 of the largest, less than bf16 rounds a
-  // weight by.
+  // The table's values become integers in units of kScale, small enough that a group's sum fits 32 bits.
+  // FP4's are exact multiples of a half. NVFP4's small groups leave room to multiply them by 256, which saves
+  // looking up a low byte. NF4's are off by under 2^-11 of the largest, less than bf16 rounds a weight by.
   static constexpr float kScale = kKind == kNvfp4 ? 0x1p-9F : kKind == kMxfp4 ? 0.5F : 1.0F / 914;
 
   // The low and the high byte of each of the 16 integers.
@@ -113,7 +114,7 @@ struct IntegerCodes {
   }
 };
 
-// Times the decoder's own.
+// The result includes the decoder's kScale.
 template <class Decoder>
 HWY_INLINE Vec load_scales(const uint8_t* group, int vector) {
   constexpr ScaleType kType = Decoder::kPacking.scale_type;
@@ -136,7 +137,7 @@ HWY_INLINE Vec load_zero_points(const uint8_t* group, int vector) {
       kFloats, hn::BitCast(kIntegers, load_bytes(group + kStrip * sizeof(uint16_t) + vector * kLanes)));
 }
 
-// Only integers come in groups of several sizes. For the others the compiler then knows all.
+// Lets the compiler treat the packing as a constant, but for the group of integers, which has several sizes.
 template <class Decoder>
 HWY_INLINE Packing settled(Packing packing) {
   Packing known = Decoder::kPacking;

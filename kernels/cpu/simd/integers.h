@@ -45,7 +45,7 @@ HWY_INLINE void add_products(hn::Vec<Integers>& sum, Pairs a, Pairs b) {
 #endif
 }
 
-// Two registers more than floats need go to the codes' mask and to each product.
+// These loops need two more registers than those for floats: one for the codes' mask, one for each product.
 constexpr int kIntegerRows = kHas32Registers ? 8 : 5;
 
 // Adds one group's products to `out`, for kVectors of a strip's vectors from kFirst on.

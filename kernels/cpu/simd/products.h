@@ -1,7 +1,7 @@
 // Part of all.h: products of many rows and several strips.
 
-// Rows pass over the columns in groups. The last two share theirs evenly, as a lone row would keep the
-// registers waiting for each other.
+// Rows pass over the columns in groups. The last two groups share their rows evenly, since a lone row has too
+// few independent sums to keep the processor busy.
 template <class Unit>
 HWY_INLINE int next_group_rows(int rows_left) {
   if (rows_left <= Unit::kGroupRows) return rows_left;

@@ -1,7 +1,7 @@
 // Part of all.h: products in vector registers.
 //
-// A function that takes the number of rows as a template argument hands fewer rows down to its next smaller
-// self.
+// A function with the number of rows as a template argument, if it is given fewer, calls its own version for
+// one row less.
 
 constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
 constexpr int kSumRegisters = kHas32Registers ? 16 : 12;

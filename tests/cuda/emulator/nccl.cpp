@@ -63,7 +63,7 @@ struct Sum {
 struct EmulatedCommunicator {
   ~EmulatedCommunicator() { munmap(exchange, sizeof *exchange); }
 
-  // A query may give up on it while it waits, and then it is run again and goes on from there.
+  // cudaEventQuery may give up on a sum while it waits. The sum is then run again, and goes on from there.
   void run(const Sum& sum) {
     for (; values_summed < sum.count; values_summed += kRoundValues, ++round) {
       const size_t count = std::min(kRoundValues, sum.count - values_summed);
