@@ -21,10 +21,11 @@ class AnswerReader {
  public:
   struct Options {
     bool thinking = false;
-    std::string open_thinking;  // what ends the thinking that the prompt has begun, if it has
+    std::string open_thinking;  // if the prompt has begun the thinking: the mark that ends it
     bool calls = false;
-    const CallForm* only_form = nullptr;  // a grammar watches over no other
-    bool calls_lead = false;              // the content is JSON, whose strings may hold anything
+    const CallForm* only_form = nullptr;  // set if a grammar checks the calls, which it does in one form
+    // Calls count only before any content, because that is JSON, whose strings may hold anything.
+    bool calls_lead = false;
     std::function<bool(const std::string& name)> is_tool;
     FindTextParameters text_parameters;
     // A call is given out as it comes, and can't be taken back. Otherwise a broken one stays content.
@@ -61,8 +62,8 @@ class AnswerReader {
   bool has_content_ = false;
   std::string blanks_;  // at the end of the content so far, which a call would drop
   std::string held_;
-  size_t next_look_ = 0;      // the size that `held_` must reach first
-  std::vector<size_t> sent_;  // of the arguments of each call that is held
+  size_t next_look_ = 0;      // the size that `held_` must reach before it is read again
+  std::vector<size_t> sent_;  // for each call in `held_`, the bytes of its arguments already given out
   std::vector<AnswerPart> parts_;
 };
 

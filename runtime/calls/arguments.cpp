@@ -13,7 +13,7 @@ std::string open_string(std::string_view text) {
   return json;
 }
 
-// Templates print these as Python does, and models follow them.
+// A number, a boolean or null. Templates print those as Python does, and models follow them.
 std::optional<std::string> scalar(std::string_view word) {
   word = word.substr(0, word.find_last_not_of(kBlanks) + 1);
   if (word == "True" || word == "False") return word[0] == 'T' ? "true" : "false";
@@ -55,7 +55,7 @@ bool gemma_value(Scanner& text, std::string& json, int depth) {
   return true;
 }
 
-// The line breaks on either side of a parameter's value are the form's.
+// The line breaks on either side of a parameter's value are not part of it.
 std::string_view xml_value(Scanner& text) {
   std::string_view value = text.until(kParameterEnd);
   if (value.ends_with('\n')) value.remove_suffix(1);

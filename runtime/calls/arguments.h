@@ -1,6 +1,6 @@
 #pragma once
-// Turns a call's arguments into compact JSON. What each has written stays the same however the text goes on.
-// They return whether they have read a whole and valid value.
+// These turn a call's arguments into compact JSON, and return whether they have read a whole and valid value.
+// What they write for an unfinished text stays valid however it goes on, so it can be streamed.
 
 #include <map>
 #include <string>

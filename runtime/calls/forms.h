@@ -25,11 +25,11 @@ struct CallForm {
   std::string_view closing;
   Notation notation = Notation::json;
 
-  // Then a model may also write the object's keys in another order.
+  // Whether a call is one JSON object, whose keys a model may also write in another order.
   bool is_one_object() const { return begin.ends_with(R"({"name": ")"); }
 };
 
-// A template has the first whose sign it shows.
+// A chat template's form is the first of these whose sign it contains.
 inline constexpr CallForm kCallForms[] = {
     {"harmony", "<|channel|>", "<|channel|>commentary to=functions.", "",
      "<|channel|>commentary to=functions.", " <|constrain|>json<|message|>", "", "", ""},
@@ -71,7 +71,7 @@ inline constexpr std::string_view kFinal = "<|channel|>final<|message|>";
 // Null if there is none of that name.
 const CallForm* find_call_form(std::string_view name);
 
-// Tokenizers call these special, yet an answer must show them to be read.
+// Whether a token is a mark of some form. Tokenizers call those special, but AnswerReader must see them.
 bool marks_calls(std::string_view token);
 bool marks_thinking(std::string_view token);
 

@@ -15,8 +15,8 @@ inline size_t overlap(std::string_view text, std::string_view mark) {
   return length;
 }
 
-// Reads a text that may go on. Once the answer to a question would depend on what is to come, it is starved,
-// and takes nothing more.
+// Reads a text that may be unfinished. Once a result would depend on text that has yet to come, the scanner
+// is starved, and takes nothing more.
 class Scanner {
  public:
   Scanner(std::string_view text, bool complete) : rest_(text), complete_(complete) {}
@@ -46,7 +46,7 @@ class Scanner {
     return true;
   }
 
-  // With any blanks before it, and wherever it has some. It takes all or nothing.
+  // Like take(), but allows any blanks before `text` and wherever `text` has some. It takes all or nothing.
   bool take_loosely(std::string_view text) {
     const std::string_view before = rest_;
     for (Scanner words(text, true); words.skip_any(), words.peek();) {

@@ -26,11 +26,12 @@ Json joined(const char* type, Json::array_t elements) {
                               : Json{{"type", type}, {"elements", std::move(elements)}};
 }
 
+// Runs `work`, and names the field and the subject in whatever it throws.
 template <class Work>
 Json blaming(const std::string& field, std::string_view subject, Work work) try {
   return work();
 } catch (const Error& error) {
-  // A quote may end in the middle of a character.
+  // The message may quote input that was cut in the middle of a character.
   std::string message = fmt::format("{}: {}", subject, error.what());
   throw Error(error.kind(), unicode::take_finished(message), field);
 }
@@ -42,7 +43,7 @@ std::string regex_grammar(std::string_view pattern) {
   return rules.with_root(*root);
 }
 
-// Lark names its rules with a colon.
+// A caller's own grammar: EBNF if it has ::=, and otherwise Lark.
 Json own_grammar(const std::string& text) {
   if (text.find("%json") != std::string::npos)
     refuse("%json is not supported, since it would drop keywords; use a structural tag");
@@ -150,7 +151,7 @@ Json call_format(const Calls& calls, const std::string& name, const Json& tool) 
     const auto share = binds ? nullptr : std::make_unique<Effort>(kStepsOfLooseTool);
     arguments = schema_grammar(schema, form.notation, {}, /*arguments=*/true);
   } catch (const Error&) {
-    // Nothing was promised of it, and another tool's grammar must not fail on its account.
+    // A tool that is not strict may get any object, so its schema must not fail the whole request.
     if (binds) throw;
     arguments = schema_grammar(kAnyObject, form.notation, {});
   }
@@ -228,7 +229,7 @@ std::string answer_grammar(const AnswerShape& shape) {
   Json::array_t ways;
   if (calls && (shape.calls.required || shape.content || shape.has_headers))
     ways.push_back(joined("sequence", {fixed_text(shape.calls.form->trigger), *calls}));
-  // It is screened even where a forced call leaves it no place.
+  // A faulty schema is refused even where a forced call leaves no place for content.
   const std::optional<Content>& content = shape.content;
   Json body =
       content ? blaming(content->field, content->field, [&] { return content_format(*content); }) : Json();

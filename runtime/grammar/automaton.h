@@ -60,7 +60,7 @@ class Automaton {
   static Automaton any_of(const Characters& set);  // texts of these characters alone
   static Automaton listing(const std::vector<std::string>& texts);
 
-  // The first is the start. Each leads to one that accepts.
+  // The first is the start. From each, some state that accepts can be reached.
   const std::vector<State>& states() const { return states_; }
   bool empty() const { return states_.empty(); }
   bool accepts(std::string_view text) const;

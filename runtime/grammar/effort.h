@@ -6,7 +6,8 @@
 
 namespace troupe::grammar {
 
-// While it lives, spend() on its thread counts against it. An outer one pays when this ends.
+// While it lives, spend() on its thread counts against it. When it ends, its steps are charged to the Effort
+// around it, if there is one.
 class Effort {
  public:
   explicit Effort(int64_t steps = 50'000'000);

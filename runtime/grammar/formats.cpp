@@ -70,7 +70,7 @@ std::optional<Automaton> format_texts(const std::string& name) {
   const auto pattern = patterns.find(name);
   if (pattern == patterns.end()) return std::nullopt;
   Automaton texts = whole_match(pattern->second);
-  // That is the most that one label may have.
+  // A label may have at most 63 characters. Limiting the whole name to that is simpler.
   if (name.ends_with("hostname")) texts = texts.with_length(1, 63);
   return texts;
 }

@@ -74,7 +74,8 @@ Automaton number_texts(const NumberRange& range, bool negative) {
   const auto far = negative ? mirrored(range.lower, 1) : mirrored(range.upper, -1);
   if (far && *far < 0) return {};
 
-  // The limits on digits end a model's run of them, and keep a fraction's whole part exact in a double.
+  // The limits on digits keep a model from writing them without end, and keep a fraction's whole part exact
+  // in a double.
   const std::string sign = negative ? "-" : "";
   const size_t digits = near && *near > 1e18L ? decimal(*near).size() : 18;
   std::string syntax = range.multiple_of > 1 ? R"(0|[1-9]\d*)" : fmt::format(R"(0|[1-9]\d{{0,{}}})", digits);

@@ -83,7 +83,7 @@ class Nondeterministic {
     return next;
   }
 
-  // Each state may be reached in two ways, since no character can follow a `$`.
+  // A state is visited at most twice: before a `$` has been passed, and after, when no character can follow.
   Key closure(const std::vector<int>& from, bool at_start) {
     Key key;
     std::vector<std::pair<int, bool>> pending;

@@ -40,7 +40,7 @@ const std::map<std::string, int, std::less<>> kEnforced = {{"type", kString | kA
                                                            {"minProperties", kWhole},
                                                            {"maxProperties", kWhole}};
 
-// Each with a value at which it asks for nothing.
+// The keywords that we refuse, each with the value at which it asks for nothing and so may pass.
 const std::map<std::string, Json, std::less<>> kRefused = {{"not", false},
                                                            {"if", nullptr},
                                                            {"dependencies", Json::object()},
@@ -150,7 +150,7 @@ bool Schema::screen(const Json& node) const {
 void Schema::add(Conjunction& schema, const Json& node, std::vector<const Json*>& path) {
   const Descent descent;
   spend(10 + std::ssize(schema.parts) + std::ssize(path));
-  // Some generators write the second for a value that must be absent.
+  // Some generators write {"not": {}} for a value that must be absent.
   const Json* forbidden = member(node, "not");
   if (node == false || (forbidden && (*forbidden == true || *forbidden == Json::object()))) {
     schema.impossible = true;
@@ -206,7 +206,7 @@ Conjunction Schema::item(const Conjunction& array, size_t index) {
   for (const Json* part : array.parts) {
     const Json* first = has_prefix_items_ ? member(*part, "prefixItems") : nullptr;
     const Json* rest = member(*part, "items");
-    // Before 2020-12, the two had other names.
+    // Before 2020-12, prefixItems was called items, and items was called additionalItems.
     if (rest && rest->is_array()) first = std::exchange(rest, member(*part, "additionalItems"));
     const Json* own = first && index < first->size() ? &(*first)[index] : rest;
     if (own) schema = with(std::move(schema), *own);

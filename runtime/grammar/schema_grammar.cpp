@@ -247,7 +247,8 @@ class Translator {
     return body && style != Style::parameters ? Term(R"("{" )" + *body) : body;
   }
 
-  // `rests[count]` is what may follow so many members. Without a limit, the last stands for any more too.
+  // `rests[count]` is what may follow once `count` members are written. Without maxProperties, its last entry
+  // stands for any higher count too.
   Term members_in_order(const std::vector<Member>& members, const Term& extra, int least,
                         std::optional<int> most, Style style) {
     const int size = static_cast<int>(members.size());

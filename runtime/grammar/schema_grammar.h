@@ -10,8 +10,8 @@ namespace troupe::grammar {
 std::string schema_grammar(const Json& schema, Notation notation, const Whitespace& whitespace,
                            bool arguments = false);
 
-// The grammar and the reader of a call must agree on these. It takes a few milliseconds at most, and finds
-// none in a schema that is malformed or would take longer.
+// The parameters that a call in XML writes as bare text, on which its grammar and its reader must agree. It
+// takes a few milliseconds at most, and finds none in a schema that is malformed or would take longer.
 TextParameters text_parameters(const Json& schema);
 
 }  // namespace troupe::grammar

@@ -8,8 +8,8 @@
 namespace troupe::grammar {
 namespace {
 
-// A string with a pattern has a rule for each state and length, so a long maxLength is lowered to this, or to
-// what makes so many rules.
+// A string with a pattern has a rule for each state and length. So a long maxLength is lowered to what makes
+// kRulesOfOneText rules, but not below kUsableLength.
 constexpr int kUsableLength = 256;
 constexpr int kRulesOfOneText = 4096;
 constexpr int kMaxRuns = 256;
@@ -80,7 +80,7 @@ Term Speller::number(const NumberRange& range) {
   if (!is_new) return known->second;
   std::vector<std::string> alternatives;
   if (!range.lower && !range.upper && range.multiple_of == 1) {
-    // The limits on digits end a model's run of them, and keep the number finite.
+    // The limits on digits keep a model from writing them without end, and keep the number finite.
     alternatives = {R"("-"? ("0" | [1-9] [0-9]{0,18}))"};
     if (!range.whole) alternatives[0] += R"( ("." [0-9]{1,18})? ([eE] [+\u002d]? [0-9] [0-9]?)?)";
   } else {

@@ -27,7 +27,7 @@ class Speller {
 
   Term constant(const Json& value, Style style) const;
   Term number(const NumberRange& range);
-  // Of those that `allowed` has, if it is given. In a parameter it includes the closing tag.
+  // A string, which must be in `allowed` if that is given. In a parameter it includes the closing tag.
   Term text(const std::optional<Automaton>& allowed, int least, std::optional<int> most, Style style);
 
   // A key, and what stands between it and its value.

@@ -46,8 +46,8 @@ void AnswerFollower::accept(TokenId token) {
   last_ = token;
 }
 
-// Where the text is forced, a model spells it in the longest tokens, and its marks as it did before. Where
-// only white space is free, it repeats its habit.
+// Guesses the model's next token. Where the grammar forces the text, a model tends to spell it in the longest
+// tokens, and to reuse its earlier marks. After a mark it tends to repeat the mark that followed last time.
 std::optional<TokenId> AnswerFollower::likely_token(std::span<const MaskWord> mask, TokenId before) const {
   const std::vector<TokenId> choices = choices_in(mask, tokens_.size());
   if (choices.empty() || matcher_->is_complete()) return std::nullopt;

@@ -13,7 +13,8 @@
 
 namespace troupe {
 
-// A guide's answer is a row of words for each place: these two, and then the mask.
+// A guide gives a row of words for each position: the draft's token there, whether the answer may end, and
+// then the mask.
 enum MaskRow { kDraftTokenAt, kMayEndAt, kMaskAt };
 
 // One answer in its grammar's process.
@@ -36,7 +37,8 @@ class AnswerFollower {
   std::unique_ptr<Matcher> matcher_;
   const std::vector<std::string>& tokens_;
   kernels::TokenId last_ = -1;
-  // How this answer spells what lies between its values: tokens with no letter or digit.
+  // Marks are tokens with no letter or digit. These are the ones that the answer has used so far, and the one
+  // that last followed each token.
   std::set<kernels::TokenId> marks_;
   std::map<kernels::TokenId, kernels::TokenId> mark_after_;
 };

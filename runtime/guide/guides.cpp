@@ -28,7 +28,7 @@ struct GrammarKey {
 };
 
 struct Following {
-  int awaited = 0;  // masks
+  int awaited = 0;  // masks that were ordered and have not come
   Frame last;
 };
 
@@ -42,7 +42,7 @@ struct RunningGrammar {
   SteadyClock::duration spent{};  // since its last mask
   size_t bytes = kBytesOfBareProcess;
   uint64_t last_used = 0;
-  bool slow = false;     // its last turn was
+  bool slow = false;     // its last turn took over kQuickTurn
   uint64_t arrival = 0;  // in the line
   bool in_line = false;  // or having its turn
   std::optional<Error> failure;
@@ -214,8 +214,8 @@ class Guides::Pool {
     lock.lock();
   }
 
-  // An idle one before any in use. The tenant that holds most for its weight gives up its oldest or its
-  // largest.
+  // The grammar to end if the pool is over its limits. Idle ones go before any in use. The tenant that holds
+  // most for its weight gives up its oldest idle one, or its largest in use.
   GrammarPointer next_to_go() const {
     std::map<std::string_view, double> held;
     std::map<const VocabularyProcess*, std::set<std::string_view>> users;

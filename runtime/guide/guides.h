@@ -12,14 +12,15 @@ namespace troupe {
 
 struct GuideOptions {
   std::vector<std::string> command;  // that leads to serve_grammars()
-  int threads = 1;  // for slow grammars, and for one tenant's quick ones; there is one more in all
-  std::chrono::milliseconds time_limit{
-      10'000};                            // of work on one mask, which for the first includes compiling
+  // The most that the slow grammars, or one tenant's quick ones, may take at once. The pool has one more.
+  int threads = 1;
+  // For the work on one mask, which for the first includes compiling.
+  std::chrono::milliseconds time_limit{10'000};
   size_t memory_bytes = size_t{2} << 30;  // of all processes
   size_t idle_processes = 128;
 };
 
-// Runs each tenant's each grammar in a process of its own, so that none can hang or crash a worker. Tenants
+// Runs each grammar of each tenant in a process of its own, so that none can hang or crash a worker. Tenants
 // take short turns, between which their processes are paused. A process that no answer uses is kept for the
 // next.
 class Guides {

@@ -11,7 +11,7 @@ namespace xgrammar {
   throw std::runtime_error(message);
 }
 
-// It warns of what it ignores. This runs in a destructor, so it can't throw.
+// XGrammar only warns of what it ignores. It logs from a destructor, so the warning is kept and thrown later.
 thread_local std::string first_warning;
 void LogMessageImpl(const std::string&, int, int level, const std::string& message) {
   constexpr int kWarning = 2;
@@ -65,8 +65,8 @@ class XMatcher final : public Matcher {
     int64_t words = std::ssize(mask_);
     DLTensor tensor{mask_.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
     refusing([&] { return matcher_.FillNextTokenBitmask(&tensor); });
-    // XGrammar lets overlong forms and surrogates pass, which would be read as other characters than it
-    // counted.
+    // XGrammar lets overlong UTF-8 and surrogates pass. Those would be decoded as other characters than it
+    // matched.
     for (const TokenId token : tokens_.broken) {
       MaskWord& word = mask_[token / 32];
       if ((word >> token % 32 & 1) != 0 && breaks_a_character(token)) word &= ~(1U << token % 32);

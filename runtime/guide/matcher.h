@@ -1,5 +1,5 @@
 #pragma once
-// XGrammar, behind a narrow door. It can't be interrupted or given a limit, so the server runs it only in
+// All that we use of XGrammar. It can't be interrupted or given a limit, so the server runs it only in
 // processes of its own.
 
 #include <memory>

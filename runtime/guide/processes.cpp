@@ -112,7 +112,7 @@ std::vector<Frame> GrammarProcessLink::take_turn(const std::string& orders, size
     }
     exchange(left);
   }
-  // Weighing it takes longer than most masks do.
+  // Measuring its memory takes longer than most masks do, so that is done only now and then.
   if (pid_ != 0 && (paused_ || deadline > next_weighing_)) {
     own_bytes_ = std::max(mapped_bytes(pid_), inherited_bytes_) - inherited_bytes_;
     next_weighing_ = deadline + seconds(1);

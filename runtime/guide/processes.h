@@ -24,7 +24,8 @@ class VocabularyProcess {
   // A socket to a new process, and its number.
   std::pair<Descriptor, uint64_t> fork();
   void kill(uint64_t number);
-  // Until it has started a grammar's process, it too runs only during their turns.
+  // Its warming up counts as a grammar's work, so it is paused between turns until the first grammar's
+  // process has started.
   void set_paused(bool paused);
   void mark_started();
 

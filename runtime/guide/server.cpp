@@ -2,10 +2,10 @@
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <sys/time.h>
 #include <csignal>
 #include <cstring>
 #include <fstream>

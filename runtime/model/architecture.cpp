@@ -20,7 +20,8 @@ constexpr std::string_view kLlamaDefaults =
     R"({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
                                                 "max_position_embeddings": 2048, "tie_word_embeddings": false})";
 
-// A multimodal model wraps its text model's config. That must name its type only where there is a choice.
+// A multimodal model wraps its text model's config. The inner model_type counts only if several families
+// share that wrapper.
 ConfigFields text_model_of(const ConfigFields& file) {
   std::vector<std::string> choices;
   for (const Family& family : families()) {
@@ -109,8 +110,8 @@ void apply_multipliers(const ConfigFields& config, Architecture& model) {
     if (value < 1e-6 || value > 1e6) config.refuse_field(key, "it must lie between 1e-6 and 1e6");
     return static_cast<float>(value);
   };
-  // Only RMS norms read the residual. So it can be kept divided by its branches' multiplier, which then
-  // remains only in the embedding and the norms' epsilon.
+  // Only RMS norms read the residual, and they cancel a common factor. So we keep the residual divided by the
+  // branches' multiplier, which then shows only in the embedding's scale and the norms' epsilon.
   const float branches = multiplier("residual_multiplier");
   model.embedding_scale = multiplier("embedding_multiplier") / branches;
   model.norm_epsilon /= branches * branches;

@@ -25,11 +25,12 @@ struct Module {
   bool has_bias = false;
   bool transposed = false;  // files hold [columns, rows], as for GPT-2's Conv1D
   WeightFormat format;      // if it is quantised, in the files or at load
-  bool packed = false;      // it may stay so on the device
+  bool packed = false;      // it may stay quantised on the device
   // If not empty, the kernels' output i is the module's output row_order[i].
   std::vector<int> row_order;
-  int experts = 0;      // if not 0, it stands for so many matrices of this size
-  bool narrow = false;  // a router or the like: never quantised, and no part of every trainer's "all-linear"
+  int experts = 0;  // if not 0, it stands for so many matrices of this size
+  // A router or the like. It is never kept quantised, and some trainers leave it out of "all-linear".
+  bool narrow = false;
   float norm_offset = 0;  // added to a norm's stored weight: 1 for Gemma
   std::string old_path;   // in transformers 4, where that differs
 };
@@ -83,8 +84,8 @@ struct MlpSites {
   int out = 0;
 };
 
-// Gemma 4's experts read the residual through norms of their own, and both results are normed before their
-// sum.
+// Gemma 4's experts run beside its MLP. They read the residual through norms of their own, and both results
+// are normed before they are added.
 struct BesideMlp {
   int mlp_norm = 0;
   int in_norm = 0;
@@ -173,7 +174,7 @@ struct Architecture {
   bool softmax_over_all = false;
   float expert_limit = 0;
   float expert_sharpness = 1;
-  // How the paths begin, within the body, that no text passes through: images, sounds, drafting.
+  // Prefixes of the paths, within the body, of modules that no text passes through: images, sounds, drafting.
   std::vector<std::string> unused_modules;
 
   bool is_unused(std::string_view path) const;
@@ -184,7 +185,8 @@ struct Architecture {
 Architecture read_architecture(const std::filesystem::path& folder, Quantisation wanted = Quantisation::none);
 
 void quantise_at_load(Architecture& model, Quantisation wanted);
-// Gives the layers' projections and experts one format. Only random weights come in every one.
+// Gives all of the layers' projections and experts one packing. Only NF4 and FP8 can be made from a
+// checkpoint; the others need random weights.
 void pack_projections(Architecture& model, kernels::Packing packing);
 
 }  // namespace troupe

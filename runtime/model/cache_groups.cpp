@@ -16,7 +16,8 @@ void assign_cache_groups(Architecture& model) {
     kinds[{own.window < model.max_context ? own.window : 0, own.global_heads}].push_back(&own);
   }
 
-  // A page's room, and what a layer takes of it, count units in which both kinds of heads are whole.
+  // `room` is a page's size, and `widths` what one layer takes of it, with plain and with global heads. Both
+  // count in the largest unit that divides the two widths.
   std::array widths = {shape.kv_heads * shape.head_size, shape.global.kv_heads * shape.global.size};
   const int unit = std::gcd(widths[0], widths[1]);
   for (int& width : widths) width /= unit;

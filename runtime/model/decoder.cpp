@@ -116,7 +116,8 @@ Decoder::Decoder(const Architecture& architecture, const Sharding& sharding, con
     layer_embedding_ = {load.table(sites->table, std::sqrt(static_cast<float>(shape.layer_input))),
                         load.linear({sites->projection}), load.norm(sites->norm),
                         buffer(Use::layers_embedded, width), buffer(Use::layers_projected, width)};
-    // The projection is divided by the root of its inputs, which after the norm remains only here.
+    // The model divides this projection by the root of its inputs. The norm cancels that, but for its
+    // epsilon.
     layer_embedding_->norm.epsilon *= static_cast<float>(shape.hidden);
   }
   first_norm_ = load.norm_if_any(architecture.layers.front().mixer_norm).value_or(kernels::Norm{});

@@ -16,7 +16,7 @@ void MatrixStack::read(const Block& block, std::span<kernels::Bf16> out) const {
       tensor.read(corner + row * row_step, column_step, out.subspan(row * columns, columns));
     return;
   }
-  // In the order of the file, which may not be in memory yet.
+  // A transposed matrix is read in the order of the file, which may not be in memory yet.
   std::vector<kernels::Bf16> run(rows);
   for (size_t column = 0; column < columns; ++column) {
     tensor.read(corner + column * column_step, row_step, run);

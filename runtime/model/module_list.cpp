@@ -9,8 +9,8 @@ namespace {
 
 using kernels::KvSource;
 
-// For rows that lie as `groups` runs of parts of these sizes: each part's rows together, in that order of
-// parts.
+// The stored rows are `groups` runs, each made of parts with these `sizes`. Returns the order of rows that
+// brings each part's together, with the parts in the order that `parts` lists.
 std::vector<int> ungrouped_rows(int groups, const std::vector<int>& sizes, const std::vector<int>& parts) {
   const int group_size = std::accumulate(sizes.begin(), sizes.end(), 0);
   std::vector<int> order;
@@ -102,7 +102,7 @@ class ModuleLister {
     if (has_keys) {
       sites.key_norm = add_norm(names.key_norm, family_.joint_head_norms ? keys : size);
     } else {
-      // The published files have them all the same.
+      // The published files hold these tensors even for layers that don't use them.
       for (const std::string_view name : {names.qkv[1], names.qkv[2], names.key_norm})
         model_.unused_modules.push_back(fmt::format("{}.{}.{}.", family_.model.layers, layer_, name));
     }

@@ -188,7 +188,8 @@ class LayoutReader {
         claim_typed(sibling(key_, "qweight"), "I32",
                     awq ? std::vector{columns_, row_words} : std::vector{columns_ / in_word_, rows_});
     by_outputs.words = claim_typed(sibling(key_, "qzeros"), "I32", {groups, row_words});
-    // The one is taken off whole words, so a zero point of 0 borrows from its neighbour.
+    // GPTQ's first version subtracts one from each field of a whole word at once, so a zero point of 0
+    // borrows from its neighbour. Adding to the whole word undoes that.
     if (format_.zeros_less_one) by_outputs.added = bits_ == 4 ? 0x11111111 : 0x01010101;
     tensor_.zero_points = by_outputs;
     tensor_.scales = {.floats = files_.claim(sibling(key_, "scales"), {groups, rows_}),

@@ -27,8 +27,8 @@ void check_inputs(const Architecture& model) {
   }
 }
 
-// The first expert stands for all, and so does the module that holds them. A multimodal model's text half has
-// gone by two names.
+// The paths by which a tool's settings may name the module. Experts are named by the first of them, or by the
+// module that holds them. A multimodal model's text half has had two prefixes.
 std::vector<std::string> spellings_of(const Module& module, bool multimodal) {
   std::vector paths = {module.path};
   if (module.experts > 0) {
@@ -89,7 +89,7 @@ void choose_packing(const std::filesystem::path& folder, const ConfigFields& fil
   }
   const bool has_tensors = has_weight_files(folder);
   if (has_tensors) follow_tensors(*open_checkpoint(folder, model), model);
-  // Only a node with the tensors can tell whether the file was left over.
+  // A tool's settings file may be left over beside plain weights. Only a node with the tensors can tell.
   const bool may_be_plain = !has_tensors && wanted != Quantisation::none && wanted != config->method;
   if (config->has_own_file && (may_be_plain || std::ranges::none_of(model.modules, &Module::packed))) {
     model.stored_packed = false;

@@ -44,7 +44,7 @@ std::vector<std::string> listed_names(const ConfigFields& config, std::initializ
   return names;
 }
 
-// Copies share their limits.
+// Matches the names in a tool's settings to modules. Copies share one limit on time and memory.
 class NameMatcher {
  public:
   explicit NameMatcher(const ConfigFields& config)
@@ -208,7 +208,8 @@ void check_kv_scheme(const ConfigFields& config) {
   require_value(scheme, "symmetric", true);
 }
 
-// A target is a path, else a regex, of which the first in the alphabet counts, or else a class of modules.
+// A module takes the scheme that targets its path, or else that of the first matching regex in alphabetical
+// order, or else that of its class.
 QuantisationConfig read_compressed_tensors(const ConfigFields& config) {
   require_value(config, "transform_config", Json::object());
   if (config.has("sparsity_config")) require_value(config.object("sparsity_config"), "format", "dense");
@@ -264,7 +265,7 @@ WeightFormat modelopt_format(const ConfigFields& config) {
 QuantisationConfig read_modelopt(const ConfigFields& given) {
   const ConfigFields config = given.has("quantization") ? given.object("quantization") : given;
   if (!config.has("kv_cache_quant_algo") && !config.has("kv_cache_scheme"))
-    config.text("quant_algo");  // then it is needed
+    config.text("quant_algo");  // refuses settings that quantise nothing
   check_kv_scheme(config);
   if (lower_text(config, "kv_cache_quant_algo", "fp8") != "fp8")
     config.refuse_field("kv_cache_quant_algo", "Troupe supports only FP8");
@@ -273,7 +274,7 @@ QuantisationConfig read_modelopt(const ConfigFields& given) {
   if (lower_text(config, "quant_algo", "") != "mixed_precision")
     return of_one_format(config, Quantisation::modelopt, modelopt_format(config));
 
-  // Each is read only if it is asked for, since some are of modules that no text passes through.
+  // A module's format is checked only when it is asked for, since no text passes through some of the modules.
   auto formats = std::make_shared<std::map<std::string, Json>>();
   const ConfigFields layers = config.object("quantized_layers");
   for (const auto& entry : layers.json().items()) (*formats)[entry.key()] = entry.value();

@@ -25,7 +25,8 @@ struct QuantisationConfig {
   bool only_fp8 = false;
   // The format that the module has, if it is quantised at all.
   std::function<WeightFormat(Spellings)> format_of;
-  // Tools differ in the details of this, so where there are tensors, those decide.
+  // Whether the settings leave the module unquantised. Tools differ in the details, so the tensors decide
+  // where they are at hand.
   std::function<bool(Spellings)> leaves_out;
   bool has_own_file = false;  // which may have been left beside plain weights
 };

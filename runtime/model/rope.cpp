@@ -103,7 +103,7 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
   const double part = parameters.number("partial_rotary_factor", 1);
   const std::string spelling = parameters.text("rope_type");
   const std::string_view type = family.meaning_of(spelling);
-  // It pairs the elements as a whole rotation does, and stops the slower ones.
+  // Proportional RoPE pairs the elements as a whole rotation does, but sets the lower frequencies to zero.
   const bool proportional = type == "proportional";
   if (part != 1 && !family.partial_rope && !proportional)
     parameters.refuse_field("partial_rotary_factor", "this family has none");

@@ -54,7 +54,7 @@ struct FusedPart {
   Range own;
 };
 
-// The parts fill one module after another, as far as there are modules.
+// The parts fill one module after another. Those left over are ignored, such as `up` in an MLP with no gate.
 void split_outputs(Sharding& sharding, const Architecture& model, const std::vector<int>& sites,
                    const std::vector<FusedPart>& parts) {
   auto part = parts.begin();
@@ -80,8 +80,8 @@ void split_inputs(Sharding& sharding, int site, const Share& share) {
 // Returns the shard's width.
 int split_mlp(Sharding& sharding, const Architecture& model, const std::vector<int>& in, int out) {
   const int width = model.modules[out].columns;
-  // By the settings alone, since a node without the tensors must cut alike. All layers' experts have one
-  // width.
+  // This goes by `format`, and not by `packed`, since a node without the tensors must cut alike. If any
+  // layer's experts are quantised, all are cut in whole blocks, so that they keep one width.
   const Module& own = model.modules[out];
   const auto has_format = [&](const Module& other) {
     return (own.experts > 0 ? other.experts > 0 : &other == &own) && other.format.packing.packed();

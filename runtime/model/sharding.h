@@ -4,8 +4,8 @@
 //
 // Projections into the heads and the MLP are split by outputs, and those out of them by inputs, whose partial
 // sums the group adds. The embedding and the head are split by hidden columns, so a vocabulary, the base's or
-// an adapter's, is never divided. Each expert is split as an MLP is. Norms, routers and
-// other narrow layers are whole on every shard, and so is a KV head that several need.
+// an adapter's, is never divided. Each expert is split as an MLP is. Norms, routers and other narrow layers
+// are whole on every shard, and so is a KV head that several need.
 
 #include <vector>
 
@@ -21,8 +21,8 @@ struct Range {
 struct ModuleSlice {
   std::vector<Range> rows;  // in the kernels' order, after Module::row_order; those past its end are zeros
   Range columns;
-  bool adds_bias = true;  // false if the sum would get it again
-  bool zero = false;      // too few columns to go round: this shard's are another's, and it holds zeros
+  bool adds_bias = true;  // where the group adds partial sums, only the leader does
+  bool zero = false;      // there are too few columns for all shards, so this one holds zeros
 
   int row_count() const;
 };
@@ -40,7 +40,7 @@ Sharding shard_model(const Architecture& model, kernels::Shard shard);
 struct MatrixForm {
   kernels::Packing packing;  // none, unless all of them are packed alike
   bool reordered = false;
-  // A shard has only a part of each reordered group, and pads those. This is the most that it may come to.
+  // The inputs with their padding, at most. A shard has only a part of each reordered group, and pads that.
   int most_inputs = 0;
 };
 MatrixForm matrix_form(const Architecture& model, const Sharding& sharding, const std::vector<int>& sites);

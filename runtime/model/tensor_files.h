@@ -33,7 +33,8 @@ class TensorFiles {
   OtherTensor claim_bytes(const std::string& key, std::optional<size_t> bytes = std::nullopt);
   std::optional<std::string> first_unclaimed() const;
 
-  // Call after reading, from any thread. Else a process would hold each weight twice, as read and as loaded.
+  // Call it after reading, from any thread. It releases the files' mapped memory now and then, or a process
+  // would hold each weight twice.
   void count_read(size_t bytes) const;
 
  private:

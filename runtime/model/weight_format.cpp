@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-// The first of each is our own.
+// The first name of each is our own, and the rest are other servers'.
 constexpr std::pair<std::string_view, Quantisation> kQuantisationNames[] = {
     {"none", Quantisation::none},
     {"nf4", Quantisation::nf4},

@@ -17,16 +17,15 @@ class Weights {
  public:
   virtual ~Weights() = default;
 
-  // The values that the device computes with, however the files hold them: dequantised, if the module is
-  // packed.
+  // Gives the values that the device computes with. A quantised module's are dequantised.
   void read_block(const Module& module, const Block& block, std::span<kernels::Bf16> out) const;
   void read_rows(const Module& module, int first_row, std::span<kernels::Bf16> out) const {
     read_block(module, {first_row, 0, module.columns}, out);
   }
-  // Of a quantised module, in whole blocks of kPackedBlock columns.
+  // The module must be quantised, and the columns must be whole blocks of kPackedBlock.
   void read_packed(const Module& module, const Block& block, const PackedTarget& target) const;
   virtual bool holds_packed(const Module& module) const = 0;
-  // The group of each input, unless those are in order.
+  // The quantisation group of each input. Empty if the groups are in order.
   virtual std::span<const int32_t> input_groups(const Module& /*module*/, int /*expert*/) const { return {}; }
   // As kernels::Attention has them, for all of the layer's KV heads. Empty if there are none.
   virtual std::vector<float> read_kv_scales(int /*layer*/) const { return {}; }

@@ -15,7 +15,8 @@ constexpr std::string_view kEndMark = "TROUPE_END_OF_LAST_MESSAGE";
   throw Error(ErrorKind::invalid, cause, field);
 }
 
-// Templates read a null field as a value, and know a message's reasoning by two names.
+// Drops null fields, which templates would take for values. Gives the reasoning both of the names by which
+// templates know it.
 void tidy_message(Json& message) {
   if (!message.is_object()) refuse_field("messages", "each message must be an object");
   Json::object_t fields;

@@ -41,7 +41,7 @@ struct SamplingDefaults {
   std::optional<float> repetition_penalty;
   std::optional<int> max_new_tokens;
 
-  // An object of those that are set.
+  // A JSON object of the fields that are set.
   std::string json() const;
 };
 
@@ -61,7 +61,8 @@ class ModelText {
   explicit ModelText(TextFiles files);
   // An adapter's text: its own files, and this one's for what it lacks. An equal tokenizer is shared.
   ModelText overlaid_with(TextFiles adapter_files) const;
-  // It also takes the place of the copies of this one's template, which trainers save with adapters.
+  // Replaces the chat template. An adapter that only brings a copy of the old one, as trainers save it, gets
+  // the new one too.
   ModelText with_chat_template(const std::string& source) const;
 
   std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
@@ -80,7 +81,7 @@ class ModelText {
   // Whether the chat template's source has this text.
   bool template_mentions(std::string_view text) const;
   bool has_token(const std::string& name) const;
-  // The same for texts that share their tokenizer, while any of them lives.
+  // Equal for texts that share their tokenizer, as long as any of them lives.
   std::shared_ptr<const void> tokenizer_identity() const;
   // The result has the special tokens that it needs: encode it without adding any.
   std::string render_chat(const Chat& chat) const;
@@ -90,7 +91,7 @@ class ModelText {
   // The model's own pad_token_id, which a classifier passes over at a prompt's end.
   std::optional<int32_t> padding_token() const;
   const SamplingDefaults& sampling_defaults() const;
-  // Of an adapter's own file alone.
+  // Only what an adapter's own generation_config.json sets.
   const SamplingDefaults& adapter_defaults() const;
   // Roughly what an adapter's text holds beyond its base's.
   size_t own_memory_bytes() const;

@@ -1,4 +1,4 @@
-// With the real processes.
+// Guides, with their real grammar processes.
 
 #include <catch2/catch.hpp>
 #include <csignal>

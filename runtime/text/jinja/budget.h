@@ -6,7 +6,7 @@
 
 namespace troupe::jinja {
 
-// For the operations whose steps are dearer than they are counted.
+// A backstop for operations that take longer than the steps that they are charged.
 inline constexpr std::chrono::seconds kMaxRenderingTime{5};
 inline constexpr size_t kMaxLiveBytes = 256 << 20;
 inline constexpr size_t kMaxStringBytes = 32 << 20;

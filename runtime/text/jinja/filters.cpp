@@ -65,7 +65,7 @@ Value attributes_of(const Value& subject, const Value& path) {
   return map_items(subject, {{}, {{"attribute", path}}});
 }
 
-// Each item after its key for sorting and comparing. `position` is that of the argument case_sensitive.
+// Pairs of a key to sort or compare by, and its item. `position` is that of the argument case_sensitive.
 Entries keyed(const Value& subject, const Arguments& arguments, size_t position) {
   const bool case_sensitive = arguments.get(position, "case_sensitive").truthy();
   const Value path = arguments.get(position + 1, "attribute");

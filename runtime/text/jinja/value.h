@@ -53,8 +53,8 @@ class Value {
   static Value function(Function body, const Value& captured = nullptr);
   // The `loop` variable at one of the list's items.
   static Value loop(const Value& list, size_t index);
-  // The only mutable kind, and so the only one that can form cycles. The renderer owns it; this is its
-  // number.
+  // A namespace is the only mutable value, and so could form cycles. The renderer therefore owns it, and the
+  // value holds only its number.
   static Value name_space(size_t number);
   static Value undefined(const Value& name);
 

@@ -13,8 +13,8 @@ class Bpe {
 
   // Hugging Face lists the pairs that merge.
   void add_merge(int32_t left, int32_t right, int32_t merged, int32_t rank);
-  // SentencePiece and tiktoken instead merge any two neighbours that spell a token. There is a rank for each
-  // id.
+  // SentencePiece and tiktoken instead merge any two neighbours that spell a token. `ranks` has one for each
+  // token id.
   void merge_by_spelling(std::vector<int32_t> ranks) { ranks_ = std::move(ranks); }
 
   void encode(const Vocabulary& vocabulary, std::string_view word, Allowance& allowance,

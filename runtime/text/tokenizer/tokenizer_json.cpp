@@ -242,7 +242,8 @@ void read_decoder(const std::vector<const Node*>& steps, Allowance& allowance, P
 
 }  // namespace
 
-// Its truncation and padding are a trainer's settings, which transformers also turns off when it encodes.
+// The file's truncation and padding are ignored. They are a trainer's settings, which transformers also turns
+// off when it encodes.
 Pipeline read_tokenizer_json(std::string_view bytes) {
   const Node root = parse_sorted_json(bytes, "the file");
   Pipeline pipeline;

@@ -21,6 +21,8 @@ void check_token(std::string_view name, int64_t id);
 // The tokens as a model spells them, by id and by name.
 class Vocabulary {
  public:
+  static constexpr uint64_t kWholeToken = 1 << 24;
+
   void add(std::string_view name, int64_t id);
   std::optional<int32_t> find(std::string_view name) const;
   // Empty for an id that is not in use.
@@ -28,8 +30,8 @@ class Vocabulary {
 
   // Whether some token has these two bytes side by side.
   bool joins(uint8_t left, uint8_t right) const { return !ids_tell_names_ || byte_pairs_[left << 8 | right]; }
-  // The least part of a token, in kWholeToken, that a character with this first byte takes up after merging.
-  static constexpr uint64_t kWholeToken = 1 << 24;
+  // A character with this first byte takes up at least this share of a token after merging, in units of 1 /
+  // kWholeToken. The sum tells early that a text has too many tokens.
   uint64_t least_share(uint8_t byte) const {
     return ids_tell_names_ ? kWholeToken / std::max<uint16_t>(longest_with_[byte], 1) : 0;
   }

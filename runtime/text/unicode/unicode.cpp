@@ -163,8 +163,8 @@ std::string normalize(std::string_view text, Form form, size_t max_characters) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   const size_t count = checked(utf8proc_decompose(bytes, text.size(), nullptr, 0, flags));
   if (count > max_characters) refuse("normalising grows the text to over {} characters", max_characters);
-  std::vector<utf8proc_int32_t> characters(count +
-                                           1);  // the result is written over them, and ends with a zero
+  // The result is written over the characters, and ends with a zero.
+  std::vector<utf8proc_int32_t> characters(count + 1);
   checked(utf8proc_decompose(bytes, text.size(), characters.data(), count, flags));
   const size_t size = checked(utf8proc_reencode(characters.data(), count, flags));
   return {reinterpret_cast<const char*>(characters.data()), size};

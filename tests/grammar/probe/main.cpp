@@ -1,5 +1,4 @@
-// grammar_probe MODEL_FOLDER: tries grammars with no model. For each line of JSON that it reads it writes
-// one.
+// grammar_probe MODEL_FOLDER: tries grammars with no model. It answers each line of JSON with one line.
 //
 // In: `schema` or `regex`; `form`, to make the schema a tool's; `texts` to offer; a count of `samples` to
 // draw. Out: `refusal`; or whether each text is `accepted`, the `samples` that ended, and the times.
