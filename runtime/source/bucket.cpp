@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "runtime/common/error.h"
-#include "runtime/common/files.h"
 #include "runtime/source/aws_keys.h"
 #include "runtime/source/aws_profile.h"
 #include "runtime/source/aws_replies.h"
@@ -67,10 +66,6 @@ void Bucket::put_in_parts(std::string_view name, std::string_view bytes, size_t 
   }
 }
 
-void Bucket::put_file(std::string_view name, const std::filesystem::path& file) const {
-  put(name, MappedFile(file).bytes());
-}
-
 void Bucket::get_file(std::string_view name, const std::filesystem::path& file) const {
   std::error_code ignored;
   std::filesystem::remove(file, ignored);
@@ -88,14 +83,8 @@ void Bucket::get_file(std::string_view name, const std::filesystem::path& file) 
   }
 }
 
-bool Bucket::exists(std::string_view name) const {
-  const HttpResponse response = send("HEAD", path_of(name));
-  if (response.status != 404) check(response, name);
-  return response.ok();
-}
-
-std::vector<Bucket::Object> Bucket::list(std::string_view start, size_t max_objects) const {
-  const std::string prefix = state_->prefix + std::string(start);
+std::vector<Bucket::Object> Bucket::list(size_t max_objects) const {
+  const std::string& prefix = state_->prefix;
   std::vector<Object> objects;
   std::string token;
   for (size_t pages = 0; pages == 0 || !token.empty(); ++pages) {
@@ -104,18 +93,18 @@ std::vector<Bucket::Object> Bucket::list(std::string_view start, size_t max_obje
         send("GET", fmt::format("/?{}list-type=2&prefix={}",
                                 token.empty() ? "" : "continuation-token=" + url_escape(token) + "&",
                                 url_escape(prefix)));
-    check(page, start);
-    // Or a proxy's page would pass for an empty bucket.
+    check(page, "");
+    // Otherwise a proxy's own page would look like an empty bucket.
     if (page.body.find("<ListBucketResult") == std::string::npos)
       fail(ErrorKind::unavailable, "the server of s3://{} answers, and not as S3 does", state_->bucket);
     for (std::string_view xml = page.body, entry; !(entry = next_element(xml, "Contents")).empty();) {
       const std::string key = element_text(entry, "Key");
       if (!key.starts_with(prefix)) continue;
-      objects.push_back({key.substr(state_->prefix.size()),
+      objects.push_back({key.substr(prefix.size()),
                          std::strtoull(element_text(entry, "Size").c_str(), nullptr, 10),
-                         element_text(entry, "ETag"), parse_timestamp(element_text(entry, "LastModified"))});
+                         element_text(entry, "ETag")});
     }
-    // A page holds 1,000, but may be empty.
+    // The pages are limited too, since a server could send empty ones for ever.
     if (objects.size() > max_objects || pages > std::max<size_t>(max_objects / 100, 1000))
       refuse("s3://{}/{} holds over {} objects; name a folder within it", state_->bucket, prefix,
              max_objects);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <vector>
 
@@ -21,7 +20,6 @@ class Bucket {
     std::string name;
     uint64_t size = 0;
     std::string etag;
-    std::chrono::system_clock::time_point modified;  // by the server's clock
   };
 
   // s3://bucket[/prefix]. It reads the AWS settings, and sends nothing yet.
@@ -30,19 +28,17 @@ class Bucket {
 
   // The object appears whole or not at all. The server checks the SHA-256 of each part.
   void put(std::string_view name, std::string_view bytes, size_t part_bytes = 256 << 20) const;
-  void put_file(std::string_view name, const std::filesystem::path& file) const;
   // Replaces `file`, which is not synced, and is gone after a failure.
   void get_file(std::string_view name, const std::filesystem::path& file) const;
-  bool exists(std::string_view name) const;
-  // Those whose names begin with `start`. Refuses more than `max_objects`.
-  std::vector<Object> list(std::string_view start = {}, size_t max_objects = 10'000'000) const;
+  // Refuses more than `max_objects`.
+  std::vector<Object> list(size_t max_objects) const;
   // An object that is missing counts as removed.
   void remove(std::string_view name) const;
 
   const std::string& bucket_name() const;
   // Differs between objects, also of two servers.
   std::string identity(const Object& object) const;
-  // For a download that somebody else resumes: the request, and what its answer means.
+  // For a caller that downloads an object itself. check() throws the Error that a refusal stands for.
   HttpRequest request_for(const Object& object) const;
   void check(const HttpResponse& response, std::string_view name) const;
 

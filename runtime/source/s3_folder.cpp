@@ -26,7 +26,7 @@ class S3Folder : public RemoteFolder {
         cache_(s3_cache_root(content), bucket_.bucket_name()) {
     if (content == Content::adapter)
       in_use_ = prune_and_hold(s3_cache_root(content), kAdapterCacheTime, options);
-    for (const Bucket::Object& object : bucket_.list("", kMaxObjects)) {
+    for (const Bucket::Object& object : bucket_.list(kMaxObjects)) {
       if (!is_plain_path(object.name)) continue;
       files.insert(object.name);
       objects_[object.name] = object;

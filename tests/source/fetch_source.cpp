@@ -27,18 +27,24 @@ std::string describe(const Error& error) {
   return fmt::format("{}: {}", kKinds[static_cast<int>(error.kind())], error.what());
 }
 
+bool has_object(const source::Bucket& bucket, const std::string& name) try {
+  bucket.get_file(name, "probe");
+  return true;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::not_found) throw;
+  return false;
+}
+
 std::string call(const source::Bucket& bucket, const std::string& verb, const std::string& name,
                  const std::string& file) {
-  if (verb == "exists") return bucket.exists(name) ? "yes" : "no";
-  if (verb == "put") bucket.put_file(name, file);
+  if (verb == "exists") return has_object(bucket, name) ? "yes" : "no";
+  if (verb == "put") bucket.put(name, MappedFile(file).bytes());
   if (verb == "put-parts") bucket.put(name, MappedFile(file).bytes(), 5 << 20);
   if (verb == "get") bucket.get_file(name, file);
   if (verb == "remove") bucket.remove(name);
   if (verb != "list") return "done";
   std::string text;
-  for (const auto& object : bucket.list(name))
-    text += fmt::format("{}:{}:{};", object.name, object.size,
-                        std::chrono::system_clock::to_time_t(object.modified));
+  for (const auto& object : bucket.list(10'000)) text += fmt::format("{}:{};", object.name, object.size);
   return text;
 }
 

@@ -127,8 +127,7 @@ def check_objects(call, folder, put="put", size=3 << 20):
     ]
     assert call("get", name, "out") == "done" and (folder / "out").read_bytes() == content
     assert call("get", "none", "out") == "done" and (folder / "out").read_bytes() == b""
-    listed, listed_size, modified = call("list", "a").removesuffix(";").split(":")
-    assert (listed, int(listed_size)) == (name, size) and abs(int(modified) - time.time()) < 600
+    assert sorted(call("list").removesuffix(";").split(";")) == [f"{name}:{size}", "none:0"]
     assert [call("remove", each) for each in (name, name, "none")] == ["done"] * 3
     assert call("list") == ""
     assert call("put", "../x", "in").startswith("invalid")
