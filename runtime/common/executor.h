@@ -17,7 +17,8 @@ class Executor {
 // For work that blocks. Tasks begin in order, and must not throw. Destroying it stops it.
 class Threads : public Executor {
  public:
-  // Both wait for the tasks that have begun, but for the caller's own. One drops the rest, one runs them.
+  // Both wait for the running tasks, except the one that calls them. stop() drops the queued tasks, and
+  // finish() runs them.
   virtual void stop() = 0;
   virtual void finish() = 0;
 };

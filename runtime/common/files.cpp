@@ -17,7 +17,7 @@ namespace {
 // O_NONBLOCK: opening a named pipe must not wait for a writer.
 constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
 
-// A part at a time, since O_NOFOLLOW guards only the last, and openat2 needs Linux 5.6.
+// Opens one part of the path at a time, since O_NOFOLLOW guards only the last, and openat2 needs Linux 5.6.
 int open_without_links(const std::filesystem::path& path) {
   int descriptor = AT_FDCWD;
   for (auto part = path.begin(); part != path.end() && descriptor != -1; ++part) {
@@ -31,19 +31,14 @@ int open_without_links(const std::filesystem::path& path) {
 struct OpenFile {
   explicit OpenFile(const std::filesystem::path& path) : OpenFile(path, open(path.c_str(), kReadFlags)) {}
   OpenFile(const std::filesystem::path& path, int opened) : descriptor(opened) {
-    if (descriptor < 0) fail_to_read(path);
+    if (!descriptor) fail_to_read(path);
     struct stat status {};
-    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
-      close(descriptor);
+    if (fstat(descriptor.get(), &status) != 0 || !S_ISREG(status.st_mode))
       refuse("cannot read {}: it is not a regular file", path.string());
-    }
     size = status.st_size;
   }
-  ~OpenFile() { close(descriptor); }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
 
-  int descriptor;
+  Descriptor descriptor;
   size_t size = 0;
 };
 
@@ -53,7 +48,7 @@ void read_pieces(const OpenFile& file, const std::filesystem::path& path, size_t
   if (file.size > max_bytes) refuse("{} has {} bytes; the limit is {}", path.string(), file.size, max_bytes);
   std::string piece(std::min<size_t>(file.size, 1 << 20), '\0');
   for (size_t done = 0; done < file.size;) {
-    const ssize_t count = read(file.descriptor, piece.data(), std::min(piece.size(), file.size - done));
+    const ssize_t count = read(file.descriptor.get(), piece.data(), std::min(piece.size(), file.size - done));
     if (count < 0) fail_to_read(path);
     if (count == 0) return;
     take(std::string_view(piece).substr(0, count));
@@ -105,7 +100,7 @@ void refuse_lfs_pointer(std::string_view content, std::string_view what) {
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const OpenFile file(path);
   if (file.size == 0) return;
-  void* address = mmap(nullptr, file.size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
+  void* address = mmap(nullptr, file.size, PROT_READ, MAP_PRIVATE, file.descriptor.get(), 0);
   if (address == MAP_FAILED) fail_to_read(path);
   bytes_ = {static_cast<const char*>(address), file.size};
 }

@@ -15,7 +15,7 @@ namespace troupe {
 bool is_lfs_pointer(std::string_view content);
 void refuse_lfs_pointer(std::string_view content, std::string_view what);
 
-// By their spelling, so both must be resolved. An empty path is in no folder, and holds nothing.
+// Compares only the paths' text, so resolve their links first. False if either is empty.
 bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder);
 
 using PieceReader = std::function<void(std::string_view)>;

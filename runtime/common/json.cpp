@@ -10,10 +10,11 @@
 namespace troupe {
 namespace {
 
-// A value takes up to 80 bytes of memory for 3 of text. Gemma 3's tokenizer.json has under half as many.
+// A value can take 80 bytes of memory for 3 bytes of text, so their number is limited. Gemma 3's
+// tokenizer.json has under half this many.
 constexpr size_t kMaxJsonValues = 1 << 22;
 
-// In both, of two equal keys the first gives the place and the last the value, as in Python.
+// Both overloads treat a repeated key as Python does: it keeps its first place and takes its last value.
 void fill_object(SortedJson::object_t& object, std::vector<std::string>& keys, SortedJson::array_t& values) {
   for (size_t i = 0; i < keys.size(); ++i) object[std::move(keys[i])] = std::move(values[i]);
 }

@@ -7,8 +7,8 @@
 namespace troupe {
 
 // Ordered streams of bytes between a group's leader, shard 0, and each other shard.
-// One thread at a time calls it, but for abort(). Once it has broken, every call throws an Error that gives
-// the first cause and the shard that had it. A wait that outlasts the link's deadline breaks it.
+// One thread at a time calls it, but any may call abort(). Once it has broken, every call throws an Error
+// that gives the first cause and the shard that had it. A wait that outlasts the link's deadline breaks it.
 class Link {
  public:
   virtual ~Link() = default;

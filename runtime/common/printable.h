@@ -5,7 +5,8 @@
 
 namespace troupe {
 
-// A config's own words, cut short and made unable to steer a terminal or forge a log line.
+// For quoting untrusted text in a message. Cuts it short and replaces its control characters, so that it
+// can't steer a terminal or forge a log line.
 std::string printable(std::string_view text);
 
 }  // namespace troupe

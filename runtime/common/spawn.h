@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-// `streams` become its stdin, stdout and stderr. It inherits nothing else. `flags` are posix_spawn's.
+// Starts a process and returns its id. `streams` become its stdin, stdout and stderr, and it inherits no
+// other descriptor and no signal settings. `flags` are posix_spawn's.
 int spawn(const std::vector<std::string>& command, const std::array<int, 3>& streams, short flags);
 
 }  // namespace troupe

@@ -12,7 +12,7 @@
 
 namespace troupe {
 
-// More than this lie in a file, which is mapped for reading, so that the system can drop its pages.
+// Anything larger is kept in a mapped file, so that the system can drop its pages.
 inline constexpr size_t kMostBytesInMemory = 4 << 20;
 
 struct SharedBytes {
@@ -32,7 +32,8 @@ SharedBytes share_file(const std::filesystem::path& path);
 // they stay in memory.
 void set_spool_folder(std::filesystem::path folder);
 
-// Any thread may use it. It blocks on the disk, and a full one is an `unavailable` Error.
+// Collects bytes in memory, and moves them to a file once they are too many. Any thread may use it. It blocks
+// on the disk, and a full disk is an `unavailable` Error.
 class Spool {
  public:
   ~Spool();

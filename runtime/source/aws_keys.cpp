@@ -30,6 +30,8 @@ struct KeySource {
   AwsKeys keys;
   std::string name;
   std::function<TemporaryKeys(const FetchOptions&)> issue;
+
+  bool empty() const { return keys.id.empty() && !issue; }
 };
 
 // Read for each use, as Kubernetes replaces it.
@@ -128,7 +130,8 @@ KeySource keys_of_instance(const AwsProfile& profile) {
           }};
 }
 
-// `top` is the profile in use, which has the region and the endpoints. One that it leads to has only keys.
+// `top` is the profile in use, which gives the region and the endpoints. `profile` is `top` or one of its
+// source_profiles, which give only keys.
 KeySource keys_of_profile(const AwsProfile& top, const AwsProfile& profile, int depth);
 
 KeySource keys_of_role(const AwsProfile& top, const AwsProfile& profile, int depth) {
@@ -141,7 +144,7 @@ KeySource keys_of_role(const AwsProfile& top, const AwsProfile& profile, int dep
                           : kind == "EcsContainer"        ? keys_of_container()
                           : kind == "Ec2InstanceMetadata" ? keys_of_instance(top)
                                                           : KeySource();
-  if (first.keys.id.empty() && !first.issue)
+  if (first.empty())
     refuse("the AWS profile '{}' has a role_arn, and its source_profile or credential_source gives no keys",
            profile.name());
   return {.name = profile["role_arn"], .issue = [=](const FetchOptions& options) {
@@ -191,13 +194,12 @@ KeySource keys_of_profile(const AwsProfile& top, const AwsProfile& profile, int 
 }
 
 KeySource find_key_source() {
-  const auto is_empty = [](const KeySource& source) { return source.keys.id.empty() && !source.issue; };
   KeySource source = keys_of_environment();
-  if (!is_empty(source)) return source;
+  if (!source.empty()) return source;
   const AwsProfile profile;
   source = keys_of_profile(profile, profile, 0);
-  if (is_empty(source)) source = keys_of_container();
-  return is_empty(source) ? keys_of_instance(profile) : source;
+  if (source.empty()) source = keys_of_container();
+  return source.empty() ? keys_of_instance(profile) : source;
 }
 
 class RenewedKeys {
@@ -211,7 +213,7 @@ class RenewedKeys {
     try {
       held_ = source.issue(options);
       source_ = source.name;
-      // A quarter of an hour is as far as S3 lets a clock be wrong.
+      // Renews 15 minutes early, since S3 lets a clock be wrong by that much.
       renewal_ = held_.expiry - std::min<WallClock::duration>(15min, (held_.expiry - WallClock::now()) / 2);
     } catch (const Error& error) {
       if (!is_valid()) throw;

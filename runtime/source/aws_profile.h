@@ -5,7 +5,7 @@
 
 namespace troupe::source {
 
-// One profile of ~/.aws/config and ~/.aws/credentials, and the AWS_* variables that go before it.
+// One profile of ~/.aws/config and ~/.aws/credentials, and the AWS_* variables that override it.
 class AwsProfile {
  public:
   // The one that AWS_PROFILE names.

@@ -25,7 +25,7 @@ class BlobCache {
 
   std::filesystem::path snapshot(const std::string& name) const { return folder_ / "snapshots" / name; }
   Reference reference(const std::string& name) const;
-  // Only for a whole snapshot, so that a run without a connection never finds one that is half there.
+  // Call it only once the snapshot is whole, so that a run without a connection never finds half of one.
   void set_reference(const std::string& name, const Reference& target) const;
   // Makes `link` point at the blob, downloading whatever is missing of it. Returns the server's refusal, if
   // any.

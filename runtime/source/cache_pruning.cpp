@@ -18,7 +18,7 @@ void remove_stale(const fs::path& folder, fs::file_time_type oldest_kept) {
 
 FileLock prune_and_hold(const fs::path& root, std::chrono::hours age, const FetchOptions& options) {
   create_directories(root);
-  // Its time is that of the last pruning.
+  // The lock file's modification time records the last pruning.
   const fs::path mark = root.string() + ".lock";
   FileLock lock(mark);
   const auto now = fs::file_time_type::clock::now();

@@ -73,7 +73,8 @@ CachedCopy describe_copy(const fs::path& repository, const fs::path& snapshot) {
     struct stat status {};
     if (stat(entry.c_str(), &status) != 0) continue;
     const bool is_folder = S_ISDIR(status.st_mode);
-    // Other programs leave only the time of reading. This listing reads the folders too.
+    // Other programs' use shows only in a file's access time. A folder's is no guide, since this listing
+    // changes it.
     const time_t used = std::max(status.st_mtime, is_folder ? 0 : status.st_atime);
     copy.used = std::max(copy.used, std::chrono::system_clock::from_time_t(used));
     copy.bytes += is_folder ? 0 : status.st_size;

@@ -1,5 +1,6 @@
 #include "runtime/source/file_lock.h"
 
+#include <fcntl.h>
 #include <sys/file.h>
 
 #include <cstring>
@@ -10,7 +11,7 @@
 namespace troupe::source {
 
 FileLock::FileLock(const std::filesystem::path& path)
-    : path_(path), file_(std::fopen(path.c_str(), "ae"), std::fclose) {
+    : path_(path), file_(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
   if (!file_) fail_to_lock();
 }
 

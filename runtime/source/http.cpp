@@ -138,7 +138,7 @@ bool settle(const HttpRequest& request, CURLcode code, const HttpResponse& respo
             const FetchOptions& options) {
   const bool busy = response.status == 408 || response.status == 429 || response.status >= 500;
   if (code == CURLE_OK && !busy) return true;
-  pause_for(0ms, options);
+  pause_for(0ms, options);  // throws if the fetch was cancelled
   const std::string url = request.url.substr(0, request.url.find('?'));
   const std::chrono::seconds asked = pause_asked_by(response);
   std::string cause = code == CURLE_OK            ? fmt::format("the server answers {}", response.status)

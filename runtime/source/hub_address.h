@@ -17,8 +17,8 @@ struct HubAddress {
 };
 
 // Takes [hf://][models/]org/repo, and then [/subfolder][@revision] or, as the hub writes it,
-// @revision/subfolder. A revision may hold slashes too, so org/repo@a/b gives two: the revision a/b, and the
-// folder b of the revision a.
+// @revision/subfolder. A revision may hold slashes too, so org/repo@a/b has two readings: the revision a/b,
+// and the folder b of the revision a.
 std::vector<HubAddress> parse_hub_address(std::string_view address);
 
 }  // namespace troupe::source

@@ -31,7 +31,7 @@ enum class Content { model, adapter };
 struct MissingRevision : Error {
   using Error::Error;
 };
-// The hub says the same of a private repository, to a token that has expired.
+// The hub has no such repository, or hides a private one, as it does from an expired token.
 struct MissingRepository : Error {
   using Error::Error;
 };

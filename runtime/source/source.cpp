@@ -146,12 +146,13 @@ class Fetch {
            hub_cache_root().string(), lack);
     }
     if (cached.empty()) return from_server();
+    // With a cached copy to fall back on, the server gets little patience.
     options_.attempts = 2;
     options_.max_wait = {};
     try {
       return from_server();
     } catch (const Error& error) {
-      pause_for({}, options_);
+      pause_for({}, options_);  // throws if the fetch was cancelled
       const bool hidden =
           error.kind() == ErrorKind::forbidden || dynamic_cast<const MissingRepository*>(&error);
       if (!hidden && error.kind() != ErrorKind::unavailable) throw;
@@ -161,7 +162,7 @@ class Fetch {
   }
 
  private:
-  // Empty unless all that is wanted is there.
+  // Empty unless all that is wanted is there. `lack` may then say what is missing.
   std::filesystem::path from_cache(std::string& lack) const {
     std::vector<std::filesystem::path> folders;
     if (readings_.empty()) folders.push_back(cached_s3_folder(address_, content_));

@@ -29,8 +29,8 @@ enum class ModelFiles {
 // forbidden (a token is missing or refused), invalid, or unavailable (no connection, and nothing cached).
 // The folders lie in a cache and are not to be changed. Their files may be symbolic links into that cache.
 
-// `model` is a folder, which is returned as it is, a source, or a hub's source without its hf://. While this
-// process lives, the folder is not pruned from its cache.
+// `model` is a local folder, which is returned as it is, or a remote source, where hf:// may be left out.
+// While this process lives, the folder is not pruned from its cache.
 std::filesystem::path resolve_model(const std::string& model, ModelFiles files,
                                     const FetchOptions& options = {});
 
