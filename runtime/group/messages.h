@@ -1,6 +1,6 @@
 #pragma once
 
-// What shards tell each other. They run one build, which joining a cluster checks, so structs go as they lie.
+// What shards tell each other. Structs travel as raw bytes, since a cluster admits only nodes of one build.
 
 #include <vector>
 
@@ -19,7 +19,7 @@ struct Greeting {
   bool asynchronous = false;
 };
 
-// What the leader is about to do itself. A plan follows `launch`, and masks `apply_masks`.
+// The leader sends each order just before it does the same. A plan follows `launch`, and masks `apply_masks`.
 enum class StepOrder : uint8_t { launch, apply_masks, collect };
 
 // Announces a pack. Its pages and tiles follow, and the follower answers with a byte once it has them.

@@ -13,16 +13,6 @@ PackCourier::PackCourier(const Architecture& architecture, int shards, std::shar
     : architecture_(architecture), link_(std::move(link)), allocate_(std::move(allocate)) {
   for (int shard = 0; shard < shards; ++shard)
     shardings_.push_back(shard_model(architecture, {shard, shards}));
-  thread_ = std::thread([this] { run(); });
-}
-
-PackCourier::~PackCourier() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_one();
-  thread_.join();
 }
 
 void PackCourier::cut(std::string content, std::shared_ptr<const Pack> whole) {
@@ -32,7 +22,7 @@ void PackCourier::cut(std::string content, std::shared_ptr<const Pack> whole) {
     for (size_t shard = 1; shard < shardings_.size(); ++shard) {
       own->followers.push_back(shard_pack(*whole, architecture_, shardings_[shard], allocate_plain));
     }
-    // The node's cache counts `whole` while it lives, and so bounds the parts that wait for pages too.
+    // The parts keep `whole` alive, so that the node's cache goes on counting it and bounds them too.
     std::shared_ptr<const Pack> part(own.get(), [own, whole](const Pack*) {});
     const std::lock_guard lock(mutex_);
     cut_.push_back({content, std::move(part)});
@@ -65,10 +55,9 @@ uint64_t PackCourier::delivered() {
   return delivered_;
 }
 
-void PackCourier::post(std::function<void()> job) {
+void PackCourier::post(Task job) {
   const std::unique_lock lock = lock_unless_failed();
-  jobs_.push_back(std::move(job));
-  wake_.notify_one();
+  thread_->post([this, job = std::move(job)] { run(job); });
 }
 
 std::unique_lock<std::mutex> PackCourier::lock_unless_failed() {
@@ -77,16 +66,9 @@ std::unique_lock<std::mutex> PackCourier::lock_unless_failed() {
   return lock;
 }
 
-void PackCourier::run() try {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
-    if (stopping_) return;
-    const std::function<void()> job = std::move(jobs_.front());
-    jobs_.pop_front();
-    lock.unlock();
-    job();
-  }
+void PackCourier::run(const Task& job) try {
+  lock_unless_failed().unlock();  // no job runs after a failure
+  job();
 } catch (...) {
   const std::lock_guard lock(mutex_);
   failure_ = std::current_exception();

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <functional>
+#include <exception>
 #include <mutex>
-#include <thread>
 
 #include "kernels/step.h"
 #include "runtime/adapter/pack.h"
+#include "runtime/common/executor.h"
 #include "runtime/common/link.h"
 #include "runtime/model/sharding.h"
 
@@ -24,7 +22,6 @@ class PackCourier {
 
   PackCourier(const Architecture& architecture, int shards, std::shared_ptr<Link> link,
               HostAllocator allocate);
-  ~PackCourier();
 
   void cut(std::string content, std::shared_ptr<const Pack> whole);
   std::vector<Cut> take_cut();
@@ -36,9 +33,9 @@ class PackCourier {
   uint64_t delivered();
 
  private:
-  void post(std::function<void()> job);
+  void post(Task job);
   std::unique_lock<std::mutex> lock_unless_failed();
-  void run();
+  void run(const Task& job);
 
   const Architecture& architecture_;
   std::vector<Sharding> shardings_;
@@ -46,14 +43,12 @@ class PackCourier {
   HostAllocator allocate_;
   size_t cutting_ = 0;
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<std::function<void()>> jobs_;
+  std::mutex mutex_;  // guards the three below
   std::vector<Cut> cut_;
   uint64_t delivered_ = 0;
   std::exception_ptr failure_;
-  bool stopping_ = false;
-  std::thread thread_;
+
+  const std::unique_ptr<Threads> thread_ = start_threads(1);  // last, so that it stops first
 };
 
 }  // namespace troupe::group
