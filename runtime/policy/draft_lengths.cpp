@@ -7,15 +7,17 @@
 namespace troupe {
 namespace {
 
-// The longest match of each tally but the last, and what is assumed before a request has shown anything.
+// Each tally counts the matches up to one of these lengths, and the last tally all longer ones.
 constexpr std::array kLongestMatches = {1, 2, 3, 5, 8, 16};
+// What each tally assumes at first, and how many guesses that counts as.
 constexpr std::array kFirstChances = {0.08F, 0.22F, 0.38F, 0.52F, 0.68F, 0.82F, 0.93F};
 constexpr float kWeightOfAssumption = 4;
 constexpr float kMemory = 64;  // in guesses
 
 // The costs are only estimates, so a token must promise this much more than it takes.
 constexpr double kCaution = 1.15;
-// Beyond so many reads' worth of rows, a step is bound by its arithmetic.
+// Drafts fill a step only until its rows take this many times as long as reading the weights, since it is
+// then bound by its arithmetic. They may always fill it to kLeastFullStep rows.
 constexpr double kMostReads = 4;
 constexpr int kLeastFullStep = 24;
 // The part of its time that drafts may add to a step in which another tenant waits too.
@@ -53,7 +55,7 @@ std::vector<int> DraftLengths::choose(std::span<const DraftOffer> drafts, StepLo
   };
   std::vector<int> lengths(drafts.size());
   std::vector<Growing> growing(drafts.size());
-  // Each draft's next token, by the part that it adds to its request's tokens for a row's time.
+  // Each draft's next token, ranked by its request's relative gain in tokens over its cost.
   std::priority_queue<std::pair<double, size_t>> next;
   const auto offer = [&](size_t index) {
     if (lengths[index] == std::ssize(drafts[index].chances)) return;

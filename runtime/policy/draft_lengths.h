@@ -23,13 +23,13 @@ class Acceptance {
   std::array<Tally, 7> tallies_;
 };
 
-// A step's time is taken to be that of reading the weights, plus that of each row's arithmetic. It is counted
-// in rows.
+// A step's time is modelled as reading the weights once, plus each row's arithmetic. The unit is the time of
+// one row.
 struct StepCosts {
-  double rows_per_read = 0;  // so many rows take as long as the reading; 0: no drafts
+  double rows_per_read = 0;  // the time of reading the weights; 0 turns drafts off
   bool replays = false;      // an accepted token passes through the model once more
-  double rows_per_key = 0;   // what each token of its context adds to a row
-  double rows_of_drain = 0;  // for which the device stands idle, if a step can't be launched ahead
+  double rows_per_key = 0;   // what each token of context adds to a row's time
+  double rows_of_drain = 0;  // how long the device idles if a step can't be launched ahead
 };
 
 // The chance of each of a draft's tokens, if those before it are right.
@@ -47,8 +47,8 @@ struct StepLoad {
   bool shared = false;  // by several tenants
 };
 
-// A draft token is taken if it speeds its request up by a greater part than it slows all the step's requests
-// down, together.
+// A draft token makes the step longer for every request in it. It is taken if its own request's relative gain
+// in speed is more than the relative losses of all requests added up.
 class DraftLengths {
  public:
   explicit DraftLengths(StepCosts costs) : costs_(costs) {}

@@ -40,8 +40,8 @@ class FairQueue {
   };
 
  public:
-  // Visits the items in turn, as though each were served. Meanwhile visited items may be removed, or added
-  // again further ahead, and tenants charged.
+  // Visits the items in turn, as though each were served. During a walk, the caller may charge tenants, and
+  // may remove visited items or add them again further ahead.
   class Walk {
    public:
     // Null at the end.
@@ -65,7 +65,7 @@ class FairQueue {
       Tenant* tenant = nullptr;
       typename Line::iterator next;
       double mark = 0;
-      double mark_after = 0;  // the next item
+      double mark_after = 0;  // once `next` is served
       uint64_t arrival = 0;
     };
     static bool later(const Cursor& a, const Cursor& b) {
@@ -84,7 +84,7 @@ class FairQueue {
     double mark_before_ = 0;
   };
 
-  // `by_count` takes all items as equal, and leaves out the work so far.
+  // With `by_count`, every item costs the same, and the tenants' work so far is ignored.
   Walk walk(bool by_count = false) {
     std::erase_if(tenants_,
                   [&](const auto& each) { return each.second.line.empty() && each.second.mark <= clock_; });
@@ -116,7 +116,7 @@ class FairQueue {
     Tenant& tenant = tenant_of(share);
     tenant.mark += work / tenant.weight;
   }
-  // For when there is enough for all: what a tenant has had then cost the others nothing.
+  // Forgets all work so far. Call it when there was enough for all, since nobody's work then cost the others.
   void forgive() {
     clock_ = 0;
     for (auto& [name, tenant] : tenants_) tenant.mark = 0;

@@ -5,7 +5,7 @@
 namespace troupe {
 
 void FetchQueue::add(std::string content, uint64_t bytes, Share share) {
-  // A line holds sizes within a factor of four.
+  // Each class of sizes, a factor of four wide, queues as a tenant of its own.
   share.tenant += static_cast<char>(std::bit_width(bytes) / 2);
   ++arrivals_;
   waiting_.add(share, {0, arrivals_}, {std::move(content), bytes, share, arrivals_},

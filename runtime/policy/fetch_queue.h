@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-
 #include <map>
 #include <optional>
 #include <string>
@@ -39,7 +38,7 @@ class FetchQueue {
     uint64_t arrival = 0;
   };
 
-  // Null unless it may begin.
+  // The fetch whose turn it is, or null if it can't begin yet.
   const Waiting* next(uint64_t pack_bytes);
 
   uint64_t budget_;

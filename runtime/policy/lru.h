@@ -9,8 +9,7 @@
 
 namespace troupe {
 
-// Values within a budget; the one unused for longest goes first. With bytes for weights, it is the rule of
-// a node's adapter cache.
+// Keeps values whose weights add up to at most a budget. The one unused for longest goes first.
 template <class Value>
 class Lru {
  public:
@@ -24,7 +23,7 @@ class Lru {
   Lru(const Lru&) = delete;
   Lru& operator=(const Lru&) = delete;
 
-  // Returns what had to go. That is only the new entry if it alone is over the budget.
+  // Returns what had to go. An entry that is larger than the whole budget comes straight back.
   std::vector<Entry> put(std::string key, Value value, uint64_t weight = 1) {
     erase(key);
     Entry entry{std::move(key), std::move(value), weight};

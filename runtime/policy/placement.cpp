@@ -5,15 +5,24 @@
 namespace troupe {
 namespace {
 
+// The unit of cost is the time of one token of prefill, which makes costs much the same on any device.
+// The rates assume 25,000 tokens/s, 25 GB/s over PCIe and 3 GB/s over the network.
+constexpr double kCostPerRequest = 32;      // in the batch
+constexpr double kCostPerTurnedAway = 512;  // beyond a full batch: the new one waits for a request to end
+constexpr double kCopyCost = 32;            // from the node's RAM to the pool
+constexpr double kCopyBytesPerToken = 1e6;
+constexpr double kFetchCost = 160;  // from another node
+constexpr double kFetchBytesPerToken = 120e3;
+
 constexpr size_t kTraces = 1 << 16;
 constexpr size_t kSampledHolders = 12;
-constexpr Seconds kArrivalTime{5};  // by when an adapter that was sent for has been reported
+constexpr Seconds kArrivalTime{5};  // an adapter counts as on its way to a worker for this long
 
 uint64_t key_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
 }  // namespace
 
-Placement::Placement(const PlacementCosts& costs) : costs_(costs), traces_(kTraces) {}
+Placement::Placement() : traces_(kTraces) {}
 
 WorkerId Placement::add_worker(NodeId node, WorkerCapacity capacity) {
   workers_[++last_id_] = {node, capacity};
@@ -61,8 +70,8 @@ void Placement::set_resident(WorkerId id, std::string_view adapter, bool residen
 
 double Placement::queue_cost(const Worker& worker) const {
   const int turned_away = std::max(0, worker.load.requests + 1 - worker.capacity.max_running);
-  return worker.load.queued_tokens + costs_.per_request * worker.load.requests +
-         costs_.per_turned_away * turned_away;
+  return worker.load.queued_tokens + kCostPerRequest * worker.load.requests +
+         kCostPerTurnedAway * turned_away;
 }
 
 const Placement::Trace* Placement::trace_of(uint64_t key) const {
@@ -75,16 +84,16 @@ double Placement::adapter_cost(WorkerId id, const Worker& worker, const Demand& 
   if (demand.adapter.empty() || worker.resident.contains(adapter)) return 0;
   const Trace* sent = trace_of(adapter);
   if (sent && sent->worker == id && now - sent->when < kArrivalTime) return 0;
-  const double copy = costs_.copy + demand.adapter_bytes / costs_.copy_bytes_per_token;
+  const double copy = kCopyCost + demand.adapter_bytes / kCopyBytesPerToken;
   if (std::ranges::find(demand.cached_on, worker.node) != demand.cached_on.end()) return copy;
-  return copy + costs_.fetch + demand.adapter_bytes / costs_.fetch_bytes_per_token;
+  return copy + kFetchCost + demand.adapter_bytes / kFetchBytesPerToken;
 }
 
 int Placement::cached_tokens(WorkerId id, const Worker& worker, const Demand& demand) const {
   int cached = 0;
   for (const PrefixMark& prefix : demand.prefixes) {
     const Trace* trace = trace_of(prefix.hash);
-    // A pool's worth of later tokens has pushed it out.
+    // The prefix is taken to be evicted once the worker has had a pool's worth of later tokens.
     if (trace && trace->worker == id &&
         worker.tokens_placed - trace->tokens_placed < worker.capacity.pool_tokens) {
       cached = prefix.tokens;

@@ -41,22 +41,11 @@ struct Demand {
   WorkerCapacity least;  // that the request fits in
 };
 
-// Costs are in the time that one token of prefill takes, which makes them much the same on any device.
-// The rates are those of 25,000 tokens/s beside 25 GB/s over PCIe and 3 GB/s over the network.
-struct PlacementCosts {
-  double per_request = 32;       // in the batch
-  double per_turned_away = 512;  // beyond a full batch: the new one waits for a request to end
-  double copy = 32;              // from the node's RAM to the pool
-  double copy_bytes_per_token = 1e6;
-  double fetch = 160;  // from another node
-  double fetch_bytes_per_token = 120e3;
-};
-
 // Chooses the worker on which a request would start soonest: one that has its adapter and its prefix, unless
 // that worker's queue costs more than they save. A decision looks at a few workers, however many there are.
 class Placement {
  public:
-  explicit Placement(const PlacementCosts& costs = {});
+  Placement();
 
   // It gets no requests until it is opened.
   WorkerId add_worker(NodeId node, WorkerCapacity capacity);
@@ -89,7 +78,7 @@ class Placement {
     uint64_t key = 0;
     WorkerId worker = 0;
     Instant when;
-    int64_t tokens_placed = 0;  // the worker's, then
+    int64_t tokens_placed = 0;  // the worker's count at that time
   };
 
   double queue_cost(const Worker& worker) const;
@@ -99,7 +88,6 @@ class Placement {
   const Trace* trace_of(uint64_t key) const;
   std::vector<WorkerId> candidates(const Demand& demand, uint64_t adapter);
 
-  PlacementCosts costs_;
   WorkerId last_id_ = 0;
   size_t turn_ = 0;
   std::unordered_map<WorkerId, Worker> workers_;
