@@ -113,7 +113,8 @@ BlendedUpdate concatenate(const std::vector<BlendTerm>& terms, size_t outputs) {
   return update;
 }
 
-// PEFT merges A and B apart, each with the root of the factor, and gives A its sign.
+// PEFT merges the lora_As and the lora_Bs separately. Each gets the square root of its part's factor, and
+// lora_A the factor's sign.
 BlendedUpdate merge(const std::vector<BlendTerm>& terms, const BlendOptions& options) {
   const ModuleChange& first = terms[0].change;
   std::vector<WeightedMatrix> downs;
@@ -191,7 +192,7 @@ class Blender {
   }
 
  private:
-  // PEFT saves the table under an embedding's or a head's update, usually unchanged.
+  // With an update to an embedding or a head, PEFT also saves the table itself, usually unchanged.
   void add_table(int site, KeyedTensor table, size_t number) {
     const TensorView& kept = tensors_.emplace(key_of(site, "base_layer.weight"), table->second).first->second;
     if (kept.bytes != table->second.bytes && kept.floats() != table->second.floats()) {

@@ -25,7 +25,7 @@ Floats transpose(const Floats& matrix, size_t rows) {
   return turned;
 }
 
-// The module's output that the kernels have at this place.
+// The kernels may keep a module's outputs in another order. Returns the output that they have at `place`.
 size_t output_at(const Module& module, size_t place) {
   return module.row_order.empty() ? place : module.row_order[place];
 }

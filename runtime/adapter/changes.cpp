@@ -53,6 +53,7 @@ class ChangeResolver {
     split_.resolve(result_.sites);
     if (model_.tied_head && !config_.classifier) tie_head();
     check_config_is_met();
+    check_names_exist();
     result_.vocab = find_vocab();
     check_tensors(result_, model_);
     std::erase_if(result_.sites, [](const auto& site) { return site.second.path.empty(); });
@@ -99,7 +100,7 @@ class ChangeResolver {
         refuse("tensor {} has no counterpart in this model's {}; {}", key, path, kTrainedElsewhere);
       }
       const auto [slot, added] = found_[site->second].emplace(role, &tensor);
-      if (!added) refuse("tensors {} and {} name the same thing; remove one", slot->second->first, key);
+      if (!added) refuse_twins(slot->second, &tensor);
       result_.sites[site->second].path = path;
     }
     if (found_.empty() && split_.empty() && !result_.score)
@@ -117,8 +118,7 @@ class ChangeResolver {
       refuse("tensor {} is not served: a score head is one whole matrix, so leave it out of target_modules",
              tensor->first);
     }
-    if (result_.score)
-      refuse("tensors {} and {} name the same thing; remove one", result_.score->first, tensor->first);
+    if (result_.score) refuse_twins(result_.score, tensor);
     result_.score = tensor;
   }
 
@@ -131,10 +131,7 @@ class ChangeResolver {
     change.magnitude = find(site, magnitude);
     const KeyedTensor any = either(either(change.down, change.up), either(change.up_bias, change.magnitude));
     if (!any) return;
-    if (!change.down || !change.up) {
-      refuse("tensor {} has no {} beside it; the file is incomplete, so save the adapter again", any->first,
-             change.down ? "lora_B" : "lora_A");
-    }
+    if (!change.down || !change.up) refuse_half_update(any, change.down != nullptr);
     const bool as_parameter = is_target_parameter(site);
     if (!is_target(site) && !as_parameter && config_.names_targets() &&
         !(site == model_.head && (shares_update() || has_unembedding_))) {
@@ -187,11 +184,11 @@ class ChangeResolver {
     if (const TrainableTokens* tokens = listed_tokens(site)) change.token_ids = tokens->ids;
   }
 
-  // The rows of the tying table in docs/adapters.md.
+  // Carries changes over between a tied embedding and head, as PEFT does. docs/adapters.md has the cases.
   void tie_head() {
     ModuleChange& embedding = result_.sites[model_.embedding];
     ModuleChange& head = result_.sites[model_.head];
-    // What loads into the base's table changes both sides.
+    // A weight that PEFT loads into the base's own table changes both the embedding and the head.
     const auto underneath = [&](int site) {
       return result_.sites[site].own_weight ? find(site, TensorRole::base_weight)
                                             : result_.sites[site].weight;
@@ -229,7 +226,8 @@ class ChangeResolver {
     }
   }
 
-  // PEFT heeds the flag only for an embedding of this name, or when the head was listed and so is saved.
+  // PEFT heeds ensure_weight_tying only if the embedding is named embed_tokens, or if the config lists the
+  // head, whose tensors are then in the file.
   bool ties_by_flag(bool head_is_saved) const {
     return model_.tied_head && config_.ensure_weight_tying &&
            (head_is_saved || path_ends_with(model_.modules[model_.embedding].path, "embed_tokens"));
@@ -255,7 +253,8 @@ class ChangeResolver {
         refuse("target_parameters includes {}, but the file has no tensors for it; {}", parameter_key(site),
                kTrainedElsewhere);
       }
-      // PEFT starts what the file lacks at zero, and trainers differ on whether such names reach these.
+      // Trainers differ on whether target_modules reaches experts, and a regular expression a narrow
+      // projection. So the file may lack those, and PEFT then leaves them unchanged.
       const bool may_lack = module.experts > 0 || (module.narrow && config_.targets.regex);
       if (!change.down && !may_lack && is_target(site)) {
         // PEFT spells "all-linear" out when it saves. Tinker writes it, whichever projections were trained.
@@ -286,6 +285,9 @@ class ChangeResolver {
                kAdapterConfigFile);
       }
     }
+  }
+
+  void check_names_exist() const {
     for (const std::string& name : config_.parameters) {
       bool named = false;
       for (int site = 0; site < std::ssize(model_.modules) && !named; ++site)
@@ -304,7 +306,7 @@ class ChangeResolver {
     }
   }
 
-  // The first tensor with a side as long as the vocabulary decides; check_tensors holds the rest to it.
+  // The first tensor with an axis for the vocabulary gives its size. check_tensors holds the others to that.
   int find_vocab() {
     const auto side = [](KeyedTensor tensor, size_t axis) {
       return tensor && tensor->second.shape.size() == 2 ? tensor->second.shape[axis] : 0;

@@ -24,7 +24,7 @@ using KeyedTensor = const NamedTensors::value_type*;
 struct ExpertUpdates {
   MatrixStack down;          // [rank, inputs]
   MatrixStack up;            // [outputs, rank]
-  bool shares_down = false;  // with the site before, as up does with the gate where they are fused
+  bool shares_down = false;  // with the site before: a fused gate and up projection have one lora_A
 };
 
 struct ModuleChange {

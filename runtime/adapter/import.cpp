@@ -33,7 +33,7 @@ void read_within(const AdapterFolder& folder, const fs::path& name, size_t max_b
   std::error_code unresolved;
   const fs::path real = fs::canonical(file, unresolved);
   const auto holds_it = [&](const fs::path& place) { return lies_in(real, place); };
-  // A dangling link gets the same answer, which would otherwise tell what exists elsewhere.
+  // A dangling link gets the same answer. Otherwise the answer would tell which files exist elsewhere.
   if (std::ranges::none_of(places_for_links(folder.real), holds_it)) {
     fail(ErrorKind::forbidden, "{} is a link to no file in the adapter's folder; put the file itself there",
          file.string());
@@ -62,7 +62,7 @@ NamedFiles read_adapter_text(const AdapterFolder& folder, const SavedFiles& save
 
 AdapterFolder::AdapterFolder(fs::path given) : path(std::move(given)) {
   std::error_code unresolved;
-  // Twice, since ".." behind a missing folder is removed by its spelling and may uncover a link.
+  // Twice, since the first pass only drops "missing/.." as text, and does not resolve a link that follows it.
   real = fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path, unresolved), unresolved), unresolved);
 }
 
@@ -94,7 +94,7 @@ AdapterContent import_adapter(const AdapterFolder& source, size_t max_bytes) {
   const std::string config =
       parse_json(read_adapter_file(source, config_file, kMaxConfigBytes), (folder / config_file).string())
           .dump();
-  parse_lora_config(config);  // another method is better refused by its name than by its files
+  parse_lora_config(config);  // first, so that another PEFT method is refused by its name
   const NamedFiles text_files = read_adapter_text(source, saved);
 
   const fs::path weight_file = saved.weights();

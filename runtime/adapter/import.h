@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-// Its links are resolved once, so that what is checked is what is read, whatever is swapped meanwhile.
+// The folder's links are resolved once, so that swapping one later can't lead a read to an unchecked place.
 struct AdapterFolder {
   explicit AdapterFolder(std::filesystem::path given);
 

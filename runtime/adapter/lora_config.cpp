@@ -178,8 +178,8 @@ bool is_from_newer_peft(const Json& config) {
   return std::pair(major, minor + on_the_way) > kKnownPeft;
 }
 
-// PEFT ignores a field that it doesn't know, such as a trainer's label, and so does Troupe. The exceptions
-// are those where somebody meant the field to change the answers.
+// PEFT ignores a field that it doesn't know, such as a trainer's label, and so does Troupe. Two kinds are
+// refused, since they may be meant to change the answers: a misspelt field, and one from a newer PEFT.
 void check_unknown_field(const ConfigValue& value, const Json& config) {
   std::string plain = ascii_lower(value.field);
   std::erase(plain, ' ');

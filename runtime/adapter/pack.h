@@ -18,7 +18,7 @@ struct Pack {
   // aLoRA: the adapter applies from the start of the last occurrence of these in the prompt. Empty: always.
   std::vector<kernels::TokenId> invocation;
   std::span<const std::byte> bytes;  // all of `storage`, which open_pack turns into this pack again
-  // Of a group leader's part: the other shards', none of which is larger.
+  // In a group's leader: the other shards' parts. None is larger than this one.
   std::vector<Pack> followers;
 };
 

@@ -1,11 +1,11 @@
 #include "runtime/adapter/precision.h"
-#include "runtime/common/letter_case.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <set>
+
+#include "runtime/common/letter_case.h"
 
 namespace troupe {
 namespace {
@@ -37,8 +37,7 @@ std::optional<std::string> precision_warning(std::string_view base_name, const A
   if (precisions.contains(named)) return std::nullopt;
   return fmt::format(
       "by its name, its base {} is in {}, but the model is served in {}; an adapter answers best in the "
-      "precision "
-      "that it was trained on",
+      "precision that it was trained on",
       base_name, named, fmt::join(precisions, " and "));
 }
 

@@ -111,9 +111,10 @@ class PackCutter {
 
   const Pack& whole_;
   PackDraft draft_;
-  // Tables go on sharing their rows if they are cut alike, which GPT-2's positions and tokens are not.
+  // Tables that share their rows in the whole pack share them here too, unless they are cut differently, as
+  // GPT-2's positions and tokens are.
   std::map<std::tuple<TileIndex, uint32_t, int, int, bool>, TileIndex> cut_rows_;
-  // So do the gate and up of experts with their `down`.
+  // Likewise the experts' gate and up projections go on sharing their lora_A.
   std::map<std::tuple<TileIndex, uint32_t, uint32_t, uint32_t, int, int>, TileIndex> cut_downs_;
 };
 

@@ -31,7 +31,7 @@ void put(std::map<int, ModuleChange>& sites, int site, ModuleChange change) {
            change.path);
 }
 
-// For an update whose `up` has the outputs of both.
+// Splits an update whose lora_B has the outputs of both the gate and the up projection.
 void put_halves(std::map<int, ModuleChange>& sites, const ExpertSites& experts, int rows,
                 ModuleChange change) {
   const ExpertUpdates both = *change.experts;
@@ -73,7 +73,7 @@ bool SplitTensors::take(const TensorKey& key, KeyedTensor tensor) {
     refuse("tensor {} can't be served: {} takes only lora_A and lora_B", tensor->first, key.path);
   Pair& pair = holders_[{layer->second, of_experts}][bare.substr(holder.size())];
   KeyedTensor& slot = key.role == TensorRole::down ? pair.down : pair.up;
-  if (slot) refuse("tensors {} and {} name the same thing; remove one", slot->first, tensor->first);
+  if (slot) refuse_twins(slot, tensor);
   slot = tensor;
   pair.path = key.path;
   return true;
@@ -82,9 +82,7 @@ bool SplitTensors::take(const TensorKey& key, KeyedTensor tensor) {
 void SplitTensors::resolve(std::map<int, ModuleChange>& sites) {
   for (auto& [holder, pairs] : holders_) {
     for (const auto& [name, pair] : pairs) {
-      if (pair.down && pair.up) continue;
-      refuse("tensor {} has no {} beside it; the file is incomplete, so save the adapter again",
-             (pair.down ? pair.down : pair.up)->first, pair.down ? "lora_B" : "lora_A");
+      if (!pair.down || !pair.up) refuse_half_update(pair.down ? pair.down : pair.up, pair.down != nullptr);
     }
     const LayerSites& layer = model_.layers[holder.first];
     if (holder.second) {
@@ -141,7 +139,7 @@ ModuleChange SplitTensors::begin_change(const Pair& pair, const std::string& rul
   return change;
 }
 
-// PEFT's keys don't name the parameter, but no model's two have the same shapes.
+// PEFT's keys don't say whether a pair is for gate_up_proj or for down_proj, so its shapes decide.
 void SplitTensors::add_fused(const ExpertSites& experts, const Pair& pair,
                              std::map<int, ModuleChange>& sites) {
   const Module& gate = model_.modules[experts.gate];
@@ -249,7 +247,8 @@ std::optional<ModuleChange> SplitTensors::one_by_one(const Module& module, int o
   return change;
 }
 
-// The parts' ranks lie side by side, and each reaches only its own outputs.
+// Joins separate updates for q, k and v into one for the fused projection. Its rank is the sum of theirs, and
+// its lora_B is zero outside each part's own outputs.
 ModuleChange SplitTensors::join_parts(const Module& module, const Pairs& pairs) {
   std::vector<ModuleChange> parts;
   int rank = 0;

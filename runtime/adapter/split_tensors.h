@@ -47,6 +47,7 @@ class SplitTensors {
   const Architecture& model_;
   const LoraConfig& config_;
   ModuleRules& rules_;
+  // A holder is a layer's module of experts, or its fused projection.
   std::map<std::string, int> expert_layers_;       // by the bare path of what holds the experts
   std::map<std::string, int> recurrent_layers_;    // by the bare path of the projection, without "qkv"
   std::map<std::pair<int, bool>, Pairs> holders_;  // by layer, and whether they are its experts'

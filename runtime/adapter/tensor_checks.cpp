@@ -24,7 +24,7 @@ void check_finite(const std::string& key, const TensorView& tensor) {
 
 void check_module(const ModuleChange& change, const Module& module, int vocab) {
   const auto [inputs, outputs, rows] = module_size(module, vocab);
-  if (!change.transposed) {  // or they are checked as the embedding's
+  if (!change.transposed) {  // a transposed update is the embedding's, and is checked there
     check_tensor(change.down, {change.rank, inputs});
     check_tensor(change.up, {outputs, change.rank});
   }
@@ -43,8 +43,7 @@ void check_module(const ModuleChange& change, const Module& module, int vocab) {
   if (!change.weight && module.rows + std::ssize(added) < rows) {
     refuse(
         "the adapter grows the vocabulary from {} to {} tokens, but holds no new rows for {}; train with "
-        "both "
-        "the embedding and the head in modules_to_save",
+        "both the embedding and the head in modules_to_save",
         module.rows, rows, module.path);
   }
 }
@@ -86,6 +85,15 @@ void check_alora(const AdapterChanges& changes, const Architecture& architecture
 }
 
 }  // namespace
+
+void refuse_twins(KeyedTensor first, KeyedTensor second) {
+  refuse("tensors {} and {} name the same thing; remove one", first->first, second->first);
+}
+
+void refuse_half_update(KeyedTensor present, bool has_down) {
+  refuse("tensor {} has no {} beside it; the file is incomplete, so save the adapter again", present->first,
+         has_down ? "lora_B" : "lora_A");
+}
 
 void check_tensor(KeyedTensor tensor, const std::vector<int64_t>& shape) {
   if (!tensor) return;

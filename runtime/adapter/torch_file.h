@@ -8,7 +8,8 @@
 
 namespace troupe {
 
-// Tensors may share a storage, as the six copies of a tied table do. Far beyond that lies a zip bomb.
+// How many times its own size a file may unpack to. Tensors may share a storage, as the six copies of a tied
+// table do, but much more than that is a zip bomb.
 inline constexpr size_t kMaxExpansion = 16;
 
 struct TorchFile {

@@ -52,8 +52,8 @@ struct RationedFile {
   }
 };
 
-// libzip makes room for a whole directory at each of these marks. One is real; tensors may hold more by
-// chance.
+// libzip allocates a whole directory for each end mark that it finds. A real file has one, and its tensors
+// may hold a few more by chance.
 bool has_few_end_marks(std::string_view file) {
   constexpr std::string_view kEndMark = "PK\5\6";
   constexpr size_t kSearchedBytes = 66'000;
