@@ -13,8 +13,8 @@ class Election {
 
   // Renews this head's lease, or takes a new one. Call it several times within the lease's life.
   State look();
-  // Begins a term, unless anybody has led or written since `seen`. Its epoch is then 0. The nodes
-  // may know a later epoch than an etcd that has lost its data.
+  // Begins a term. Returns epoch 0 instead if anybody has led or written since `seen`. `known_epoch` is the
+  // latest that the nodes know, which is later than etcd's if etcd has lost its data.
   Term campaign(const State& seen, int known_epoch);
   // Does nothing if the term is over.
   void resign(const Term& term);

@@ -13,12 +13,13 @@ class Fence final : public Journal {
  public:
   explicit Fence(std::shared_ptr<Client> etcd) : etcd_(std::move(etcd)) {}
 
-  // As the head begins to lead, with its copy at that tip.
+  // Call it when the head begins to lead, with the tip of its copy.
   void begin(const Tip& tip);
   void open(const Term& term);
   // Changes then fail at once, for that cause.
   void close(const std::string& cause);
-  // Whether etcd, which has come to that tip, may hold a change that the copy lacks. One that timed out can.
+  // Given etcd's tip: whether it may hold a change that the copy lacks. A change that timed out is undone in
+  // the copy, and may still reach etcd.
   bool has_missed(const Tip& tip) const;
 
   void append(Database& database, const std::string& changes) override;
@@ -28,7 +29,7 @@ class Fence final : public Journal {
   mutable std::mutex mutex_;
   Term term_;
   std::string closed_because_ = "this head does not lead";
-  Tip reached_;  // with the change that is under way
+  Tip reached_;  // the copy's tip, counting a change that is under way
 };
 
 }  // namespace troupe::etcd

@@ -12,8 +12,8 @@ namespace {
 constexpr int64_t kChunkBytes = 512 << 10;  // etcd takes 1.5 MiB at once
 constexpr int kChangesAtOnce = 200;
 
-// `contents` tells of one head's files, so it is not in the log. It gets its rows here, before its own
-// triggers count their uses.
+// The table `contents` describes one head's files, so it is not in the log. These triggers add its rows
+// during a replay, before the store's own triggers count their uses.
 constexpr char kNoteArrivals[] = R"(
 CREATE TEMP TABLE arrived (hash TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TEMP TRIGGER version_arrives BEFORE INSERT ON main.versions BEGIN
@@ -36,8 +36,7 @@ std::string chunk_key(const std::string& snapshot, int64_t offset) {
 [[noreturn]] void refuse_foreign_copy() {
   fail(ErrorKind::conflict,
        "this head's store holds changes that etcd's catalogue lacks. To follow etcd, move the store's folder "
-       "away. "
-       "To serve this store, make it the first node's, under another etcd_prefix");
+       "away. To serve this store, make it the first node's, under another etcd_prefix");
 }
 
 void download(Client& etcd, const Snapshot& snapshot, const std::filesystem::path& file) {
@@ -93,6 +92,7 @@ bool append_to_log(Client& etcd, const Term& term, const Tip& before, const std:
   const Change change{
       .conditions = {{kLeaderKey, term.text()}, {kTipKey, before.text()}},
       .puts = {{log_key(after.position), before.text() + '\n' + changes}, {kTipKey, after.text()}}};
+  // The conditions also fail if a try at another member of etcd has made this very change.
   return etcd.change(change) || read_state(etcd).tip == after;
 }
 
@@ -146,7 +146,7 @@ std::vector<std::string> catch_up(Client& etcd, Database& copy, const std::files
   copy.run("PRAGMA temp_store = MEMORY");
   std::optional<ScratchFolder> folder;
   if (!copy.texts("SELECT 1 FROM pragma_database_list WHERE name = 'snapshot'").empty())
-    copy.run("DETACH snapshot");  // of a try that failed
+    copy.run("DETACH snapshot");  // left by a try that failed
   if (needs_snapshot) {
     const std::filesystem::path file = folder.emplace(scratch).path() / "snapshot";
     download(etcd, state.snapshot, file);

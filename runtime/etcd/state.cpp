@@ -8,7 +8,7 @@
 namespace troupe::etcd {
 namespace {
 
-// An empty text leaves them as they are.
+// An empty text leaves the fields as they are.
 template <class... Fields>
 void read_words(const std::string& text, Fields&... fields) {
   std::istringstream words(text);

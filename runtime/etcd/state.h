@@ -50,7 +50,7 @@ struct HeadCard {
   std::string host;
   int port = 0;
 
-  // The same for each process of one node.
+  // It stays the same when the node restarts, so the new card replaces the old.
   std::string key() const { return kHeadsFolder + peer.substr(0, peer.rfind('#')); }
   std::string text() const;
 };

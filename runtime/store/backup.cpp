@@ -18,7 +18,7 @@ Descriptor suspend_collection(const StoreLayout& store) {
   fail(ErrorKind::unavailable, "another backup of this store is running");
 }
 
-// A head that follows gets the newest content a moment after its name.
+// On a head that doesn't lead, a new content's file arrives a moment after its name.
 void await_file(const StoreLayout& store, const std::string& content) {
   for (int attempt = 0; attempt < 600; ++attempt) {
     if (store.has_file(content)) return;

@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-// Whatever the bucket refuses is no fault of the caller's.
+// Reports every failure as unavailable, since the store's own bucket is no fault of the client's request.
 template <class Work>
 void with_bucket(Work work) {
   try {
@@ -68,7 +68,7 @@ void BucketContents::remove(const std::string& object) {
   }
 }
 
-// However large it is, since then it lies in a file.
+// The weight is capped so that any content fits. A large one is a mapped file, and costs little memory.
 void BucketContents::keep_at_hand(const std::string& object, const SharedBytes& bytes) {
   const std::lock_guard lock(mutex_);
   at_hand_.put(object, bytes, std::min<uint64_t>(bytes.view.size(), kBytesAtHand / 2));

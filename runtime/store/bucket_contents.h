@@ -27,7 +27,7 @@ class BucketContents {
   SharedBytes get(const std::string& object, const std::string& content);
   // Logs a failure, which costs only room.
   void remove(const std::string& object);
-  // A content is read several times when it is first used.
+  // Caches the bytes for get(), since a content is read several times when it is first used.
   void keep_at_hand(const std::string& object, const SharedBytes& bytes);
 
  private:
@@ -39,7 +39,7 @@ class BucketContents {
   Lru<SharedBytes> at_hand_{kBytesAtHand};
 };
 
-// The name of the content's object, or nothing.
+// The name of the content's object. Empty if it is not in the bucket.
 std::string object_of(Database& catalogue, const std::string& content);
 
 }  // namespace troupe

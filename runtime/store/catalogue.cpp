@@ -40,7 +40,7 @@ void Catalogue::audit(const Author& author, const std::string& action, const std
   unlogged_.push_back(line.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-// Whatever the log's level.
+// Audit lines are logged at every level but `off`.
 void Catalogue::log_audit_lines() const {
   if (unlogged_.empty() || spdlog::get_level() == spdlog::level::off) return;
   const auto log = spdlog::default_logger()->clone(spdlog::default_logger()->name());
@@ -48,7 +48,7 @@ void Catalogue::log_audit_lines() const {
   for (const std::string& line : unlogged_) log->info("{}", line);
 }
 
-// With no room, it is tried again after the next collection.
+// A failure is ignored, since the next collection tries again.
 void Catalogue::set_room_aside() const {
   const Descriptor file(open(layout_.reserve().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
   if (file) posix_fallocate(file.get(), 0, kReservedBytes);

@@ -16,7 +16,7 @@ struct Author {
   std::string via;
 };
 
-// Where a catalogue that several heads share has its changes made first.
+// When several heads share the catalogue, each change goes to this log before it is committed here.
 class Journal {
  public:
   // The `field` of the Errors that append() throws.
@@ -78,12 +78,12 @@ class Catalogue {
   void audit(const Author& author, const std::string& action, const std::string& subject,
              const std::string& detail);
 
-  // For work that must keep all writes waiting for longer than its own.
+  // Holds other threads' writes back while the result lives. This thread may still write.
   std::unique_lock<std::recursive_mutex> stop_writes() { return std::unique_lock(writer_.mutex); }
 
-  // A file that keeps room on the disk, since even a removal must write before it frees anything.
+  // Creates a file that reserves room on the disk, since even a removal must write before it frees anything.
   void set_room_aside() const;
-  // False if there was none.
+  // Deletes that file. False if there was none.
   bool give_room_back() const;
 
  private:

@@ -30,7 +30,7 @@ ContentLease Store::put(std::string_view bytes) {
   });
   try {
     state_->layout.read_content(content);
-    sync_folder(state_->layout.file_of(content).parent_path());  // its writer may not have come so far
+    sync_folder(state_->layout.file_of(content).parent_path());  // its writer may not have synced yet
   } catch (const Error&) {
     write_durably(state_->layout.file_of(content), bytes, state_->layout.incoming());
   }
@@ -82,7 +82,7 @@ bool Store::has_bucket() const { return state_->bucket.has_value(); }
 void Store::move_to_bucket(const ContentLease& lease) {
   const std::string& content = lease->content;
   const SharedBytes bytes = read(content);
-  // One that is there is written again, which repairs it.
+  // An object that exists already is written again, which repairs it.
   const std::string known = state_->object_for(content);
   const std::string object = known.empty() ? BucketContents::new_object_name(content) : known;
   state_->bucket->put(object, bytes.view);
@@ -122,13 +122,14 @@ std::vector<std::string> Store::unused() const {
       [](Database& database) { return database.texts("SELECT hash FROM contents WHERE uses = 0"); });
 }
 
-// With all writes stopped. Adds the `objects` that the catalogue no longer names.
+// Call it with all writes stopped. Adds to `objects` those that the caller must then delete from the bucket.
 std::vector<std::string> Store::State::collect(std::vector<std::string> unused,
                                                std::vector<std::string>& objects) {
   const Descriptor no_backup = try_lock_file(layout.collection_lock());
   if (!no_backup) return {};
 
   leases->condemn(unused);
+  // Allows leases again when this function ends, also if it throws.
   const std::shared_ptr<void> pardon(nullptr, [this](void*) {
     std::vector<std::string> none;
     leases->condemn(none);

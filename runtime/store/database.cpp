@@ -68,7 +68,8 @@ void Database::run_script(const std::string& sql) {
 }
 
 void Database::replay(std::string changes) {
-  // A row that is older than one of its columns is recorded with NULL there, and so seems to differ.
+  // A row that was written before a column was added is recorded with NULL in that column. That looks like a
+  // conflict of data, and is none.
   const auto on_conflict = [](void*, int kind, sqlite3_changeset_iter*) {
     return kind == SQLITE_CHANGESET_DATA ? SQLITE_CHANGESET_REPLACE : SQLITE_CHANGESET_ABORT;
   };

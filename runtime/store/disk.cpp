@@ -65,7 +65,8 @@ ScratchFolder::~ScratchFolder() {
 Descriptor try_lock_file(const std::filesystem::path& file) {
   Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock) fail_to_write(file);
-  // The length of the locked range names the holder, so that name and lock can never disagree.
+  // The locked range's length is the holder's process id. Unlike an id written in the file, it ends with the
+  // lock.
   flock range{.l_type = F_WRLCK, .l_len = getpid()};
   if (fcntl(lock.get(), F_OFD_SETLK, &range) == 0) return lock;
   if (errno != EAGAIN) fail_to_write(file);

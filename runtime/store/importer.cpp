@@ -62,7 +62,8 @@ std::vector<std::string> spellings_of_folder(const fs::path& real, const std::ve
   return spellings;
 }
 
-// Of one reading of `source`. As it is written, that may begin with models/, so there it needs its scheme.
+// `url` is one of readings_of(source). `source` itself counts only with its scheme, since
+// hf://models/org/repo would otherwise match a pattern such as models/*.
 std::vector<std::string> spellings_of_url(const std::string& source, const std::string& url) {
   constexpr std::string_view kHub = "hf://";
   if (!url.starts_with(kHub)) return {url};
@@ -81,7 +82,7 @@ void require_access(const SourceAccess& access, const std::string& source,
       "source");
 }
 
-// A form's files come without their folders, and one of an adapter's text files belongs in one.
+// An upload's files come without their folders, but additional_chat_templates/tool_use.jinja needs its own.
 fs::path place_of_upload(const std::string& name) {
   for (fs::path known : adapter_text_file_names()) {
     if (name == known.native() || name == known.filename().native()) return known;
@@ -120,8 +121,8 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
     return imported;
   }
   const std::vector<fs::path> dirs = adapter_dirs();
-  // The same refusal for a folder that is missing or outside as for another tenant's, which it would give
-  // away.
+  // A tenant gets the same refusal for a missing folder as for another tenant's. Otherwise it could find out
+  // which folders exist.
   if (access.confined && !lies_within(find_folder(source, dirs), dirs)) require_access(access, source, {});
   const AdapterFolder folder = access.confined ? confine(source, dirs, options_.adapter_dirs_setting)
                                                : AdapterFolder(fs::absolute(source));
@@ -131,7 +132,7 @@ Imported Importer::import_source(const std::string& source, const SourceAccess& 
 
 Imported Importer::import_files(std::map<std::string, SharedBytes> files) const {
   const ScratchFolder folder(options_.scratch);
-  // Each gives up its room on the disk once it is written.
+  // Each file's spool is freed as soon as it is copied, to save room on the disk.
   for (; !files.empty(); files.erase(files.begin())) {
     const auto& [name, bytes] = *files.begin();
     const fs::path file = folder.path() / place_of_upload(name);

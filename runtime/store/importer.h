@@ -55,8 +55,7 @@ class Importer {
   // An adapter's files, by name.
   Imported import_files(std::map<std::string, SharedBytes> files) const;
 
-  // The source, to import as confined, of an unregistered name that is a subfolder of
-  // one of adapter_dirs.
+  // The subfolder of adapter_dirs that has this name, if any. Import it as confined, since it may be a link.
   std::optional<std::string> find_by_name(const std::string& name) const;
 
   void set_adapter_dirs(std::vector<std::filesystem::path> dirs);

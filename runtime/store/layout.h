@@ -42,13 +42,13 @@ class StoreLayout {
   std::filesystem::path folder_;
 };
 
-// To kStoreFormat, in one transaction. A new store takes the same way, so there is one schema.
+// To kStoreFormat, in one transaction. A new store is migrated from format 1 too, so all have one schema.
 void migrate_catalogue(Database& catalogue);
 StoreTotals read_totals(Database& catalogue);
 
-// A store has these two tables only with etcd or a bucket.
+// Adds `objects`, for a store with etcd or a bucket, and with etcd `replica` too.
 void add_optional_tables(Database& catalogue, bool with_etcd);
-// Those that all heads have alike. The others tell of one head's own files.
+// The tables that are the same on all heads. The others describe one head's own files.
 const std::vector<std::string>& shared_tables();
 
 }  // namespace troupe

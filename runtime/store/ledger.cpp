@@ -89,10 +89,9 @@ void Ledger::add_usage(uint64_t reporter, int64_t sequence, const std::vector<St
     database.run("INSERT OR REPLACE INTO usage_reports VALUES (?, ?)", id, sequence);
     for (const StoredUsage& row : rows) {
       database.run(
-          "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET requests = "
-          "requests + ?4, "
-          "prompt_tokens = prompt_tokens + ?5, cached_tokens = cached_tokens + ?6, "
-          "generated_tokens = generated_tokens + ?7",
+          "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
+          "requests = requests + ?4, prompt_tokens = prompt_tokens + ?5, "
+          "cached_tokens = cached_tokens + ?6, generated_tokens = generated_tokens + ?7",
           row.hour, row.tenant, row.adapter, row.requests, row.prompt_tokens, row.cached_tokens,
           row.generated_tokens);
     }
@@ -103,9 +102,8 @@ void Ledger::add_usage(uint64_t reporter, int64_t sequence, const std::vector<St
 std::vector<StoredUsage> Ledger::usage(const UsageFilter& filter) const {
   const std::string sql = fmt::format(
       "SELECT tenant, adapter, {}, sum(requests), sum(prompt_tokens), sum(cached_tokens), "
-      "sum(generated_tokens) "
-      "FROM usage WHERE {} AND (?2 = '' OR adapter = ?2) AND hour > ?3 AND hour < ?4 GROUP BY 1, 2, 3 ORDER "
-      "BY 1, 2, 3",
+      "sum(generated_tokens) FROM usage "
+      "WHERE {} AND (?2 = '' OR adapter = ?2) AND hour > ?3 AND hour < ?4 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
       filter.by_hour ? "hour" : "NULL", filter.tenant.empty() ? "?1 = ''" : "tenant = ?1");
   return catalogue_.scan([&](Database& database) {
     std::vector<StoredUsage> found;

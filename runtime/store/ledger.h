@@ -47,8 +47,8 @@ struct StoredAuditLine {
 class Ledger {
  public:
   static constexpr int64_t kMaxTenants = 10'000;
-  static constexpr int64_t kMaxSettingsBytes =
-      4 << 20;  // of all together, since a front gets them in one message
+  // Of all tenants together, since a front gets them in one message.
+  static constexpr int64_t kMaxSettingsBytes = 4 << 20;
   static constexpr size_t kMaxUsageRows = 100'000;
 
   explicit Ledger(Catalogue& catalogue) : catalogue_(catalogue) {}

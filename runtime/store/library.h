@@ -41,11 +41,12 @@ class Library {
 
   StagedContent stage_source(const std::string& source, const SourceAccess& access);
   StagedContent stage_files(std::map<std::string, SharedBytes> files);
-  // Of a kept version, for another name or a later version.
+  // Stages a kept version's content again, for another name or a later version.
   StagedContent stage_copy(const std::string& name, int64_t version);
   StagedContent stage_blend(const std::vector<BlendIngredient>& ingredients, const std::string& method,
                             float density, const std::string& majority_sign);
-  // Of a name that is not registered: from adapter_dirs, or else from its source. Throws not_found.
+  // For a request that names an unregistered adapter. Looks in adapter_dirs, and then at `source` unless that
+  // is empty. Throws not_found.
   StagedContent stage_first_use(const std::string& name, const std::string& source);
 
   ContentFacts examine(const std::string& content) const;

@@ -31,12 +31,12 @@ std::vector<StoredVersion> select(Database& database, std::string_view condition
   return versions;
 }
 
-// Of the history: the last version that answered alone. 0 if there is none.
+// The version on top of the history. 0 if there is none.
 int64_t top(Database& database, const std::string& name) {
   return database.integer("SELECT version FROM history WHERE name = ? ORDER BY place DESC LIMIT 1", name);
 }
 
-// The place in the history of the one that was live before it.
+// The place in the history of the version that was live before the top one.
 int64_t place_below_top(Database& database, const std::string& name) {
   return database.integer("SELECT max(place) FROM history WHERE name = ? AND version != ?", name,
                           top(database, name));
@@ -59,7 +59,7 @@ void make_live(Database& database, const std::string& name, int64_t version) {
   database.run("DELETE FROM history WHERE name = ? AND place <= ?", name, place - kHistoryDepth);
 }
 
-// However old they are, it keeps the versions that answer, and the one that a rollback would go to.
+// Drops old versions, except those that answer and those that a rollback would go to.
 void prune(Database& database, const std::string& name, int64_t newest) {
   if (newest <= kKeptVersions) return;
   database.run(
@@ -71,7 +71,8 @@ void prune(Database& database, const std::string& name, int64_t newest) {
       name);
 }
 
-// Adds the first `limit` names that match it. Only the names that begin as it does are read.
+// Adds the pattern's matches to `names`, which keeps the first `limit`. Only names with the pattern's prefix
+// are read.
 void find_names(Database& database, const std::string& pattern, const std::string& after, size_t limit,
                 const NameFilter& filter, std::set<std::string>& names) {
   const std::string prefix = pattern.substr(0, pattern.find('*'));

@@ -1,4 +1,6 @@
 // Which versions a name has, and which of them answer: the SQL behind Store's calls of the same names.
+//
+// A name's history is a stack of the versions that have answered alone. A rollback pops it.
 #pragma once
 
 #include "runtime/store/database.h"

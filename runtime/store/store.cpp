@@ -63,8 +63,7 @@ Store::State::State(const std::filesystem::path& folder, const StoreOptions& opt
       if (!database.has_table(table) || database.integer(fmt::format("SELECT 1 FROM {}", table)) == 0) return;
       refuse(
           "the adapter store in {0} is not whole without the key '{1}'. To do without, keep the key for now, "
-          "run "
-          "`cluster backup`, and put the backup in the store's place",
+          "run `cluster backup`, and put the backup in the store's place",
           folder.string(), key);
     };
     if (!options.with_etcd) refuse_without("etcd", "replica");
@@ -128,6 +127,7 @@ std::vector<StoredVersion> Store::remove(const std::string& name, const Author& 
     catalogue().audit(author, "remove", name, "up to " + describe(versions.front()));
     return versions;
   };
+  // On a full disk it tries again with the reserved room, which no other write may take meanwhile.
   const auto alone = catalogue().stop_writes();
   try {
     return catalogue().write(erase);

@@ -19,7 +19,7 @@ namespace troupe {
 
 inline constexpr size_t kMaxNoteBytes = 4096;
 inline constexpr size_t kMaxAdapterNameBytes = 512;
-inline constexpr int kKeptVersions = 10;  // of each name, beside older ones that answer or answered last
+inline constexpr int kKeptVersions = 10;  // of each name; older ones stay if they answer or answered last
 
 // Refuses an empty or overlong name, control characters and malformed UTF-8.
 void check_adapter_name(std::string_view name);
@@ -59,7 +59,8 @@ struct NewVersion {
 
 using Traffic = std::map<int64_t, double>;  // weights, by version
 
-// `*` in a pattern matches any text. Of the names that begin as a pattern does, `admits` decides.
+// A pattern selects one name, or the names that begin with the text before its first `*`. `admits` chooses
+// among those. A pattern that is `*` alone lists every name, without asking `admits`.
 struct NameFilter {
   std::vector<std::string> patterns = {"*"};
   std::function<bool(const std::string&)> admits;
@@ -116,7 +117,7 @@ class Store {
   // Deletes the content that no kept version and no lease uses, and returns its hashes.
   // Cheap when there is none.
   std::vector<std::string> collect();
-  // The same on a head that follows, for those that `may_go`. It leaves the bucket alone.
+  // The same for a head that doesn't lead. It deletes only what `may_go` allows, and leaves the bucket alone.
   std::vector<std::string> collect_copies(const std::function<bool(const std::string&)>& may_go);
   // What would be collected, were it not leased.
   std::vector<std::string> unused() const;
@@ -124,7 +125,7 @@ class Store {
   bool has_bucket() const;
   // Moves the content from this disk to the bucket.
   void move_to_bucket(const ContentLease& lease);
-  // The contents of all kept versions, but for those in a bucket.
+  // The contents of all kept versions, except those in a bucket.
   std::vector<std::string> named_outside_bucket() const;
   // Whether a kept version has this content, and it is neither on this disk nor in the bucket.
   bool lacks(const std::string& content) const;

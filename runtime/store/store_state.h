@@ -50,7 +50,7 @@ struct Store::State {
   StoreLayout layout;
   Descriptor owner;
   Catalogue catalogue;
-  const bool has_objects;  // the table
+  const bool has_objects;  // whether the catalogue has the table `objects`
   std::optional<BucketContents> bucket;
   std::shared_ptr<Leases> leases = std::make_shared<Leases>();
 };

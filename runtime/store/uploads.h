@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/common/spool.h"
+#include "runtime/policy/clock.h"
 #include "runtime/policy/share.h"
 
 namespace troupe {
@@ -16,7 +17,6 @@ namespace troupe {
 // Adapters' files on their way from clients.
 class Uploads {
  public:
-  using Instant = std::chrono::steady_clock::time_point;
   using Files = std::map<std::string, std::shared_ptr<Spool>>;
   static constexpr size_t kMaxBytes = size_t{4} << 30;  // of all uploads together
   static constexpr size_t kMaxFiles = 64;
@@ -46,7 +46,7 @@ class Uploads {
     Share share;
   };
 
-  // The upload that must give way, unless all fit. Of its own tenant's, that is `growing`.
+  // The upload to drop, unless all fit. It is `growing` if no other tenant holds more for its weight.
   std::optional<uint64_t> surplus(uint64_t growing) const;
 
   std::map<uint64_t, Upload> uploads_;

@@ -12,7 +12,7 @@ enum MessageId : unsigned { kAsk, kDeliver };
 
 struct ActiveMessage {
   std::span<const std::byte> header;
-  std::span<std::byte> data;  // of a rendezvous: UCX's descriptor, with the size of what it stands for
+  std::span<std::byte> data;  // in a rendezvous, this points at UCX's descriptor, with the data's size
   bool rendezvous = false;
 };
 
@@ -28,7 +28,7 @@ struct Fetch {
 // Either end of one transfer. UCX's callbacks refer to it until `operations` is 0.
 struct Connection {
   void open(UcxWorker& worker, const ucp_ep_params_t& with);
-  // The first cause stands; empty for success.
+  // An empty cause means success. Only the first call counts.
   void end(std::string cause);
   void close();
 

@@ -1,6 +1,6 @@
-// A fetch has a connection of its own: the receiver connects and sends its ticket's secret and the sizes of
-// its pieces but the last, and the source answers with one message for each piece, since only a contiguous
-// one goes by RDMA. Either side ends a transfer by closing the connection by force, and lets go of its buffer
+// Each fetch has a connection of its own. The receiver connects, and sends its ticket's secret and the sizes
+// of all its pieces but the last. The source answers with one message for each piece, since only contiguous
+// bytes go by RDMA. Either side ends a transfer by closing the connection by force. It lets go of its buffer
 // only when UCX has completed the operations that use it.
 
 #include "runtime/transfer/transfers.h"
@@ -48,7 +48,7 @@ std::string ask_for(const Ticket& ticket, const Scatter& into) {
   return ask;
 }
 
-// Empty unless the sizes leave something for the last piece.
+// Cuts a payload by the sizes that the receiver sent. Empty if they leave nothing for the last piece.
 std::vector<std::span<const std::byte>> cut(std::span<const std::byte> rest,
                                             std::span<const std::byte> sizes) {
   std::vector<std::span<const std::byte>> pieces;

@@ -18,7 +18,7 @@ namespace {
 // A follower's first message is the secret and then its number, in one byte.
 enum LinkMessage : unsigned { kIntroduce, kBytes };
 
-// Eager messages keep their order, but each is put together in a buffer of its size.
+// Messages are eager, so that they keep their order. UCX buffers each one whole, so a large send is cut up.
 constexpr size_t kChunkBytes = 1 << 20;
 constexpr size_t kMostStrangers = 64;
 // Sleeping costs more than the wait for a collective usually lasts.
@@ -88,9 +88,9 @@ class UcxLink final : public Link {
     set_broken(cause);
     std::call_once(aborted_, [&] {
       worker_->wake();
-      const std::lock_guard lock(use_);  // its holder sees the cause at once
+      const std::lock_guard lock(use_);  // whoever holds it wakes up, sees the cause and lets go
       close();
-      worker_.reset();  // the other ends hear of a closed endpoint only then
+      worker_.reset();  // the other ends notice a closed endpoint only when its worker is gone
     });
   }
 

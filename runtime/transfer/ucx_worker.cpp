@@ -72,7 +72,7 @@ ucs_log_func_rc_t log_through_spdlog(const char*, unsigned, const char*, ucs_log
   return UCS_LOG_FUNC_RC_STOP;
 }
 
-// Keeps the one thread on which UCX sets up connections waiting in a handler of ours.
+// Stops UCX's thread for setting up connections while it lives, by making that thread wait in our handler.
 class PausedEventThread {
  public:
   PausedEventThread() {
@@ -213,8 +213,8 @@ int UcxWorker::listen(const SocketAddress& address, ucp_listener_conn_handler_t 
 
 void UcxWorker::stop() {
   if (!listener_) return worker_.reset();
-  // UCX frees a listener that half-made connections still refer to, and ends those only with the worker. A
-  // request that its event thread read in between would crash the process.
+  // Half-made connections still refer to the listener after UCX has freed it, until the worker ends too. If
+  // UCX's event thread read a request in between, the process would crash.
   const PausedEventThread paused;
   ucp_listener_destroy(std::exchange(listener_, nullptr));
   worker_.reset();

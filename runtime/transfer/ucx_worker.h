@@ -29,7 +29,8 @@ std::string new_secret();
 // A UCX context and its one worker, confined to the interface that has the given address.
 class UcxWorker {
  public:
-  // With `unbuffered`, a send completes only once its bytes need no further progress to leave.
+  // With `unbuffered`, UCX keeps no copy of a send. So when a send has completed, its bytes leave even if
+  // nobody drives the worker any more.
   explicit UcxWorker(const SocketAddress& own, bool unbuffered = false);
   ~UcxWorker() { stop(); }
 
