@@ -10,13 +10,13 @@
 
 namespace troupe {
 
-// What each adapter's content has answered, apart for each tenant and cache salt. Over its budget, the tenant
-// that holds the most for its weight loses what it used longest ago.
+// Earlier answers, as a source of drafts. There is a shelf of them for each tenant, adapter and cache salt.
+// Over the budget, the tenant that holds the most for its weight loses its least recent shelf.
 class AnswerMemory {
  public:
   explicit AnswerMemory(size_t budget_bytes) : budget_bytes_(budget_bytes) {}
 
-  // Null if there are none. They become empty when they are dropped.
+  // Null if there are none. The index becomes empty if its shelf is dropped later.
   std::shared_ptr<const MatchIndex> answers_for(const EngineRequest& request) const;
   void remember(const EngineRequest& request);
   void forget(const std::string& adapter);

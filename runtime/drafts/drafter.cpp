@@ -8,7 +8,8 @@
 namespace troupe {
 namespace {
 
-// Forced text is certain, but not the model's choice of tokens for it. That counts as a match of this length.
+// A grammar may force a text, but the model may spell it in other tokens. So forced tokens are only as likely
+// as those after a match of this length.
 constexpr int kWorthOfGrammar = 9;
 
 float expected_tokens(const Chances& chances) {
@@ -61,7 +62,7 @@ Draft Drafter::propose(int most) {
   Draft best;
   for (Guesser& guesser : guessers_) {
     learn(guesser);
-    // One more, to tell whether the prediction also had the token that a step adds to its draft.
+    // A step yields one token beyond its draft. Asking for one more shows whether that was predicted too.
     ask(guesser, most > 0 ? most + 1 : 0);
     Chances chances = guesser.chances();
     if (expected_tokens(chances) > expected_tokens(best.chances))

@@ -29,7 +29,7 @@ class Drafter {
   Draft propose(int most);
   // For a request with a guide: what to expect of the tokens that its grammar forces.
   Chances chances_of_grammar(int count) const;
-  // What the guide, once it is ready, has made of `proposed`.
+  // As much of `proposed` as the grammar allows, and then the tokens that it forces. The guide must be ready.
   Draft follow_grammar(Draft proposed, int most);
 
  private:

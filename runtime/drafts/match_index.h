@@ -8,14 +8,15 @@
 
 namespace troupe {
 
-// A text in which the end of another is looked up. A look-up takes a bounded time, however long the text.
+// Finds where the last tokens of a context occur in a text, so that what follows them there can be a draft.
+// A look-up takes a bounded time, however long the text.
 class MatchIndex {
  public:
   // Separates texts. It matches nothing.
   static constexpr kernels::TokenId kBreak = -1;
 
   struct Match {
-    int next = 0;  // the place after it, where there is a token
+    int next = 0;  // the place of the token that follows the match
     int length = 0;
   };
 
@@ -23,9 +24,9 @@ class MatchIndex {
 
   const std::vector<kernels::TokenId>& text() const { return text_; }
   size_t bytes() const;
-  // How far the text before `next` is the end of `context`.
+  // How many tokens before the place `next` equal the last ones of `context`.
   int length_at(int next, std::span<const kernels::TokenId> context) const;
-  // The longest among the latest candidates, and of equals the latest.
+  // Tries only the latest places that may match. Returns the longest match, and of equal ones the latest.
   Match find(std::span<const kernels::TokenId> context) const;
 
  private:

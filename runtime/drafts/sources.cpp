@@ -10,7 +10,8 @@ using Tokens = std::span<const TokenId>;
 
 // A match of this length shows that the answer is following the text there.
 constexpr int kFollowingMatch = 4;
-// Up to so far beyond that place, a match counts as longer: it is probably the other side of an edit.
+// A match within kNearby tokens after that place counts as longer, since the answer has probably just skipped
+// an edited passage.
 constexpr int kNearby = 64;
 constexpr int kWorthOfNearby = 2;
 // A prediction that has been right from its start counts as a match of so many more tokens.

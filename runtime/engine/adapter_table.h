@@ -16,14 +16,22 @@ namespace troupe {
 
 // An adapter that is in the pool, or that a request names.
 struct AdapterEntry {
-  enum class Place { absent, asked_for, landing, in_hand, copying, resident };
+  // From asked_for, an adapter goes either through landing, or through in_hand and copying.
+  enum class Place {
+    absent,
+    asked_for,
+    landing,  // a transfer is filling its pages
+    in_hand,  // its pack is in RAM, and has no pages yet
+    copying,
+    resident,
+  };
 
   std::string content;
   uint64_t serial = 0;  // orders a step's segments; above 0
   Place place = Place::absent;
   int requests = 0;
   bool forgotten = false;
-  enum class Welcome { none, open, declined } welcome = Welcome::none;  // while it is absent
+  enum class Welcome { none, open, declined } welcome = Welcome::none;  // see AdapterTable::welcome
   bool lent = false;  // a transfer pins its pages: while landing, and for a while as a resident
   std::shared_ptr<const Pack> pack;  // while in hand or copying
   // These are known once its pack has arrived.
@@ -56,7 +64,8 @@ class AdapterTable {
   void remove_request(AdapterEntry& entry);
 
   void ask_for(AdapterEntry& entry);
-  // Asks for the pack only if the node already holds it. Returns whether the answer is still to come.
+  // Asks for an absent adapter's pack, but only if it needs no fetch. Returns whether the answer is still to
+  // come.
   bool welcome(AdapterEntry& entry);
   void decline(const std::string& content);
   void provide(const std::string& content, std::shared_ptr<const Pack> pack);

@@ -21,8 +21,8 @@ class Batch {
   // Oldest first.
   const std::vector<Sequence*>& running() const { return running_; }
 
-  // Reserves the adapter's pages and the KV of all known tokens, or of a window's worth, together, or else
-  // nothing.
+  // Reserves the adapter's pages and the KV of all known tokens together, or else nothing. A cache group with
+  // a window needs only the window's pages.
   bool try_admit(Sequence& sequence);
   // Gives a running request the pages for its next tokens, as far as they are available.
   bool try_grow(Sequence& sequence);
@@ -47,7 +47,7 @@ class Batch {
   };
 
   CachedPages cached_pages(Sequence& sequence) const;
-  // Room for each running request to grow.
+  // Pages to leave available, so that each running request can grow by one in each cache group.
   int headroom(const Sequence& sequence) const {
     return static_cast<int>(running_.size()) * sequence.layout.groups();
   }

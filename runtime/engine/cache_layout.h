@@ -23,13 +23,13 @@ struct CacheLayout {
     return windows[group] == 0 ? 0 : std::max(position + 1 - windows[group], 0) / kernels::kPageTokens;
   }
 
-  // A window, and the two steps that may be in flight beyond it.
+  // The most that a sequence holds in a group: its window, and the two steps that may be in flight beyond it.
   int most_pages(int group) const {
     return windows[group] == 0 ? std::numeric_limits<int>::max() / 2
                                : pages_for(windows[group] + 2 * step_tokens) + 1;
   }
 
-  // At its peak, in all groups, with the state that a step reads and the one that it writes.
+  // The most that a sequence holds in all groups, plus two recurrent states: one read and one written.
   int64_t pages_of(int tokens) const {
     int64_t pages = 2 * int64_t{state_pages};
     for (int group = 0; group < groups(); ++group) pages += std::min(pages_for(tokens), most_pages(group));

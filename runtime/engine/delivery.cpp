@@ -5,7 +5,7 @@
 namespace troupe {
 namespace {
 
-// `tokens` are all that the step gave: the accepted ones, and then one of its own.
+// `update.tokens` are the draft's accepted tokens, and then one that the step chose beyond them.
 void credit_draft(const Draft& draft, RequestUpdate& update) {
   const auto agreed = std::ranges::mismatch(update.tokens, draft.predicted, {}, &ScoredToken::token).in1;
   for (auto token = update.tokens.begin(); token != update.tokens.end(); ++token) {
@@ -61,7 +61,7 @@ RequestUpdate take_results(const Work& work, std::span<const kernels::SampleResu
 
     request.tokens.push_back(token);
     sequence.history.add_generated(token);
-    // A later step that consumed this token has a pending one of its own.
+    // If a later step has already taken this token as its input, pending_row is that step's, and stays.
     if (sequence.launched < sequence.known()) sequence.pending_row.reset();
     if (std::ranges::count(request.stop_tokens, token) > 0) update.finish = FinishReason::stop_token;
   }

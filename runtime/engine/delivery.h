@@ -8,7 +8,7 @@ namespace troupe {
 
 bool is_finite(const kernels::SampleResult& result);
 
-// The results that count. Of a draft's rows, those are the ones that going token by token would have reached.
+// The results that count. With a draft, they end at the first chosen token that differs from the draft's.
 std::span<const kernels::SampleResult> verified_results(const Work& work,
                                                         std::span<const kernels::SampleResult> results);
 

@@ -79,12 +79,13 @@ struct Engine::State {
     ++steps_on_device;
   }
 
-  // They depend on the tokens of the step before, which is read while this one's forward pass runs.
+  // The masks depend on the tokens of the step before, which is read while this one's forward pass runs.
   void apply_masks(std::chrono::steady_clock::time_point began) {
     auto deadline = began + kLeastPatience;
     if (steps_on_device > 0) {
       commit_oldest();
-      // The guides begin only now, and the device has about as much work left as has just been waited for.
+      // The guides can begin only now. This step's forward pass should take about as long as the wait for the
+      // last one did, so they get half of that.
       const auto now = std::chrono::steady_clock::now();
       deadline = now + std::max<std::chrono::steady_clock::duration>(kLeastPatience, (now - began) / 2);
     }

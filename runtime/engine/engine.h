@@ -33,7 +33,7 @@ class Engine {
 
   // The engine keeps `pack` only while a request waits for it to reach the pool.
   void provide_adapter(const std::string& content, std::shared_ptr<const Pack> pack);
-  // It is wanted later, when its turn comes.
+  // For one of welcome_adapters that is not in RAM. The engine asks for it again when its turn comes.
   void decline_adapter(const std::string& content);
   // Fails the requests that wait for it.
   void fail_adapter(const std::string& content, const Error& error);
@@ -47,7 +47,7 @@ class Engine {
                    std::vector<TokenId> invocation);
   void return_pages(const std::string& content);
 
-  // Launches a step if there is work, and reads the oldest one if the pipeline is full or dry.
+  // Launches a step if there is work. Reads the oldest step if the pipeline is full or nothing was launched.
   // Throws only if a device has failed.
   EngineEvents step();
   // Whether step() has anything to do before the next call of another method.

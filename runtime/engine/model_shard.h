@@ -14,7 +14,7 @@ class Decoder;
 using BackendFactory = std::function<std::unique_ptr<kernels::Backend>(const kernels::BackendOptions&)>;
 
 // A back end with its shard of the model loaded and its pool made. It knows nothing of requests.
-// One thread at a time uses it, but for the methods that are const.
+// One thread at a time uses it, but any may call the const methods.
 class ModelShard {
  public:
   // Plans the memory before it reads a weight. `weights` is not needed afterwards.

@@ -127,7 +127,8 @@ Work take_work(Sequence& sequence, kernels::StepLimits& budget) {
   if (sequence.launched < sequence.adapter_start)
     most = std::min(most, sequence.adapter_start - sequence.launched);
   if (sequence.layout.state_pages > 0) {
-    // A state can be kept only between two slices. A guided request may need the one before its last token.
+    // A snapshot can be taken only between two slices, so a slice ends where one is wanted. A guided request
+    // also needs the state before its last token, in case a late mask takes that token back.
     const int last_token = sequence.request.guide && !sequence.looks_ahead ? sequence.length() - 1 : 0;
     for (const int stop : {sequence.branch_point, sequence.turn_point, last_token}) {
       if (sequence.launched < stop) most = std::min(most, stop - sequence.launched);
@@ -203,7 +204,7 @@ std::vector<kernels::MaskWord> masks_for(std::vector<Work>& work,
                     std::span(masks).subspan(first + row * words, words));
       }
     } catch (const Error& error) {
-      // Within a draft, the answer may never get there.
+      // A dead end within a draft only cuts the draft short, since the answer may never get there.
       if (row == 0) sequence.dead_end = error;
       if (row > 0) part.samples = row;
     }

@@ -47,7 +47,8 @@ struct Sequence {
   // The adapter that applies to the token at `position`, or null.
   const AdapterEntry* adapter_at(int position) const { return position >= adapter_start ? adapter : nullptr; }
 
-  // A step that may be taken back for a late mask must leave the state before it as it is.
+  // Whether the next step must write its recurrent state to other pages: it must change neither a snapshot,
+  // nor a state that a late mask may send it back to.
   bool must_move_state() const { return state_pages.shared || (request.guide && launched + 1 == length()); }
   bool wants_snapshot(int position) const {
     return position > 0 && position % kernels::kPageTokens == 0 &&
@@ -64,7 +65,7 @@ struct Sequence {
   const CacheLayout& layout;
   Share share;
   uint64_t arrival;
-  int end;              // the length at which it is complete; what is pooled counts as a token
+  int end;              // the length at which it is complete; scores or a vector count as a token
   int next_to_deliver;  // a position
   TokenHistory history;
   State state = State::waiting;
@@ -79,7 +80,7 @@ struct Sequence {
   int launched = 0;                  // tokens whose KV is there, or will be before the next step runs
   int published_pages = 0;
   int steps_in_flight = 0;
-  std::optional<int> pending_row;  // among the last step's samples
+  std::optional<int> pending_row;  // the last step's sample that chooses its next token, until that is read
   std::optional<Error> dead_end;   // why that step's mask allows no token
   bool mask_is_late = false;       // it sits out the steps until its guide is ready
 

@@ -35,7 +35,7 @@ int Speculator::most_for(const Sequence& sequence) const {
   return std::max(most, 0);
 }
 
-// Nothing follows a stop token, and a prediction may have any.
+// Cuts the draft at a stop token, or at an id outside the vocabulary, which a client's prediction may hold.
 void Speculator::drop_unfit_tokens(const Sequence& sequence, Draft& draft) const {
   const AdapterEntry* adapter = sequence.adapter_at(sequence.known() - 1);
   const int vocab = adapter != nullptr ? adapter->directory.vocab : vocab_;
@@ -59,9 +59,11 @@ Lookahead Speculator::guess(Sequence& sequence) {
     const DraftOffer forced{sequence.drafter->chances_of_grammar(most), sequence.known()};
     ahead.most = std::min(most, draft.size() + lengths_.worthwhile(forced, next_load_));
   }
-  // Behind a step that is launched already, a draft only shows that the next one will be worth waiting for.
+  // The next step is launched already, and can't take this draft. One token is enough to show whether the
+  // step after it should wait for one.
   if (sequence.pending_row) ahead.most = std::min(ahead.most, 1);
-  // A recurrent state could not be taken back over several tokens for a late mask.
+  // It also waits for its guide if it has several tokens to compute. If the mask came late, a recurrent state
+  // could not be taken back over all of them.
   sequence.looks_ahead = ahead.most > 0 || sequence.uncomputed() > 1;
   return ahead;
 }
@@ -71,7 +73,7 @@ void Speculator::await_draft(Sequence& sequence, std::chrono::steady_clock::time
   if (alone || sequence.uncomputed() > 1) {
     sequence.mask_is_late = true;
   } else {
-    sequence.looks_ahead = false;  // it forgoes the draft, and its guide has the forward pass's time too
+    sequence.looks_ahead = false;  // it goes without a draft, and its guide works on during the step
   }
 }
 

@@ -17,9 +17,10 @@ class Speculator {
   Lookahead guess(Sequence& sequence);
   // Before a step is planned, for a sequence whose guide may have a draft.
   static void await_draft(Sequence& sequence, std::chrono::steady_clock::time_point deadline, bool alone);
-  // A draft must follow a token that has been read, so for a sequence that has one no step is launched ahead.
+  // Whether the step in flight must be read before another is planned. A draft can only follow a token that
+  // has been read.
   static bool needs_its_token(const Sequence& sequence);
-  // With no step in flight, `may_draft` is true. `budget` is what the work has left.
+  // `may_draft` says that no step is in flight. `budget` is what `work` has left over.
   void add_drafts(std::vector<Work>& work, const kernels::StepLimits& budget, bool may_draft, Batch& batch);
 
   void remember(const Sequence& sequence);

@@ -5,14 +5,15 @@ namespace {
 
 using kernels::kPageTokens;
 
-// A template may end a prompt with tokens that it leaves out of the history, such as an empty thought.
+// The turn point lies at least this far before the prompt's end. A chat template may end a prompt with tokens
+// that the next turn leaves out, such as an empty thought.
 constexpr int kPassingTokens = 5;
-// A snapshot costs a step, which fewer pages would not repay.
+// A snapshot at the branch point costs an extra step, so it must save at least this many pages.
 constexpr int kLeastBranchPages = 4;
 
 PrefixKey snapshot_key(Sequence& sequence, int pages) { return sequence.prefix_key(pages - 1, 0); }
 
-// Cache groups differ in the first two bytes.
+// Changes bytes 2 to 4 of the key, since bytes 0 and 1 tell the cache groups apart.
 PrefixKey key_of_page(PrefixKey snapshot, int index) {
   for (int byte = 0; byte < 3; ++byte) snapshot[2 + byte] ^= (index + 1) >> 8 * byte;
   return snapshot;
@@ -61,7 +62,7 @@ bool StateKeeper::try_prepare(Sequence& sequence, int headroom) {
 
 void StateKeeper::take_back(Sequence& sequence, const StatePages& left, int position) {
   if (left.pages.empty()) return;
-  // The tokens of a request that has ended may never have been read.
+  // A request that has ended may have left its last tokens unread, and a snapshot's key needs them all.
   if (!left.shared && sequence.wants_snapshot(position) &&
       position <= sequence.published_pages * kPageTokens) {
     const PrefixKey key = snapshot_key(sequence, position / kPageTokens);

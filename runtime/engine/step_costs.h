@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-// Rough figures on the safe side, for what a device's bandwidth and arithmetic make of the model.
+// Rough estimates for this model on a CPU or a GPU. They err towards shorter drafts.
 StepCosts step_costs(const Architecture& model, bool on_gpu);
 
 }  // namespace troupe

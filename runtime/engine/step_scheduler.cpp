@@ -3,7 +3,6 @@
 #include <unordered_set>
 
 #include "runtime/engine/delivery.h"
-#include "runtime/engine/victims.h"
 
 namespace troupe {
 namespace {
@@ -201,12 +200,12 @@ void StepScheduler::give_work(Sequence& sequence, kernels::StepLimits& budget, s
   work.push_back(part);
 }
 
-// Only a tenant that holds fewer pages is admitted ahead of a request whose turn it is and that finds none.
-// So a large or cold one can't starve, and one that waits for its own tenant's pages holds up no other.
+// Whether a request may overtake `blocked_`, whose turn it is. While that waits for pages, only a tenant that
+// holds fewer may. So a large request can't starve, and a tenant that has filled the pool holds up no other.
 bool StepScheduler::may_enter(const Sequence& sequence) const {
   if (blocked_ == nullptr) return true;
   if (!batch_is_full()) return holds_fewer_pages(sequence, *blocked_, batch_.running());
-  // One that is owed no place must not hide one that a third tenant owes a place.
+  // If `blocked_` can preempt nobody, it must not hold up a request that can take a third tenant's place.
   const Sequence* victim = victim_for(sequence, Shortage::places, batch_.running());
   return victim != nullptr && victim->share.tenant != blocked_->share.tenant &&
          !victim_for(*blocked_, Shortage::places, batch_.running());
@@ -215,7 +214,7 @@ bool StepScheduler::may_enter(const Sequence& sequence) const {
 void StepScheduler::give_turns(kernels::StepLimits& budget, std::vector<Work>& work) {
   pool_has_room_ = true;
   for (auto walk = queue_.walk(); const auto* turn = walk.next();) {
-    // A full batch may leave no budget, and whoever is owed a place must still be found.
+    // With a full batch the walk goes on even without a budget, to find a request that may preempt another.
     if ((budget.tokens == 0 || budget.samples == 0) && !batch_is_full()) return;
     Sequence& sequence = *turn->item;
     Admission admission = Admission::done;
@@ -258,7 +257,7 @@ StepScheduler::Admission StepScheduler::admit(Sequence& sequence) {
     sequence.cached_tokens = std::min(sequence.launched, sequence.request.prompt_length);
     counts_.prompt_tokens += sequence.request.prompt_length;
     counts_.cached_prompt_tokens += *sequence.cached_tokens;
-    // Not sooner, so that the batch bounds how many grammars are at work. It compiles during the prefill.
+    // The guide starts only now, so that the batch bounds how many are at work. It compiles during prefill.
     const EngineRequest& request = sequence.request;
     if (request.guide) request.guide->advance(std::span(request.tokens).subspan(request.prompt_length), {});
   }
@@ -282,8 +281,7 @@ void StepScheduler::check_against_adapter(Sequence& sequence) const {
   if (sequence.end > longest) {
     throw PoolTooSmall(ErrorKind::invalid,
                        fmt::format("the request can't fit: its adapter takes {} pages and its {} tokens {}, "
-                                   "but the pool has {}, of {} "
-                                   "bytes each; raise `pool`",
+                                   "but the pool has {}, of {} bytes each; raise `pool`",
                                    adapter.pages, sequence.end, layout_.pages_of(sequence.end - 1),
                                    pool_.size(), options_.page_bytes));
   }

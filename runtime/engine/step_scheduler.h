@@ -100,8 +100,8 @@ class StepScheduler {
   Batch batch_;
   Speculator speculator_{options_.costs, options_.limits, options_.vocab, options_.long_rope_after,
                          options_.prefix_cache};
-  std::unordered_map<uint64_t, Sequence>
-      sequences_;  // by arrival; ended ones stay while a step refers to them
+  // By arrival. Ended ones stay while a step refers to them.
+  std::unordered_map<uint64_t, Sequence> sequences_;
   std::unordered_map<RequestId, Sequence*> live_;
   std::deque<std::vector<Work>> in_flight_;
   Sequence* blocked_ = nullptr;  // the waiting request that last found no room

@@ -7,7 +7,8 @@
 namespace troupe {
 namespace {
 
-// Most prompts never come again, while most adapters do, and so do prefixes that have come twice.
+// A prefix that was never reused ages this many times faster. Most prompts never come again, while most
+// adapters do, and so do prefixes that have come twice.
 constexpr uint64_t kUnusedPrefixAgeing = 8;
 
 // A collision only makes drop_adapter free some prefixes early.
@@ -61,7 +62,8 @@ std::optional<PageId> Pool::hold_prefix(const PrefixKey& key) {
 void Pool::publish_prefix(PageId page, const PrefixKey& key, const std::string& adapter) {
   if (const auto other = prefixes_.find(key); other != prefixes_.end()) {
     if (kv_[other->second].holders > 0) return;  // this copy stays private
-    // The idle copy gives way. It went unused for lack of a window's page, and would soon be evicted.
+    // The request could not use the idle copy, as when a page of another cache group was gone. That copy
+    // would soon be evicted, so the new one replaces it.
     evict_prefix(other->second);
   }
   prefixes_.emplace(key, page);

@@ -11,7 +11,7 @@ namespace troupe {
 // A guess at how an answer goes on.
 struct Proposal {
   std::vector<kernels::TokenId> tokens;
-  int matched = 0;              // how many tokens before them the source found again: the more, the likelier
+  int matched = 0;              // how many of the latest tokens the source matched; more is likelier
   std::optional<float> chance;  // of each token, from a source that knows it
 };
 

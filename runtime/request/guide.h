@@ -20,13 +20,14 @@ class Guide {
   virtual ~Guide() = default;
   // The answer has gone on by these tokens. The first call, which may have none, sets it to work.
   virtual void advance(std::span<const kernels::TokenId> tokens, const Lookahead& ahead) = 0;
-  // Whether the next token's mask and the draft are known by the deadline, or that there will be none.
+  // True once the next token's mask and the draft are ready, or the grammar has failed. False if the deadline
+  // passes first.
   virtual bool wait(std::chrono::steady_clock::time_point deadline) = 0;
 
   // Call these two only after wait() has returned true.
   virtual std::vector<kernels::TokenId> draft() = 0;
-  // Sets `mask` for the token after so many of the draft's, and returns whether the answer may end there. No
-  // stop token is allowed in it yet. Throws an Error if the grammar has failed.
+  // Sets `mask` for the token that follows the first `drafted` of the draft. Returns whether the answer may
+  // end there; the caller then adds the stop tokens. Throws an Error if the grammar has failed.
   virtual bool fill(int drafted, std::span<kernels::MaskWord> mask) = 0;
 };
 

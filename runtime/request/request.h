@@ -24,7 +24,7 @@ struct LogitBias {
   float bias = 0;
 };
 
-// The last two are read from the prompt's last token, and nothing is generated.
+// Scores and vectors are read from the prompt's last token, and nothing is generated.
 enum class Output {
   tokens,
   scores,  // a classifier's logits
@@ -81,7 +81,7 @@ struct RequestUpdate {
   int cached_tokens = 0;  // of the prompt, found in the prefix cache
   FinishReason finish = FinishReason::none;
   std::optional<Error> error;      // if it failed
-  bool needs_larger_pool = false;  // then that was the only cause
+  bool needs_larger_pool = false;  // it failed only because this pool is too small
   int rejected_predictions = 0;    // tokens of the prediction that were tried in vain
   std::vector<float> values;       // the scores or the vector
 };
