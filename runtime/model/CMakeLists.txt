@@ -1,2 +1,2 @@
 pkg_check_modules(MODEL_LIBRARIES REQUIRED IMPORTED_TARGET libpcre2-8)
-troupe_library(model PUBLIC troupe_kernels troupe_common PRIVATE PkgConfig::MODEL_LIBRARIES)
+troupe_library(model PUBLIC troupe_kernels troupe_common PRIVATE troupe_deadline PkgConfig::MODEL_LIBRARIES)

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kLlamaDefaults =
     R"({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
-                                                "max_position_embeddings": 2048, "tie_word_embeddings": false})";
+        "max_position_embeddings": 2048, "tie_word_embeddings": false})";
 
 // A multimodal model wraps its text model's config. The inner model_type counts only if several families
 // share that wrapper.
@@ -55,10 +55,7 @@ const Family& family_of(const ConfigFields& config) {
 
 ConfigFields in_llama_terms(const ConfigFields& config, const Family& family) {
   const Json required = Json::parse(family.required);
-  for (const auto& [key, value] : required.items()) {
-    if (config.has(key) && config.json()[key] != value)
-      config.refuse_field(key, "Troupe supports only " + value.dump());
-  }
+  for (const auto& [key, value] : required.items()) config.require(key, value);
   Json given = config.json();
   for (const auto& [own, llama] : family.renamed) {
     if (config.has(std::string(own))) given[std::string(llama)] = config.json()[std::string(own)];

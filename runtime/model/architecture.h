@@ -33,6 +33,8 @@ struct Module {
   bool narrow = false;
   float norm_offset = 0;  // added to a norm's stored weight: 1 for Gemma
   std::string old_path;   // in transformers 4, where that differs
+
+  int matrix_count() const { return experts > 0 ? experts : 1; }
 };
 
 // A tensor of the base that no adapter changes.

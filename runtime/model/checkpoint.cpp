@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/common/error.h"
+#include "runtime/model/kv_scales.h"
 #include "runtime/model/packed_layouts.h"
 #include "runtime/model/weights.h"
 
@@ -39,10 +40,7 @@ class Checkpoint : public Weights {
     }
     for (const Parameter& parameter : model.parameters)
       vectors_[parameter.key] = files_.claim(parameter.key, parameter.shape).floats();
-    if (const std::optional<std::string> key = files_.first_unclaimed()) {
-      refuse("{} holds tensor {}, which the {} model in its config.json lacks", files_.folder(), *key,
-             model.family);
-    }
+    if (const std::optional<std::string> key = files_.first_unclaimed()) refuse_unused(*key, model);
   }
 
   std::vector<float> read_norm(const Module& module) const override { return vectors_.at(module.path); }
@@ -64,6 +62,11 @@ class Checkpoint : public Weights {
     return embedding.substr(0, embedding.find('.') + 1);
   }
 
+  [[noreturn]] void refuse_unused(const std::string& key, const Architecture& model) const {
+    refuse("{} holds tensor {}, which the {} model in its config.json lacks", files_.folder(), key,
+           model.family);
+  }
+
   bool is_packed(const std::string& key, const Architecture& model) const {
     return model.stored_packed && is_stored_packed(files_, key);
   }
@@ -76,8 +79,7 @@ class Checkpoint : public Weights {
     const std::string bias = key.substr(0, key.rfind('.')) + ".bias";
     if (!module.has_bias && files_.has_floats(bias) &&
         std::ranges::any_of(files_.claim(bias).floats(), [](float value) { return value != 0; })) {
-      refuse("{} holds tensor {}, which the {} model in its config.json lacks", files_.folder(), bias,
-             model.family);
+      refuse_unused(bias, model);
     }
     return tensor;
   }

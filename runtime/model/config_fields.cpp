@@ -27,6 +27,11 @@ double ConfigFields::number(const std::string& key) const {
   return at(key);
 }
 
+double ConfigFields::above_zero(const std::string& key) const {
+  if (number(key) == 0) refuse_field(key, "it must be above zero");
+  return number(key);
+}
+
 bool ConfigFields::flag(const std::string& key, bool fallback) const {
   if (!has(key)) return fallback;
   if (!at(key).is_boolean()) refuse_field(key, "it must be true or false");
@@ -50,6 +55,10 @@ std::vector<double> ConfigFields::numbers(const std::string& key, size_t size) c
 ConfigFields ConfigFields::object(const std::string& key) const {
   if (!at(key).is_object()) refuse_field(key, "it must be an object");
   return {at(key), fmt::format("{}: {}", where_, key)};
+}
+
+void ConfigFields::require(const std::string& key, const Json& supported) const {
+  if (has(key) && at(key) != supported) refuse_field(key, "Troupe supports only " + supported.dump());
 }
 
 void ConfigFields::refuse_field(const std::string& key, std::string_view reason) const {

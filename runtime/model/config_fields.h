@@ -21,11 +21,14 @@ class ConfigFields {
   int count_or_zero(const std::string& key) const { return !has(key) || at(key) == 0 ? 0 : count(key); }
   double number(const std::string& key) const;  // not negative
   double number(const std::string& key, double fallback) const { return has(key) ? number(key) : fallback; }
+  double above_zero(const std::string& key) const;
   bool flag(const std::string& key, bool fallback = false) const;
   std::string text(const std::string& key) const;
   std::vector<double> numbers(const std::string& key, size_t size) const;  // each above zero
   ConfigFields object(const std::string& key) const;
 
+  // Refuses any other value. The field may be absent.
+  void require(const std::string& key, const Json& supported) const;
   [[noreturn]] void refuse_field(const std::string& key, std::string_view reason) const;
 
  private:

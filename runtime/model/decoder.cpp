@@ -209,14 +209,13 @@ std::vector<int> Decoder::activation_widths(const Architecture& architecture, co
 size_t Decoder::weight_bytes(const Architecture& architecture, const Sharding& sharding) {
   size_t bytes = 0;
   const auto rows_of = [&](int site) {
-    return size_t{1} * sharding.sites[site].row_count() * std::max(architecture.modules[site].experts, 1);
+    return size_t{1} * sharding.sites[site].row_count() * architecture.modules[site].matrix_count();
   };
   const auto add_matrix = [&](const std::vector<int>& sites) {
     const auto [packing, reordered, inputs] = matrix_form(architecture, sharding, sites);
     for (const int site : sites)
       bytes += rows_of(site) * (packing.bytes(inputs) + (packing.packed() ? sizeof(float) : 0));
-    if (reordered)
-      bytes += sizeof(int32_t) * inputs * std::max(architecture.modules[sites.front()].experts, 1);
+    if (reordered) bytes += sizeof(int32_t) * inputs * architecture.modules[sites.front()].matrix_count();
   };
   add_matrix({architecture.embedding});
   if (architecture.positions) add_matrix({*architecture.positions});

@@ -65,7 +65,7 @@ kernels::Linear OperandLoader::linear(const std::vector<int>& sites) {
       }
     }
   };
-  for (int expert = 0; expert < std::max(model_.modules[sites.front()].experts, 1); ++expert) {
+  for (int expert = 0; expert < model_.modules[sites.front()].matrix_count(); ++expert) {
     for (size_t part = 0; part < sites.size(); ++part) add_part(expert, sites[part], stored_biases[part]);
   }
   if (!bias.empty()) linear.bias = backend_.load_vector(bias);
@@ -158,7 +158,7 @@ std::shared_ptr<const kernels::Matrix> OperandLoader::packed_matrix(std::span<co
                                                                     const MatrixForm& form) {
   const ModuleSlice& slice = slices_[site];
   kernels::PackedMatrix matrix{form.packing, static_cast<int>(rows.size()), slice.columns.count,
-                               std::max(model_.modules[site].experts, 1)};
+                               model_.modules[site].matrix_count()};
   if (form.reordered) order_inputs(site, matrix);
   return backend_.load_packed(matrix, [&](int first_row, kernels::PackedRows& out) {
     if (slice.zero) return;

@@ -22,8 +22,4 @@ bool is_stored_packed(const TensorFiles& files, const std::string& key);
 PackedTensor claim_packed(TensorFiles& files, const StoredMatrix& matrix, Quantisation method,
                           const WeightFormat& format);
 
-// The scales of an attention module's FP8 cache, as kernels::Attention has them. Empty if the files have
-// none.
-std::vector<float> claim_kv_scales(TensorFiles& files, const std::string& attention, int kv_heads);
-
 }  // namespace troupe

@@ -44,7 +44,7 @@ std::vector<std::string> spellings_of(const Module& module, bool multimodal) {
 
 bool share_input_order(const Architecture& model, const Weights& weights, const std::vector<int>& sites) {
   const Module& first = model.modules[sites.front()];
-  for (int expert = 0; expert < std::max(first.experts, 1); ++expert) {
+  for (int expert = 0; expert < first.matrix_count(); ++expert) {
     for (const int site : std::span(sites).subspan(1)) {
       if (!std::ranges::equal(weights.input_groups(first, expert),
                               weights.input_groups(model.modules[site], expert)))
@@ -58,7 +58,7 @@ void follow_tensors(const Weights& weights, Architecture& model) {
   for (Module& module : model.modules) {
     module.packed = can_stay_packed(module) && weights.holds_packed(module);
     module.format.reordered = false;
-    for (int expert = 0; module.packed && expert < std::max(module.experts, 1); ++expert)
+    for (int expert = 0; module.packed && expert < module.matrix_count(); ++expert)
       module.format.reordered |= !weights.input_groups(module, expert).empty();
   }
   for (const LayerSites& layer : model.layers) {

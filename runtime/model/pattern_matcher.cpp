@@ -3,11 +3,11 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include <ctime>
 #include <unordered_map>
 
 #include "runtime/common/error.h"
 #include "runtime/common/printable.h"
+#include "runtime/text/deadline/deadline.h"
 
 namespace troupe {
 namespace {
@@ -16,35 +16,19 @@ constexpr size_t kMaxPatternBytes = 8192;
 constexpr size_t kMaxCompiledBytes = 16 << 20;
 constexpr uint32_t kMaxBacktrackingKiB = 4096;
 constexpr int64_t kMaxMatchSteps = 200'000'000;  // a pattern for each of 900 modules takes about half
-constexpr double kMaxMatchSeconds = 10;
+constexpr std::chrono::seconds kMaxMatchTime{10};
 
 using CompiledPattern = std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)>;
-
-double thread_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
 
 // Counts steps, so that a config is accepted or refused alike on every machine. The clock is for patterns
 // built to make each step slow.
 class MatchBudget {
  public:
-  bool spend(int64_t steps) {
-    constexpr int64_t kStepsBetweenLooks = 4096;
-    steps_ += steps;
-    if (steps_ >= next_look_) {
-      next_look_ = steps_ + kStepsBetweenLooks;
-      in_time_ = thread_seconds() < deadline_;
-    }
-    return in_time_ && steps_ <= kMaxMatchSteps;
-  }
+  bool spend(int64_t steps) { return (steps_ += steps) <= kMaxMatchSteps && !deadline_.has_passed(steps); }
 
  private:
   int64_t steps_ = 0;
-  int64_t next_look_ = 0;
-  double deadline_ = thread_seconds() + kMaxMatchSeconds;
-  bool in_time_ = true;
+  CpuDeadline deadline_{kMaxMatchTime};
 };
 
 int spend_step(pcre2_callout_block*, void* budget) {

@@ -14,11 +14,6 @@
 namespace troupe {
 namespace {
 
-void require_value(const ConfigFields& config, const std::string& key, const Json& supported) {
-  if (config.has(key) && config.json()[key] != supported)
-    config.refuse_field(key, "Troupe supports only " + supported.dump());
-}
-
 // The first of these keys that the config has, or else the first.
 std::string spelling_in(const ConfigFields& config, std::initializer_list<const char*> keys) {
   const auto* found = std::ranges::find_if(keys, [&](const char* key) { return config.has(key); });
@@ -98,7 +93,7 @@ WeightFormat integer_format(const ConfigFields& config, const std::string& bits_
 
 // GPTQ's and AWQ's settings, as far as they are alike.
 WeightFormat grouped_integers(const ConfigFields& config) {
-  require_value(config, "pack_dtype", "int32");
+  config.require("pack_dtype", "int32");
   return integer_format(config, spelling_in(config, {"bits", "w_bit", "wbits"}), 4,
                         spelling_in(config, {"group_size", "q_group_size"}), 128);
 }
@@ -107,7 +102,7 @@ WeightFormat gptq_format(const ConfigFields& config) {
   const std::string key = spelling_in(config, {"checkpoint_format", "format"});
   const std::string version = lower_text(config, key, "gptq");
   if (version != "gptq" && version != "gptq_v2") config.refuse_field(key, "Troupe reads gptq and gptq_v2");
-  require_value(config, "is_marlin_format", false);
+  config.require("is_marlin_format", false);
   WeightFormat format = grouped_integers(config);
   format.zeros_less_one = version == "gptq";
   format.reordered = config.flag("desc_act") && !config.flag("static_groups") && format.stored_group > 0;
@@ -118,7 +113,7 @@ WeightFormat awq_format(const ConfigFields& config) {
   for (const char* key : {"version", "format"}) {
     if (lower_text(config, key, "gemm") != "gemm") config.refuse_field(key, "Troupe reads only gemm");
   }
-  require_value(config, spelling_in(config, {"bits", "w_bit", "wbits"}), 4);
+  config.require(spelling_in(config, {"bits", "w_bit", "wbits"}), 4);
   return grouped_integers(config);
 }
 
@@ -163,12 +158,11 @@ QuantisationConfig read_gptq_or_awq(const ConfigFields& config, Quantisation met
 }
 
 WeightFormat float_scheme(const ConfigFields& weights) {
-  require_value(weights, "symmetric", true);
+  weights.require("symmetric", true);
   const int bits = weights.count("num_bits", 8);
   if (bits == 8) {
-    if (!weights.has("group_size") || weights.json()["group_size"] != -1)
-      require_value(weights, "group_size", 128);
-    require_value(weights, "block_structure", {128, 128});
+    if (!weights.has("group_size") || weights.json()["group_size"] != -1) weights.require("group_size", 128);
+    weights.require("block_structure", {128, 128});
     return {kernels::kFp8};
   }
   if (bits != 4) weights.refuse_field("num_bits", "Troupe reads floats of 4 and of 8 bits");
@@ -188,7 +182,7 @@ WeightFormat compressed_scheme(const ConfigFields& group, const ConfigFields& co
                        "Troupe serves integer weights only with plain activations (W4A16, W8A16)");
   const ConfigFields& named = group.has("format") ? group : config;
   if (lower_text(named, "format", "mixed-precision") != "mixed-precision")
-    require_value(named, "format", "pack-quantized");
+    named.require("format", "pack-quantized");
   const std::string strategy = lower_text(weights, "strategy", "group");
   if (strategy != "group" && strategy != "channel")
     weights.refuse_field("strategy", "Troupe reads integers by group and by channel");
@@ -203,16 +197,16 @@ WeightFormat compressed_scheme(const ConfigFields& group, const ConfigFields& co
 void check_kv_scheme(const ConfigFields& config) {
   if (!config.has("kv_cache_scheme")) return;
   const ConfigFields scheme = config.object("kv_cache_scheme");
-  require_value(scheme, "type", "float");
-  require_value(scheme, "num_bits", 8);
-  require_value(scheme, "symmetric", true);
+  scheme.require("type", "float");
+  scheme.require("num_bits", 8);
+  scheme.require("symmetric", true);
 }
 
 // A module takes the scheme that targets its path, or else that of the first matching regex in alphabetical
 // order, or else that of its class.
 QuantisationConfig read_compressed_tensors(const ConfigFields& config) {
-  require_value(config, "transform_config", Json::object());
-  if (config.has("sparsity_config")) require_value(config.object("sparsity_config"), "format", "dense");
+  config.require("transform_config", Json::object());
+  if (config.has("sparsity_config")) config.object("sparsity_config").require("format", "dense");
   check_kv_scheme(config);
   std::map<std::string, WeightFormat> targets;
   const ConfigFields groups =
@@ -258,7 +252,7 @@ WeightFormat modelopt_format(const ConfigFields& config) {
   }
   if (algorithm != "nvfp4" && algorithm != "w4a16_nvfp4")
     config.refuse_field("quant_algo", "of ModelOpt's formats Troupe reads FP8, NVFP4 and mixtures of them");
-  require_value(config, "group_size", kernels::kNvfp4.group);
+  config.require("group_size", kernels::kNvfp4.group);
   return {kernels::kNvfp4};
 }
 
@@ -297,7 +291,7 @@ QuantisationConfig read_method(const ConfigFields& config, const std::string& im
   if (method.starts_with("modelopt")) return read_modelopt(config);
   if (method == "mxfp4") return of_one_format(config, Quantisation::mxfp4, {kernels::kMxfp4});
   if (method == "bitsandbytes") {
-    require_value(config, "load_in_4bit", true);
+    config.require("load_in_4bit", true);
     if (config.text("bnb_4bit_quant_type") != "nf4")
       config.refuse_field("bnb_4bit_quant_type", "Troupe supports only nf4");
     return of_one_format(config, Quantisation::nf4, {kernels::kNf4});
@@ -307,8 +301,8 @@ QuantisationConfig read_method(const ConfigFields& config, const std::string& im
         "quant_method",
         "Troupe reads gptq, awq, compressed-tensors, modelopt, mxfp4, fp8, fbgemm_fp8 and bitsandbytes");
   }
-  require_value(config, "fmt", "e4m3");
-  require_value(config, "weight_block_size", {128, 128});
+  config.require("fmt", "e4m3");
+  config.require("weight_block_size", {128, 128});
   return of_one_format(config, Quantisation::fp8, {kernels::kFp8});
 }
 

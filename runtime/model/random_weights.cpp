@@ -30,7 +30,7 @@ class RandomWeights : public Weights {
     return std::vector<float>(module.rows, 1 - module.norm_offset);
   }
   std::vector<float> read_bias(const Module& module) const override {
-    return std::vector<float>(module.rows * std::max(module.experts, 1));
+    return std::vector<float>(module.rows * module.matrix_count());
   }
   std::vector<float> read_parameter(const Parameter& parameter) const override {
     return std::vector<float>(

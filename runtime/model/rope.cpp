@@ -36,11 +36,6 @@ ConfigFields rope_parameters(const ConfigFields& config, const Family& family, b
   return {parameters, config.where() + ": RoPE settings"};
 }
 
-double above_zero(const ConfigFields& parameters, const char* key) {
-  if (parameters.number(key) == 0) parameters.refuse_field(key, "it must be above zero");
-  return parameters.number(key);
-}
-
 // Slows each frequency by `factor`, as far as slowed(index), from 0 to 1, says.
 void interpolate(std::vector<float>& frequencies, double factor, const auto& slowed) {
   for (size_t i = 0; i < frequencies.size(); ++i) {
@@ -54,7 +49,7 @@ void apply_llama3(const ConfigFields& parameters, RopeTable& table) {
   const double high = parameters.number("high_freq_factor");
   if (high < low) parameters.refuse_field("high_freq_factor", "it must not be below low_freq_factor");
   const int context = parameters.count(kOriginalContext);
-  interpolate(table.frequencies, above_zero(parameters, "factor"),
+  interpolate(table.frequencies, parameters.above_zero("factor"),
               [&](size_t i) { return (high - context * table.frequencies[i] / kTurn) / (high - low); });
 }
 
@@ -113,19 +108,19 @@ RopeSetting read_rope(const ConfigFields& config, const Family& family, int head
   }
 
   RopeSetting rope{.context = config.count("max_position_embeddings")};
-  const double theta = above_zero(parameters, "rope_theta");
+  const double theta = parameters.above_zero("rope_theta");
   for (int i = 0; i < size; i += 2)
     rope.table.frequencies.push_back(static_cast<float>(std::pow(theta, -1.0 * i / size)));
 
   const int original_context = parameters.count(kOriginalContext);
   const double factor =
-      parameters.has("factor") ? above_zero(parameters, "factor") : 1.0 * rope.context / original_context;
+      parameters.has("factor") ? parameters.above_zero("factor") : 1.0 * rope.context / original_context;
   if (proportional) {
     std::vector<float>& frequencies = rope.table.frequencies;
     std::fill(frequencies.begin() + static_cast<int>(head_size * part / 2), frequencies.end(), 0.0F);
     interpolate(frequencies, parameters.has("factor") ? factor : 1, [](size_t) { return 1.0; });
   } else if (type == "linear") {
-    interpolate(rope.table.frequencies, above_zero(parameters, "factor"), [](size_t) { return 1.0; });
+    interpolate(rope.table.frequencies, parameters.above_zero("factor"), [](size_t) { return 1.0; });
     // As in vLLM. Only Gemma 3's config gives the context after this scaling.
     if (!family.local_rope)
       rope.context = static_cast<int>(std::clamp<double>(rope.context * factor, rope.context, 1 << 24));

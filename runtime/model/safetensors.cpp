@@ -13,34 +13,10 @@
 namespace troupe {
 namespace {
 
-using kernels::Bf16;
-
 constexpr size_t kLengthBytes = 8;
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr size_t kMaxTypeNameBytes = 20;
 constexpr std::array<std::string_view, 3> kTypeNames = {"F32", "F16", "BF16"};
-
-float half_to_float(uint16_t half) {
-  const uint32_t magnitude = uint32_t{half & 0x7FFFU} << 13;
-  // The product moves the exponent's bias, and normalises subnormals.
-  const float value = (half & 0x7C00) == 0x7C00 ? std::bit_cast<float>(magnitude | 0x7F800000)
-                                                : std::bit_cast<float>(magnitude) * 0x1p112F;
-  return (half & 0x8000) != 0 ? -value : value;
-}
-
-template <class Stored, class Out, class Convert>
-void convert_elements(const char* bytes, std::span<Out> out, Convert convert) {
-  for (size_t i = 0; i < out.size(); ++i) {
-    Stored stored;
-    std::memcpy(&stored, bytes + i * sizeof(Stored), sizeof(Stored));
-    out[i] = convert(stored);
-  }
-}
-
-const char* element_address(const TensorView& tensor, size_t first, size_t count) {
-  if (first + count > tensor.elements()) fail(ErrorKind::internal, "read past the end of a tensor");
-  return tensor.bytes.data() + first * dtype_bytes(tensor.type);
-}
 
 struct HeaderEntry {
   std::string type;
@@ -125,55 +101,6 @@ std::string_view header_of(std::string_view file, std::string_view what) {
 }
 
 }  // namespace
-
-size_t dtype_bytes(DType type) { return type == DType::f32 ? 4 : 2; }
-
-void TensorView::read(size_t first, std::span<float> out) const {
-  const char* from = element_address(*this, first, out.size());
-  switch (type) {
-    case DType::f32:
-      return convert_elements<float>(from, out, std::identity());
-    case DType::f16:
-      return convert_elements<uint16_t>(from, out, [](uint16_t half) { return half_to_float(half); });
-    case DType::bf16:
-      return convert_elements<Bf16>(from, out, [](Bf16 value) { return to_float(value); });
-  }
-}
-
-void TensorView::read(size_t first, std::span<Bf16> out) const {
-  const char* from = element_address(*this, first, out.size());
-  switch (type) {
-    case DType::f32:
-      return convert_elements<float>(from, out, [](float value) { return kernels::to_bf16(value); });
-    case DType::f16:
-      return convert_elements<uint16_t>(from, out,
-                                        [](uint16_t half) { return kernels::to_bf16(half_to_float(half)); });
-    case DType::bf16:
-      std::copy_n(from, out.size_bytes(), reinterpret_cast<char*>(out.data()));
-  }
-}
-
-void TensorView::read(size_t first, size_t step, std::span<Bf16> out) const {
-  if (step == 1 || out.empty()) return read(first, out);
-  const char* from = element_address(*this, first, (out.size() - 1) * step + 1);
-  for (size_t i = 0; i < out.size(); ++i) {
-    if (type == DType::bf16) {
-      std::memcpy(&out[i], from + i * step * sizeof(Bf16), sizeof(Bf16));
-    } else {
-      read(first + i * step, out.subspan(i, 1));
-    }
-  }
-}
-
-std::vector<float> TensorView::floats() const {
-  std::vector<float> values(elements());
-  read(0, values);
-  return values;
-}
-
-std::string describe_shape(std::span<const int64_t> shape) {
-  return fmt::format("[{}]", fmt::join(shape, ", "));
-}
 
 Safetensors parse_safetensors(std::string_view file, std::string_view what) {
   const std::string_view text = header_of(file, what);
