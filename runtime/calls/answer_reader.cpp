@@ -101,12 +101,7 @@ bool AnswerReader::read_content(Scanner& text) {
   const std::string_view plain = text.rest().substr(0, text.rest().find_first_of("<[", 1));
   text.skip(plain.size());
   const size_t solid = options_.calls ? plain.find_last_not_of(kBlanks) + 1 : plain.size();
-  if (solid > 0) {
-    add(Part::content, std::exchange(blanks_, {}));
-    add(Part::content, plain.substr(0, solid));
-    has_content_ = true;
-    after_call_ = false;
-  }
+  if (solid > 0) add_content(plain.substr(0, solid));
   blanks_ += plain.substr(solid);
   return true;
 }
@@ -159,9 +154,7 @@ AnswerReader::Found AnswerReader::read_calls(const CallForm& form, Scanner& text
     // What was read in vain is not read again, which would take quadratic time.
     const std::string_view read = text.rest().substr(0, text.rest().size() - attempt.rest().size());
     if (read.size() < kMaxHeaderBytes || form.trigger.empty()) return Found::nothing;
-    add(Part::content, std::exchange(blanks_, {}).append(read));
-    has_content_ = true;
-    after_call_ = false;
+    add_content(read);
     text = attempt;
     return Found::done;
   }
@@ -178,6 +171,13 @@ AnswerReader::Found AnswerReader::read_calls(const CallForm& form, Scanner& text
   sent_.clear();
   text = attempt;
   return Found::done;
+}
+
+void AnswerReader::add_content(std::string_view text) {
+  add(Part::content, std::exchange(blanks_, {}));
+  add(Part::content, text);
+  has_content_ = true;
+  after_call_ = false;
 }
 
 void AnswerReader::add(Part kind, std::string_view text) {

@@ -50,6 +50,7 @@ class AnswerReader {
   Found read_header(Scanner& text);
   Found read_calls(const CallForm& form, Scanner& text);
   void begin_thinking(std::string_view close);
+  void add_content(std::string_view text);
   void add(AnswerPart::Kind kind, std::string_view text);
 
   Options options_;

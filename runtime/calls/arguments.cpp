@@ -13,6 +13,8 @@ std::string open_string(std::string_view text) {
   return json;
 }
 
+bool at_quote_or_bracket(const Scanner& text) { return text.rest().substr(0, 1).find_first_of("[{\"") == 0; }
+
 // A number, a boolean or null. Templates print those as Python does, and models follow them.
 std::optional<std::string> scalar(std::string_view word) {
   word = word.substr(0, word.find_last_not_of(kBlanks) + 1);
@@ -77,7 +79,7 @@ bool xml_text(Scanner& text, bool nullable, std::string& json) {
 bool xml_other(Scanner& text, std::string& json) {
   Scanner attempt = text;
   attempt.skip_any();
-  if (attempt.rest().substr(0, 1).find_first_of("[{\"") == 0) {
+  if (at_quote_or_bracket(attempt)) {
     std::string value;
     const bool valid = read_json(attempt, value) && attempt.take_loosely(kParameterEnd);
     if (valid) json += value;
@@ -97,7 +99,7 @@ bool xml_other(Scanner& text, std::string& json) {
 bool read_json(Scanner& text, std::string& json) {
   text.skip_any();
   if (!text.peek()) return false;
-  if (text.rest().substr(0, 1).find_first_of("[{\"") != 0) {
+  if (!at_quote_or_bracket(text)) {
     const std::string_view word = text.until_any(",}]");
     return !text.starved() && Json::accept(json = word);
   }
