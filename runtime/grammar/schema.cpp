@@ -62,9 +62,11 @@ std::string unescape_step(std::string_view step) {
   std::string key;
   for (size_t i = 0; i < step.size(); ++i) {
     uint8_t byte = step[i];
+    uint8_t escaped = 0;
     const char* digits = step.data() + i + 1;
     if (byte == '%' && i + 2 < step.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+        std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
+      byte = escaped;
       i += 2;
     } else if (step.substr(i, 2) == "~0" || step.substr(i, 2) == "~1") {
       byte = step[++i] == '0' ? '~' : '/';

@@ -226,6 +226,14 @@ def test_keywords_may_be_the_names_of_properties(probe):
     assert probe(schema=schema, texts=['{"not": "a", "if": "b"}'])["accepted"] == [True]
 
 
+def test_a_reference_may_have_a_percent_sign_that_is_no_escape(probe):
+    schema = {
+        "prefixItems": [{"$ref": "#/$defs/10%discount"}, {"$ref": "#/$defs/a%20b"}],
+        "$defs": {"10%discount": WHOLE, "a b": TEXT},
+    }
+    assert probe(schema=schema, texts=['[1, "a"]', '["a"]']).get("accepted") == [True, False]
+
+
 def test_json_has_no_raw_control_character_lone_surrogate_or_second_spelling_of_a_key(probe):
     assert probe(schema=TEXT, texts=['"\t"', r'"\ud83e"', r'"\ud83e\udd9c"'])["accepted"] == [
         False,
