@@ -31,6 +31,7 @@ void run_doctor(const DoctorArguments& arguments) {
   };
   doctor::check_devices(config, report);
   doctor::check_connections(config, report);
+  if (config) doctor::check_etcd(*config, report);
 
   if (arguments.json) print_json({{"findings", findings}});
   if (failures) fail(ErrorKind::unavailable, "{} of {} checks failed", failures, findings.size());
@@ -40,7 +41,7 @@ void run_doctor(const DoctorArguments& arguments) {
 
 void add_doctor_command(const Command& program) {
   const Command command =
-      program.subcommand("doctor", "Check the driver, the kernels, NCCL, UCX, ssh and ports");
+      program.subcommand("doctor", "Check the driver, the kernels, NCCL, UCX, ssh, ports and etcd");
   auto& arguments = command.runs(run_doctor);
   command.option("nodes.yaml", "Check this cluster's devices, machines and ports", arguments.file);
   command.flag("--json", "As JSON", arguments.json);

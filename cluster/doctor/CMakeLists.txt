@@ -1,1 +1,1 @@
-troupe_library(doctor PUBLIC troupe_host PRIVATE troupe_cpu troupe_launch troupe_load troupe_transfer)
+troupe_library(doctor PUBLIC troupe_host PRIVATE troupe_cpu troupe_etcd troupe_launch troupe_load troupe_transfer)

@@ -30,5 +30,7 @@ using Report = std::function<void(const Finding&)>;
 void check_devices(const std::optional<ClusterConfig>& config, const Report& report);
 // UCX, ssh and the ports.
 void check_connections(const std::optional<ClusterConfig>& config, const Report& report);
+// Reads the cluster's state from each member of etcd, if the file names any.
+void check_etcd(const ClusterConfig& config, const Report& report);
 
 }  // namespace troupe::doctor

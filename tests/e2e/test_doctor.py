@@ -6,7 +6,8 @@ import socket
 import subprocess
 
 import pytest
-from harness import DEVICE, PATIENCE, PROGRAM, head, run, worker
+from etcd_cluster import Etcd
+from harness import DEVICE, PATIENCE, PROGRAM, free_port, head, run, worker
 
 EMULATED = PROGRAM.parents[1] / "emulated/lib"
 
@@ -37,6 +38,16 @@ def test_it_tells_a_port_of_the_cluster_from_one_that_is_taken(make_cluster):
     found = findings(cluster.run("doctor", "--json").stdout)
     assert set(verdicts(found, "kernels") + verdicts(found, "shards") + verdicts(found, "ucx")) == {"ok"}
     assert f"this cluster listens on 127.0.0.1:{port}" in found[-1]["text"]
+
+
+def test_a_member_of_etcd_that_is_away_is_a_warning_while_another_answers(make_cluster, tmp_path):
+    with Etcd(tmp_path, tls=True) as etcd:
+        away = f"https://127.0.0.1:{free_port()}"
+        cluster = make_cluster(etcd=[away, *etcd.urls], etcd_tls=etcd.files)
+        found = findings(cluster.run("doctor", "--json").stdout)
+    assert verdicts(found, "etcd") == ["warning", "ok"]
+    assert away in found[-2]["text"]
+    assert verdicts(findings(cluster.run("doctor", "--json", status=1).stdout), "etcd") == ["failed"] * 2
 
 
 def test_a_broken_ucx_is_a_failure_with_advice():
