@@ -12,8 +12,10 @@ namespace {
 
 // Asks the head, which also reaches the nodes that joined by themselves. If that fails, signals follow.
 void shut_down_in_order(const StateDir& state, const Member& head, double grace_seconds) {
-  if (head.access.local() && !lock_holder(state.lock(head.name))) return;
+  const bool stopped = head.access.local() && !lock_holder(state.lock(head.name));
   try {
+    // With several heads, another may lead.
+    if (stopped && load_or_default<NodeSpec>(state.spec(head.name)).heads.size() < 2) return;
     const client::Client client(state.root());
     await_call([&](auto done) { client.shut_down(in_milliseconds(grace_seconds), std::move(done)); });
   } catch (const std::exception& error) {

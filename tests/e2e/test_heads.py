@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from etcd_cluster import Etcd
-from harness import ADAPTERS, PATIENCE, ROOT, adapters, check_answer, wait_for, worker
+from harness import ADAPTERS, PATIENCE, ROOT, adapters, check_answer, run, wait_for, worker
 from http_tools import SHORT, get, post, send
 from mock_s3 import MockS3
 
@@ -208,7 +208,23 @@ def test_a_store_moves_to_etcd_outlasts_its_absence_and_moves_out(make_cluster, 
         cluster.up()
         assert catalogue(cluster) == before
         cluster.run("backup", tmp_path / "backup")
+
+        # With the first head gone, the other tells a node that has joined to stop.
+        guest = [
+            "--name",
+            "guest",
+            "--state-dir",
+            cluster.folder / "guest",
+            "--devices",
+            "cpu",
+            "--pool",
+            "32MiB",
+        ]
+        run("join", cluster.run("token").stdout.strip(), *guest, "--detach")
+        cluster.run("drain", "h1")
+        wait_for(lambda: cluster.nodes()["h2"]["head"], "the other head to lead")
         cluster.down()
+        wait_for(lambda: not cluster.processes(), "the guest to stop")
 
         # It belongs to no other catalogue.
         cluster.edit(etcd_prefix="other")
@@ -257,6 +273,7 @@ def test_heads_come_and_go_with_up_and_drain(make_cluster, tmp_path):
         cluster.run("drain", "h2")
         cluster.edit(nodes=[heads(3)[2], front]).up()
         assert [name for name, node in cluster.nodes().items() if node["head"]] == ["h3"]
+        assert cluster.run("status").stdout.startswith("base: serving; node h3 leads\n")
         assert get(cluster, "/v1/audit?limit=3", key="ops").json() == audit
         assert post(cluster, "/v1/completions", SHORT | {"model": "r5"}, key="ops").ok
         cluster.down()
