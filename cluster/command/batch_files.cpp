@@ -88,7 +88,6 @@ void check_batch_form(std::string_view text, const std::string& file_name) {
     refuse("{} is saved as UTF-16; save it as UTF-8", file_name);
   if (text.starts_with("\x1F\x8B")) refuse("{} is compressed; unpack it with gunzip", file_name);
   text = without_blanks(text);
-  if (text.empty()) refuse("{} is empty", file_name);
   if (text.starts_with('[') && text.ends_with(']'))
     refuse("{} is a JSON list, not one object on each line; `jq -c '.[]'` makes it so", file_name);
   if (without_blanks(text.substr(0, text.find_first_of("\r\n"))) == "{" && text.find("\n}") != text.npos)
@@ -125,6 +124,7 @@ std::vector<BatchLine> read_batch(std::string_view text, const std::string& file
     }
     lines.push_back(std::move(line));
   }
+  if (lines.empty()) refuse("{} is empty", file_name);
   std::ranges::stable_sort(lines, {},
                            [](const BatchLine& line) { return std::tie(line.model, line.prefix); });
   return lines;

@@ -125,6 +125,7 @@ def test_a_file_as_people_save_it(batch):
         (json.dumps(lines, indent=2).encode(), "JSON list"),
         (json.dumps(lines[0], indent=2).encode(), "several lines"),
         (b"\n", "empty"),
+        ("\ufeff\n\ufeff\n".encode(), "empty"),
         (as_text([line("other")]).encode(), "the input doesn't have"),
     ]:
         assert cause in batch.run(saved, status=1)

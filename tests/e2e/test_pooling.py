@@ -56,6 +56,14 @@ def test_class_scores_equal_pefts(cluster, name):
     ]
 
 
+def test_a_batch_file_may_classify(cluster, tmp_path):
+    body = {"model": "classes", "input": RECORDED["texts"], "use_activation": False}
+    (tmp_path / "in").write_text(json.dumps({"custom_id": "a", "url": "/classify", "body": body}))
+    cluster.run("batch", tmp_path / "in", "--output", tmp_path / "out")
+    data = json.loads((tmp_path / "out").read_text())["response"]["body"]["data"]
+    assert [each["probs"] for each in data] == [near("classes", each) for each in POOLED["classes"]["values"]]
+
+
 def repeat_the_score_head(file, times):
     saved = file.read_bytes()
     start = 8 + int.from_bytes(saved[:8], "little")
