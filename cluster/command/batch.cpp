@@ -78,13 +78,7 @@ size_t concurrency_for(const client::Status& status) {
 }
 
 http::Options batch_front_options(const Target& target) {
-  http::Options options = target.record().front;
-  // An installed front's options come first, since `cluster run` keeps no record.
-  const StateDir state(read_state_dir(target.place));
-  for (const std::string& node : state.installed_nodes()) {
-    const auto spec = load_record<NodeSpec>(state.spec(node));
-    if (spec && spec->node.http) options = spec->front;
-  }
+  http::Options options = target.installed_front().value_or(target.record().front);
   options.host.clear();  // it listens nowhere
   options.tenants.clear();
   options.certificate = options.private_key = "";

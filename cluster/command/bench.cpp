@@ -80,7 +80,7 @@ void run_bench(const BenchArguments& arguments) {
     adapters.emplace(connect_to_cluster(arguments.target));
     const StateDir state(read_state_dir(arguments.target));
     const auto record = load_or_default<ClusterRecord>(state.record());
-
+    if (record.members.empty()) refuse("`cluster up` did not start this cluster, so give a front's URL");
     if (arguments.random_adapters) {
       const auto& names = adapters->add(arguments, read_architecture(record.model_folder));
       options.models.insert(options.models.end(), names.begin(), names.end());

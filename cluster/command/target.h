@@ -25,18 +25,19 @@ class Target {
     return *client_;
   }
 
-  ClusterRecord record() const {
-    return load_or_default<ClusterRecord>(StateDir(read_state_dir(place)).record());
-  }
+  // Empty under `cluster run`, which keeps no record.
+  ClusterRecord record() const;
+  // The settings of an HTTP front on this machine, if there is one.
+  std::optional<http::Options> installed_front() const;
+  // The tenants of nodes.yaml, as the running cluster has them.
+  std::vector<http::Tenant> declared_tenants() const;
 
  private:
+  StateDir state() const { return StateDir(read_state_dir(place)); }
+
   mutable std::optional<client::Client> client_;
 };
 
-inline void take_target(const Command& command, Target& target) {
-  command.option("nodes.yaml", "The cluster's file, its state folder, or a front's URL", target.place)
-      .required();
-  command.option("--api-key", "For a URL", target.api_key).or_from("TROUPE_API_KEY");
-}
+void take_target(const Command& command, Target& target);
 
 }  // namespace troupe

@@ -31,7 +31,7 @@ std::string change_tenant(const TenantArguments& arguments, TenantAction action)
   client::Tenant tenant = tenant_with_settings(settings);
   tenant.name = arguments.name;
   if (known) tenant.revision = found->revision;
-  const std::vector<client::Tenant> declared = arguments.target.record().tenants;
+  const std::vector<client::Tenant> declared = arguments.target.declared_tenants();
   if (!known) http::check_against_declared(tenant, declared);
   if (action == TenantAction::remove && known && stored.size() + declared.size() == 1 && !arguments.open)
     refuse("'{}' is the last tenant, and without one the cluster needs no key; give --open if that is meant",
@@ -74,9 +74,9 @@ void run_tenant_remove(const TenantArguments& arguments) {
 
 void run_tenant_list(const TenantArguments& arguments) {
   const Target& target = arguments.target;
-  const Json list = target.is_url()
-                        ? target.remote().get("tenants")
-                        : http::tenants_json(target.record().tenants, target.client().list_tenants().tenants);
+  const Json list =
+      target.is_url() ? target.remote().get("tenants")
+                      : http::tenants_json(target.declared_tenants(), target.client().list_tenants().tenants);
   if (arguments.json) return print_json(list.at("data"));
   print_columns(list.at("data"), {"name", "stored", "admin", "weight", "requests_per_minute",
                                   "tokens_per_minute", "adapters", "sources"});

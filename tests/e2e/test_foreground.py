@@ -1,6 +1,7 @@
 """`cluster run`: nodes that something else starts and stops."""
 
 import contextlib
+import json
 import subprocess
 
 import pytest
@@ -119,6 +120,20 @@ def test_a_group_forms_across_nodes_and_the_file_is_followed(make_cluster):
 
         nodes.cluster.edit(api_key="a-key-that-is-long-enough")
         wait_for(lambda: open_url(f"{nodes.url}/v1/models").status == 401)
+
+
+def test_commands_know_the_files_settings_without_a_record(make_cluster, tmp_path):
+    with Nodes(make_cluster, worker("a"), other_names=["alias"], tenants={"ops": {"key": "ops"}}) as nodes:
+        nodes.start("head")
+        nodes.start("a")
+        nodes.await_ready("head", "a")
+        cluster = nodes.cluster
+        body = {"model": "alias", "prompt": "The", "max_tokens": 1}
+        (tmp_path / "in").write_text(json.dumps({"custom_id": "a", "url": "/v1/completions", "body": body}))
+        assert "1/1 lines, 0 failed" in cluster.run("batch", tmp_path / "in", "-o", tmp_path / "out").stderr
+        assert [each["name"] for each in json.loads(cluster.run("tenant list", "--json").stdout)] == ["ops"]
+        assert "is in nodes.yaml" in cluster.run("tenant add", "ops", status=1).stderr
+        assert "give a front's URL" in cluster.run("bench", status=1).stderr
 
 
 def test_keys_come_from_a_folder_and_settings_from_the_environment(make_cluster, tmp_path, monkeypatch):
