@@ -1,2 +1,2 @@
 troupe_add_folders()
-troupe_test(simulation troupe_simulated_cluster)
+troupe_test(simulation troupe_storm)

@@ -2,8 +2,8 @@
 
 #include <catch2/catch.hpp>
 
+#include "tests/simulation/storm/storm.h"
 #include "tests/simulation/world/cluster.h"
-#include "tests/simulation/world/storm.h"
 
 namespace troupe::simulation {
 namespace {
