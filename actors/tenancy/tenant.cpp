@@ -14,41 +14,34 @@ namespace {
 
 constexpr size_t kMaxStoredNameBytes = 256;
 
-template <class... Arguments>
-void require(bool holds, const char* field, fmt::format_string<Arguments...> message,
-             Arguments&&... arguments) {
-  if (!holds)
-    throw Error(ErrorKind::invalid, fmt::format(message, std::forward<Arguments>(arguments)...), field);
-}
-
 }  // namespace
 
 void check_key(const client::Tenant& tenant) {
-  require(!tenant.key.empty(), "key", "tenant '{}' has no key", tenant.name);
-  require(std::ranges::all_of(tenant.key, [](char letter) { return letter > ' ' && letter <= '~'; }), "key",
-          "the key of tenant '{}' must be ASCII with no spaces or line ends", tenant.name);
+  check_field(!tenant.key.empty(), "key", "tenant '{}' has no key", tenant.name);
+  check_field(std::ranges::all_of(tenant.key, [](char letter) { return letter > ' ' && letter <= '~'; }),
+              "key", "the key of tenant '{}' must be ASCII with no spaces or line ends", tenant.name);
 }
 
 void check_settings(const client::Tenant& tenant) {
-  require(!tenant.name.empty(), "name", "a tenant needs a name");
-  require(tenant.weight >= 0.001 && tenant.weight <= 1000, "weight",
-          "the weight of tenant '{}' must be between 0.001 and 1000", tenant.name);
+  check_field(!tenant.name.empty(), "name", "a tenant needs a name");
+  check_field(tenant.weight >= 0.001 && tenant.weight <= 1000, "weight",
+              "the weight of tenant '{}' must be between 0.001 and 1000", tenant.name);
   for (const auto& [field, rate] : {std::pair("requests_per_minute", tenant.requests_per_minute),
                                     {"tokens_per_minute", tenant.tokens_per_minute}})
-    require(std::isfinite(rate) && rate >= 0, field, "{} of tenant '{}' must be 0 (no limit) or more", field,
-            tenant.name);
-  require(!tenant.sources || std::ranges::count(*tenant.sources, "") == 0, "sources",
-          "one of the sources of tenant '{}' is empty", tenant.name);
+    check_field(std::isfinite(rate) && rate >= 0, field, "{} of tenant '{}' must be 0 (no limit) or more",
+                field, tenant.name);
+  check_field(!tenant.sources || std::ranges::count(*tenant.sources, "") == 0, "sources",
+              "one of the sources of tenant '{}' is empty", tenant.name);
 }
 
 void check_storable(const client::Tenant& tenant) {
   const std::string& name = tenant.name;
   const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
-  require(name.size() <= kMaxStoredNameBytes && std::ranges::none_of(name, is_control), "name",
-          "a tenant's name has at most {} bytes, and no control characters", kMaxStoredNameBytes);
+  check_field(name.size() <= kMaxStoredNameBytes && std::ranges::none_of(name, is_control), "name",
+              "a tenant's name has at most {} bytes, and no control characters", kMaxStoredNameBytes);
   for (const std::string& source : tenant.sources.value_or(std::vector<std::string>()))
-    require(!is_relative_source(source), "sources",
-            "the source '{}' must be absolute, or start at one of adapter_dirs", source);
+    check_field(!is_relative_source(source), "sources",
+                "the source '{}' must be absolute, or start at one of adapter_dirs", source);
   try {
     Json::array({name, settings_json(tenant)}).dump();
   } catch (const Json::type_error&) {

@@ -42,4 +42,9 @@ template <class... Args>
   fail(ErrorKind::invalid, message, std::forward<Args>(args)...);
 }
 
+template <class... Args>
+void check_field(bool holds, const char* field, fmt::format_string<Args...> message, Args&&... args) {
+  if (!holds) throw Error(ErrorKind::invalid, fmt::format(message, std::forward<Args>(args)...), field);
+}
+
 }  // namespace troupe
