@@ -61,7 +61,7 @@ void run_drain(const ClusterArguments& arguments) {
 void run_token(const ClusterArguments& arguments) {
   const StateDir state = arguments.state();
   const auto record = load_record<ClusterRecord>(state.record());
-  if (!record) fail(ErrorKind::unavailable, "the cluster is not running");
+  if (!record) fail(ErrorKind::unavailable, "the cluster is not running, or `cluster up` did not start it");
   const auto life = in_whole_seconds(arguments.seconds.value_or(3600));
   const Authority authority(state.authority(), state.authority_key());
   fmt::print("{}\n", JoinToken::mint(authority, record->join_address, life, arguments.standby).text());

@@ -67,17 +67,10 @@ std::vector<std::string> worker_row(const Json& node, const Json& worker) {
   return row;
 }
 
-std::string leader_note(const Json& status) {
-  if (status.at("head_reachable") != true) return "; the head is away";
-  for (const Json& node : status.at("nodes")) {
-    if (node.at("head") == true) return fmt::format("; node {} leads", cell(node.at("name")));
-  }
-  return "";
-}
-
 void print_overview(const Json& status) {
   fmt::print("{}: {}{}\n\n", cell(status.at("model")),
-             status.at("healthy") == true ? "serving" : "no worker serves", leader_note(status));
+             status.at("healthy") == true ? "serving" : "no worker serves",
+             status.at("head_reachable") == true ? "" : "; the head is away");
   std::vector<std::vector<std::string>> nodes = {
       {"NODE", "STATE", "HOST", "PID", "FETCHED", "OVER", "RAM", "IN RAM"}};
   std::vector<std::vector<std::string>> workers = {{"NODE", "DEVICE", "RUNNING", "WAITING", "DONE", "WEIGHTS",

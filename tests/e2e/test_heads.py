@@ -273,7 +273,7 @@ def test_heads_come_and_go_with_up_and_drain(make_cluster, tmp_path):
         cluster.run("drain", "h2")
         cluster.edit(nodes=[heads(3)[2], front]).up()
         assert [name for name, node in cluster.nodes().items() if node["head"]] == ["h3"]
-        assert cluster.run("status").stdout.startswith("base: serving; node h3 leads\n")
+        assert cluster.run("status").stdout.splitlines()[3].startswith("h3 ")
         assert get(cluster, "/v1/audit?limit=3", key="ops").json() == audit
         assert post(cluster, "/v1/completions", SHORT | {"model": "r5"}, key="ops").ok
         cluster.down()
