@@ -76,9 +76,14 @@ def load_nf4(double):
         bnb_4bit_use_double_quant=double,
         bnb_4bit_compute_dtype=torch.bfloat16,
     )
-    return AutoModelForCausalLM.from_pretrained(
+    model = AutoModelForCausalLM.from_pretrained(
         PLAIN, quantization_config=config, dtype=torch.bfloat16, device_map="cpu"
     )
+    # With AVX-512 BF16, bitsandbytes repacks a weight at its first use, and PEFT's DoRA then misreads it.
+    for layer in model.modules():
+        if isinstance(layer, Linear4bit):
+            layer.support_avx512bf16_for_cpu = False
+    return model
 
 
 def make_nf4(name, double, files):
