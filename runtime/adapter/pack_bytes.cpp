@@ -64,9 +64,10 @@ bool is_sound(const kernels::SiteChange& entry, const Module& module, const Pack
         !holds_all(entry.up, entry.up_step, size.outputs)) {
       return false;
     }
-  }
-  if (module.experts == 0 ? entry.down_step != 0 || entry.up_step != 0 : entry.gain != 0 || entry.shift != 0)
+  } else if (entry.down_step != 0 || entry.up_step != 0) {
     return false;
+  }
+  if (module.experts > 0 && (entry.gain != 0 || entry.shift != 0)) return false;
   if (entry.rank != 0 &&
       !(module.kind != ModuleKind::norm && entry.rank % kernels::kTileRanks == 0 &&
         entry.rank <= kMaxAdapterRank && std::cmp_equal(entry.inputs, size.inputs) &&

@@ -114,6 +114,19 @@ TEST_CASE("a pack that points outside itself is refused despite its checksum") {
   CHECK_THAT(refusal_of(open), Contains("lm_head"));
 }
 
+TEST_CASE("a pack that steps from expert to expert with no update is refused") {
+  const Architecture model = read_architecture(model_folder("gpt_oss"));
+  const auto experts = std::ranges::find_if(model.modules, [](const Module& one) { return one.experts > 0; });
+  REQUIRE(experts != model.modules.end());
+  kernels::PackWriter writer(model.modules.size(), model.shape.vocab);
+  const auto open = [&] { open_copy(bytes_of(seal_pack(writer, {}, allocate_plain)), model); };
+  CHECK_NOTHROW(open());
+  kernels::SiteChange& entry = writer.site(static_cast<int>(experts - model.modules.begin()));
+  SECTION("down") { entry.down_step = 1000; }
+  SECTION("up") { entry.up_step = 1000; }
+  CHECK_THAT(refusal_of(open), Contains(experts->path));
+}
+
 TEST_CASE("tables with equal rows keep their own widths on a shard") {
   EditedAdapter adapter("gpt2", "r8");
   adapter.config["trainable_token_indices"] = {{"wte", {5}}, {"wpe", {5}}};
