@@ -85,8 +85,8 @@ Json Setting::json() const {
     if (!node_.IsMap()) {
       value.push_back(part.json());
     } else {
-      value.get_ref<Json::object_t&>().emplace_back(part.key_,
-                                                    part.json());  // skips the search for a repeated key
+      // This skips the search for a repeated key.
+      value.get_ref<Json::object_t&>().emplace_back(part.key_, part.json());
     }
   }
   return value;

@@ -98,8 +98,8 @@ Descriptor lock_if_orphaned(const StateDir& state) {
 
 void supervise(const StateDir& state) {
   catch_stop_signals();
-  for (const int number : {SIGUSR1, SIGCHLD})
-    std::signal(number, [](int) {});  // so that they cut a nap short
+  // With a handler, these cut a nap short.
+  for (const int number : {SIGUSR1, SIGCHLD}) std::signal(number, [](int) {});
   const Descriptor lock = try_lock_file(state.supervisor_lock());
   if (!lock) return;
   std::filesystem::current_path("/");
