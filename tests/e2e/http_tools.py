@@ -86,11 +86,14 @@ def wait_until_idle(cluster):
 
 
 @contextlib.contextmanager
-def frozen(cluster, node):
-    """Stops a node's process for a while, so that requests are sure to wait."""
-    pid = cluster.nodes()[node]["pid"]
+def stopped(pid):
     os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def frozen(cluster, node):
+    """Stops a node's process for a while, so that requests are sure to wait."""
+    return stopped(cluster.nodes()[node]["pid"])

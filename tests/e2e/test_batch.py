@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 from harness import ADAPTERS, PATIENCE, PROGRAM, adapters, answers, check_answer, head, wait_for, worker
-from http_tools import case, frozen, post
+from http_tools import case, post, stopped
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +140,7 @@ def test_it_resumes_after_a_kill_with_no_line_lost_or_doubled(cluster, batch):
     lines = [line(f"n{number}", ["r5", "r16"][number % 2]) for number in range(300)]
     batch.input.write_text(as_text(lines))
     batch.output.touch()
+    worker_pid = cluster.nodes()["a"]["pid"]  # asking for it later would give the batch time to finish
     for how in signal.SIGKILL, signal.SIGINT:
         size = batch.output.stat().st_size
         command = [PROGRAM, "batch", cluster.file, *batch.arguments, "--concurrency", "1"]
@@ -147,7 +148,7 @@ def test_it_resumes_after_a_kill_with_no_line_lost_or_doubled(cluster, batch):
             try:
                 while batch.output.stat().st_size < size + 2000:
                     assert process.poll() is None
-                with frozen(cluster, "a"):
+                with stopped(worker_pid):
                     assert "another batch is writing" in batch.run(status=1)
                     process.send_signal(how)
                     assert process.wait(PATIENCE) != 0
