@@ -90,7 +90,9 @@ class Contest:
                 server = stack.enter_context(PEERS[system].start(self.files, case, settings, self.conditions))
                 stack.enter_context(server.paused())
                 self._servers[system, case] = server
-        self.results.versions = {system: server.version for (system, _), server in self._servers.items()}
+        for (system, case), server in self._servers.items():
+            if not case.packing:  # the table that names the versions is of bf16
+                self.results.versions[system] = server.version
 
     def run_round(self) -> None:
         index = len(self.results.rounds)
