@@ -19,7 +19,7 @@ from bench.cpu.cases import ADAPTERS, BASE, LLAMA_CPP, PREFILL, STREAM, Case, Tu
 from bench.cpu.files import CACHE, Files, made
 from bench.cpu.pages import with_spread
 from bench.cpu.peers import choose_settings
-from bench.cpu.python_peers import install_peft
+from bench.cpu.python_peers import install_converter
 from bench.cpu.results import LEAST_ROUNDS
 from bench.cpu.systems import Conditions, Server, openai_client, processor_name
 from bench.cpu.workload import Measurement, measure
@@ -54,7 +54,7 @@ class FamilyFiles(Files):
 
     @staticmethod
     def helper() -> list[str]:
-        return [str(install_peft()[0]), "-m", "bench.cpu.family_models"]
+        return [str(install_converter()), "-m", "bench.cpu.family_models"]
 
     def check(self, measured: dict[Turn, Measurement]) -> None:
         questions = [[each.request.adapter, each.request.prompt, each.answer] for each in measured.values()]
